@@ -1,0 +1,1 @@
+"""Compare quantized PyTorch models layer by layer."""

@@ -1,0 +1,1 @@
+"""Shares of the error, their causes and repairs."""

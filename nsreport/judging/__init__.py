@@ -1,0 +1,1 @@
+"""From sums to figures, changes and a verdict. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Runs paired models and sums their differences."""

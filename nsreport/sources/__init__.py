@@ -1,0 +1,1 @@
+"""Specs to models and batches, and the base commit's checkout."""

@@ -1,0 +1,1 @@
+"""Records a real forward pass as a graph of ops."""
