@@ -1,0 +1,140 @@
+"""Tells saved files apart by their content, and reads their tensors without running pickled code."""
+
+import importlib
+import importlib.util
+import os
+import pickle
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+import torch
+
+from nsreport.errors import NsreportError
+
+Kind = Literal["torch", "export", "torchscript", "safetensors", "npy", "npz", "other"]
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_SAFETENSORS_HEADER = 10**8
+_ARCHIVE_MARKERS: dict[str, Kind] = {
+    "archive_format": "export",
+    "serialized_exported_program.json": "export",
+    "constants.pkl": "torchscript",
+    "data.pkl": "torch",
+}
+
+
+def identify(path: Path, error: type[NsreportError]) -> Kind:
+    """Raises `error` for a Git LFS pointer and for an empty or cut file."""
+    with reading(path, error), path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise error(f"`{path}` is empty. Save or download it again.")
+    if head.startswith(_LFS_POINTER):
+        raise error(
+            f"`{path}` is a Git LFS pointer, not the file itself. "
+            "Run `git lfs pull`, or set `lfs: true` on `actions/checkout`."
+        )
+    if head.startswith(b"PK\x03\x04"):
+        with reading(path, error), zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+        is_npz = all(name.endswith(".npy") for name in names)
+        marked = (kind for marker, kind in _ARCHIVE_MARKERS.items() if marker in names)
+        return "npz" if is_npz else next(marked, "other")
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if head[8:9] == b"{" and int.from_bytes(head[:8], "little") < _MAX_SAFETENSORS_HEADER:
+        return "safetensors"
+    return "torch" if re.match(rb"\x80[\x02-\x05]", head) else "other"
+
+
+@contextmanager
+def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
+    """Turns whatever a reader raises into `error`."""
+    try:
+        yield
+    except NsreportError:
+        raise
+    except (PermissionError, IsADirectoryError, FileNotFoundError) as problem:
+        raise error(f"`{path}` cannot be read: {problem.strerror}.") from problem
+    except (ImportError, AttributeError) as problem:
+        raise error(
+            f"`{path}` needs code that cannot be imported here: {first_line(problem)}. "
+            "Install that code, or run from the folder that holds it."
+        ) from problem
+    except Exception as problem:
+        raise error(
+            f"`{path}` is cut short or damaged, or a newer version wrote it ({first_line(problem)}). "
+            "Save or download it again."
+        ) from problem
+
+
+def read_tensors(path: Path, kind: Kind, error: type[NsreportError], *, allow_pickle: bool) -> Any:
+    """What a file of kind `torch` or `safetensors` holds, on the CPU."""
+    if kind == "safetensors":
+        reader = import_extra("safetensors.torch", error)
+        with reading(path, error):
+            return reader.load_file(path)
+    with reading(path, error):
+        is_archive = zipfile.is_zipfile(path)
+        if is_archive:
+            import_tensor_types(path, error)
+        # An open file keeps torch from choosing a reader by the extension; only a path can be mapped.
+        with path.open("rb") as file, refusing_pickles(path, error, allow_pickle=allow_pickle):
+            is_mapped = is_archive and path.suffix != ".safetensors"
+            source = os.fspath(path) if is_mapped else file
+            return torch.load(source, map_location="cpu", weights_only=not allow_pickle, mmap=is_mapped)
+
+
+@contextmanager
+def refusing_pickles(path: Path, error: type[NsreportError], *, allow_pickle: bool) -> Iterator[None]:
+    try:
+        yield
+    except pickle.UnpicklingError as problem:
+        if allow_pickle or "eights only" not in str(problem):
+            raise
+        named = re.search(r"GLOBAL ([\w.]+)", str(problem))
+        raise error(
+            f"`{path}` holds pickled Python objects{f', such as `{named[1]}`' if named else ''}, and loading "
+            "those can run any code. If you trust the file, pass `--allow-pickle`. "
+            "Otherwise save plain tensors or a state dict."
+        ) from problem
+
+
+def import_tensor_types(path: Path, error: type[NsreportError]) -> None:
+    """torchao's tensors load safely, and its ops resolve, only once it is imported."""
+    if b"torchao" in describe_archive(path):
+        if not importlib.util.find_spec("torchao"):
+            raise error(f"`{path}` was quantized with torchao. Run `pip install torchao`.")
+        importlib.import_module("torchao.quantization")
+
+
+def describe_archive(path: Path) -> bytes:
+    """The start of each entry that describes an archive's tensors, graph or code."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith((".pkl", ".json", ".py"))]
+        return b"\n".join(archive.open(name).read(10**8) for name in names)
+
+
+def import_extra(module: str, error: type[NsreportError]) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as problem:
+        package = module.partition(".")[0]
+        raise error(
+            f"This needs {package} ({first_line(problem)}). Run `pip install {package}`."
+        ) from problem
+
+
+def first_line(problem: BaseException) -> str:
+    return (str(problem).strip() or type(problem).__name__).splitlines()[0][:300].rstrip(".")
+
+
+def some_of(keys: Iterable[str]) -> str:
+    """The first few names, for a message."""
+    names = [f"`{key}`" for key in keys]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,145 @@
+"""Inputs, in whatever form the user has them, to batches."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from nsreport.config import Options
+from nsreport.errors import ConfigError, InputError
+from nsreport.sources import tensors
+from nsreport.sources.batch import Batch
+from nsreport.sources.grouping import is_one_block, walk
+from nsreport.sources.importing import existing_path, import_object, running_user_code
+from nsreport.sources.input_files import NamedArrays, read_input_file
+from nsreport.sources.labels import to_batch
+from nsreport.sources.parameters import Parameters, read_parameters
+from nsreport.sources.syntax import CodeSpec, PathSpec, parse_spec
+from nsreport.sources.text import make_encoder
+
+DEFAULT_BATCH_SIZE = 16
+# Without --batch-size, arrays up to this size stay whole: they may be all that an exported model accepts.
+WHOLE_SAMPLES, WHOLE_BYTES = 256, 16 * 10**6
+# Without --max-samples, a source of unknown length is taken to be endless beyond these.
+ENDLESS_BATCHES, ENDLESS_BYTES = 10_000, 4 * 10**9
+
+
+def load_batches(options: Options, model: object) -> Iterator[Batch]:
+    """The batches of `options.inputs`. The model is only inspected, to tell labels from arguments."""
+    if options.inputs is None:
+        raise ConfigError("There are no inputs. Pass `--inputs`, or set `inputs` in nsreport.toml.")
+    spec = parse_spec(options.inputs)
+    if isinstance(spec, PathSpec):
+        source = read_input_file(existing_path(spec.path, InputError), options)
+    elif isinstance(spec, CodeSpec) and not spec.weights:
+        with _seeded(options.seed):
+            source = import_object(spec)
+    else:
+        raise InputError(f"`{options.inputs}` names a model. Inputs are a file or `file.py:name`.")
+    return as_batches(source, options, model)
+
+
+def as_batches(source: object, options: Options, model: object) -> Iterator[Batch]:
+    """The batches of a tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
+    with _seeded(options.seed):
+        if isinstance(source, torch.nn.Module):
+            raise InputError("The inputs are a model. Expected batches, or a function that returns them.")
+        if callable(source) and (isinstance(source, type) or not isinstance(source, Iterable | Dataset)):
+            with running_user_code(f"Building `{options.inputs or 'the inputs'}`", InputError):
+                source = source()
+        yield from _read(source, options, model)
+
+
+def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
+    parameters = read_parameters(model)
+    is_block = is_one_block(source, parameters, options.labels)
+    items = (
+        [source] if is_block else walk(source, options.batch_size or DEFAULT_BATCH_SIZE, options.max_samples)
+    )
+    encoder = cache(lambda: make_encoder(options.tokenizer, model))
+    # A generator may fill one buffer again and again.
+    copy = not is_block and not isinstance(source, list | tuple)
+    may_be_endless = not _has_length(source)
+    left, counted, read_bytes = options.max_samples, 0, 0
+    for index, item in enumerate(items):
+        converted = tensors.to_tensors(_tokenized(item, encoder), copy=copy)
+        with _naming("The input" if is_block else f"Batch {index} of the inputs"):
+            batch = to_batch(converted, parameters, options.labels)
+            tensors.check_has_data(batch)
+            if isinstance(item, NamedArrays):
+                batch = _by_position(batch, parameters)
+            if may_be_endless and (left is None or not batch.size):
+                counted, read_bytes = counted + 1, read_bytes + tensors.count_bytes(batch)
+            if counted > ENDLESS_BATCHES or read_bytes > ENDLESS_BYTES:
+                raise InputError(
+                    f"passes the limit of {ENDLESS_BATCHES:,} batches or {ENDLESS_BYTES / 1e9:g} GB, so they "
+                    "may never end. Pass `--max-samples` to say how many samples to read."
+                )
+            size = options.batch_size or (_default_size(batch) if is_block else batch.size)
+            for piece in tensors.cut(batch, size) if batch.size else ():
+                if left is not None and piece.size >= left:
+                    yield next(tensors.cut(piece, left))
+                    return
+                left = None if left is None else left - piece.size
+                yield piece
+
+
+def _tokenized(item: Any, encoder: Callable[[], Callable[[list[str]], object]]) -> object:
+    if _is_text(item):
+        return encoder()(list(item))
+    if isinstance(item, list | tuple) and len(item) == 2 and _is_text(item[0]):
+        return encoder()(list(item[0])), item[1]
+    return item
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, list | tuple) and bool(item) and all(isinstance(line, str) for line in item)
+
+
+def _by_position(batch: Batch, parameters: Parameters) -> Batch:
+    """Quantizing may rename a model's one parameter, as `QuantWrapper` does."""
+    if len(parameters.named) <= 1 and len(batch.kwargs) == 1:
+        return Batch(tuple(batch.kwargs.values()), labels=batch.labels)
+    return batch
+
+
+def _default_size(block: Batch) -> int:
+    is_small = block.size <= WHOLE_SAMPLES and tensors.count_bytes(block) <= WHOLE_BYTES
+    return block.size if is_small or not tensors.can_cut(block) else DEFAULT_BATCH_SIZE
+
+
+def _has_length(source: object) -> bool:
+    if not isinstance(source, DataLoader):
+        return isinstance(source, Sized)
+    try:
+        return len(source) >= 0
+    except TypeError:
+        return False
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject} {error}") from None
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seeds every global generator, and gives the caller's states back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -1,0 +1,49 @@
+"""What a spec's text names. Imports no torch."""
+
+import os
+import re
+from dataclasses import dataclass
+
+_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_CODE = re.compile(rf"(?P<source>.+?\.py|{_DOTTED}):(?P<name>{_DOTTED})(?:\s*\+\s*(?P<weights>.+))?")
+
+
+@dataclass(frozen=True)
+class CodeSpec:
+    """`file.py:name` or `package.module:name`, and optionally `+state_dict`."""
+
+    source: str
+    name: str
+    weights: str | None = None
+
+    @property
+    def is_file(self) -> bool:
+        return self.source.endswith(".py")
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.name}" + (f"+{self.weights}" if self.weights else "")
+
+
+@dataclass(frozen=True)
+class HubSpec:
+    """`hf:NAME` or `hf:NAME@REVISION`."""
+
+    name: str
+    revision: str | None = None
+
+
+@dataclass(frozen=True)
+class PathSpec:
+    """A saved file or a folder."""
+
+    path: str
+
+
+def parse_spec(spec: str) -> CodeSpec | HubSpec | PathSpec:
+    if spec.startswith("hf:"):
+        name, _, revision = spec.removeprefix("hf:").partition("@")
+        return HubSpec(name, revision or None)
+    match = _CODE.fullmatch(spec)
+    if match and not os.path.exists(spec):
+        return CodeSpec(match["source"], match["name"], match["weights"])
+    return PathSpec(spec)
