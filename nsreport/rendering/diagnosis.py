@@ -1,0 +1,181 @@
+"""Sections that say which layer did it, why, and what repairs it."""
+
+import json
+from collections.abc import Sequence
+
+from nsreport.rendering import figures
+from nsreport.rendering.advice import Advice
+from nsreport.rendering.overview import setting_change
+from nsreport.rendering.section import Bar, Cell, Section, figure, table
+from nsreport.rendering.text import name, names
+from nsreport.schema import Cause, Finding, Flow, Layer, LayerChange, Measurement, Run
+
+_CAUSE_TITLES: dict[Cause, str] = {
+    "uncalibrated": "Never calibrated",
+    "clipping": "Values are clipped",
+    "wide-range": "The range is too wide",
+    "per-tensor-weights": "One weight scale starves some channels",
+    "shared-scale": "Unlike tensors share a scale",
+    "weights-differ": "The weights differ",
+    "left-float": "Left in float",
+    "non-finite": "Inf or NaN appears",
+    "saturation": "The integer kernel overflows",
+    "batch-dependent": "Results depend on the batch",
+    "unsupported-on-backend": "Not supported on this backend",
+}
+_BY_LOCAL_ERROR = "Ranked by local error, which need not be what harms the output."
+
+
+def culprits(run: Run) -> list[Section]:
+    if not (run.change and run.current):
+        return []
+    layers = {layer.name: layer for layer in run.current.layers}
+    changes = {change.name: change for change in run.change.layers if change.status != "removed"}
+    by_local_error = run.change.ranked_by == "local-error"
+    rows: list[list[Cell]] = []
+    for culprit in run.change.culprits:
+        layer, change = layers.get(culprit), changes.get(culprit)
+        growth = change.growth if change else None
+        rows.append(
+            [
+                name(culprit),
+                "" if growth is None else Bar(growth, figures.percent(growth)),
+                _local_change(change),
+                _what_changed(change) or "no setting changed",
+                name(figures.location(layer.source)) if layer and layer.source else "",
+            ]
+        )
+    added = "Added local error" if by_local_error else "Added error"
+    columns = ["Layer", added, figure("Local SQNR"), "What changed", "Source"]
+    return table("Culprits", columns, rows, _BY_LOCAL_ERROR if by_local_error else "")
+
+
+def other_changes(run: Run) -> list[Section]:
+    """The changed layers that are not culprits."""
+    if not run.change:
+        return []
+    named = set(run.change.culprits)
+    changes = [
+        change for change in run.change.layers if change.name not in named or change.status == "removed"
+    ]
+    changes.sort(key=lambda change: (change.status == "changed", -abs(change.local_drop_db or 0)))
+    rows = [[name(change.name), _local_change(change), _what_changed(change)] for change in changes]
+    title = "Other layers that changed" if named else "Layers that changed"
+    return table(title, ["Layer", figure("Local SQNR"), "What changed"], rows)
+
+
+def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None) -> list[Section]:
+    """A piece of advice comes once, with the first finding that it fits."""
+    sections = []
+    given = set()
+    for finding in found:
+        text = advice.text(finding.cause, flow, finding.variant) if advice else ""
+        where = f" in {names(finding.layers, 3)}" if finding.layers else ""
+        explains = f"An estimated {figures.percent(finding.explains)} of the output error."
+        sections.append(
+            Section(
+                f"{_CAUSE_TITLES[finding.cause]}{where}",
+                paragraphs=[finding.evidence] if finding.evidence else [],
+                footnote=f"Cause: `{finding.cause}`. {explains if finding.explains else ''}",
+                badge="new" if finding.new else "",
+                advice="" if text in given else text,
+            )
+        )
+        given.add(text)
+    return sections
+
+
+def leading_findings(run: Run) -> list[Finding]:
+    """Against a previous model, old findings are no news unless they are about a culprit."""
+    found = run.current.findings if run.current else []
+    if run.change is None:
+        return found
+    named = set(run.change.culprits)
+    return [finding for finding in found if finding.new or named.intersection(finding.layers)]
+
+
+def repair(run: Run, advice: Advice | None = None) -> list[Section]:
+    if not (run.repair and run.current):
+        return []
+    found = run.repair
+    if not found.keep_float:
+        return [Section("No repair found", paragraphs=[found.note])] if found.note else []
+    keeping = f"Keeping {names(found.keep_float)} in float"
+    before = figures.decibels(found.before_db)
+    estimate = figures.decibels(found.estimated_db)
+    cost = f", for {figures.size(found.added_bytes)} more weights" if found.added_bytes > 0 else ""
+    if found.measured_db is not None:
+        title = "Repair, measured" if found.measured_db > found.before_db else "Repair tried, without gain"
+        sentence = f"{keeping} takes the SQNR from {before} to {figures.decibels(found.measured_db)}{cost}."
+        sentence += "" if found.estimated_db is None else f" The estimate was {estimate}."
+    else:
+        title = "Repair, not measured"
+        sentence = f"{keeping} may help{cost}."
+        if found.estimated_db is not None:
+            sentence += f" It would take the SQNR from {before} to an estimate of {estimate}."
+    return [
+        Section(
+            title,
+            paragraphs=[f"{sentence} {found.note}"],
+            block=f"keep_float = {json.dumps(found.keep_float, ensure_ascii=False)}",
+            advice=advice.text("keep-float", run.current.flow) if advice else "",
+        )
+    ]
+
+
+def has_shares(measurement: Measurement) -> bool:
+    return any(layer.share is not None for layer in measurement.layers)
+
+
+def ranked_layers(measurement: Measurement) -> list[Layer]:
+    """The layers that make error, worst first: by share where there are shares, else by local SQNR."""
+    if has_shares(measurement):
+        return sorted((x for x in measurement.layers if x.share), key=lambda x: -abs(x.share or 0))
+    noisy = (
+        layer
+        for layer in measurement.layers
+        if layer.local_sqnr_db is not None and layer.local_sqnr_db < figures.IDENTICAL_DB
+    )
+    return sorted(noisy, key=lambda layer: layer.local_sqnr_db or 0)
+
+
+def blame_note(measurement: Measurement) -> str:
+    blame = measurement.blame
+    if not has_shares(measurement):
+        return f"{_BY_LOCAL_ERROR} {blame.reason if blame else 'Blame did not run.'}"
+    if blame is None:
+        return ""
+    note = f"Shares were measured on {blame.samples:,} of {figures.count(measurement.samples, 'sample')}."
+    if blame.unexplained is not None:
+        note += f" Unexplained: {figures.percent(blame.unexplained)}."
+    return note
+
+
+def blame(measurement: Measurement) -> list[Section]:
+    rows: list[list[Cell]] = [
+        [
+            name(layer.name),
+            "" if layer.share is None else Bar(layer.share, figures.percent(layer.share)),
+            figures.decibels(layer.local_sqnr_db),
+            figures.decibels(layer.cumulative_sqnr_db),
+        ]
+        for layer in ranked_layers(measurement)
+    ]
+    columns = ["Layer", "Share of the output error", figure("Local SQNR"), figure("Cumulative SQNR")]
+    title = "Where the error comes from" if has_shares(measurement) else "Layers with the most local error"
+    return table(title, columns, rows, blame_note(measurement))
+
+
+def _local_change(change: LayerChange | None) -> str:
+    return "" if change is None or change.local_drop_db is None else figures.gain(change.local_drop_db)
+
+
+def _what_changed(change: LayerChange | None) -> str:
+    if change is None:
+        return ""
+    parts = [setting_change(setting) for setting in change.settings]
+    if change.status == "renamed":
+        parts.insert(0, f"renamed from {name(change.previous_name or '')}")
+    elif change.status != "changed":
+        parts.insert(0, change.status)
+    return "; ".join(parts)

@@ -1,0 +1,95 @@
+"""How numbers and settings are written."""
+
+from nsreport.schema import Interval, Layer, Quantization, Source
+
+IDENTICAL_DB = 200
+MISSING = "–"
+
+
+def number(value: float, digits: int = 1, sign: str = "") -> str:
+    rounded = round(value, digits)
+    return f"{rounded:{sign},.{digits}f}".replace("-", "−") if rounded else f"{0:.{digits}f}"
+
+
+def significant(value: float | None, digits: int = 3) -> str:
+    return MISSING if value is None else f"{value + 0:.{digits}g}".replace("-", "−")
+
+
+def decibels(value: float | None, unit: str = " dB") -> str:
+    if value is None:
+        return MISSING
+    return "exact" if value >= IDENTICAL_DB else number(value) + unit
+
+
+def gain(drop_db: float | None) -> str:
+    """A drop as a signed change, so that minus always means worse."""
+    return MISSING if drop_db is None else f"{number(-drop_db, sign='+')} dB"
+
+
+def interval(bounds: Interval | None) -> str:
+    return f"{number(bounds.low)} to {number(bounds.high)} dB" if bounds else MISSING
+
+
+def gain_interval(drop: Interval | None) -> str:
+    return f"{number(-drop.high, sign='+')} to {gain(drop.low)}" if drop else MISSING
+
+
+def percent(fraction: float | None, digits: int = 0) -> str:
+    """Never rounds a part up to the whole, or down to nothing."""
+    if fraction is None:
+        return MISSING
+    step = 10**-digits
+    rounded = round(100 * fraction, digits)
+    if fraction > 0 and rounded == 0:
+        return f"<{number(step, digits)}%"
+    if fraction < 1 and rounded == 100:
+        return f">{number(100 - step, digits)}%"
+    return f"{number(rounded, digits)}%"
+
+
+def portion(part: int, whole: int, digits: int = 0) -> str:
+    return percent(part / whole if whole else None, digits)
+
+
+def size(size_bytes: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if abs(size_bytes) >= factor:
+            return f"{number(size_bytes / factor)} {unit}"
+    return f"{size_bytes} B"
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def location(source: Source) -> str:
+    return f"{source.file}:{source.line}"
+
+
+def storage(layer: Layer) -> str:
+    """The one word that best says how a layer is quantized."""
+    settings = layer.settings
+    leading = settings.weight or settings.output or settings.input
+    if leading:
+        return leading.dtype
+    return "quantized" if layer.quantized else "float"
+
+
+def quantization(stored: Quantization | None) -> str:
+    if stored is None:
+        return "float"
+    parts = [stored.dtype]
+    if stored.granularity != "unknown":
+        parts.append(stored.granularity + (f" of {stored.group_size}" if stored.group_size else ""))
+    if stored.bits is not None:
+        parts.append(count(stored.bits, "bit"))
+    if stored.symmetric is not None:
+        parts.append("symmetric" if stored.symmetric else "affine")
+    if stored.dynamic:
+        parts.append("dynamic")
+    if stored.scale is not None:
+        label = "scale" if stored.granularity == "per-tensor" else "largest scale"
+        parts.append(f"{label} {significant(stored.scale)}")
+    if stored.zero_point is not None:
+        parts.append(f"zero point {number(stored.zero_point, 0)}")
+    return ", ".join(parts)

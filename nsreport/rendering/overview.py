@@ -1,0 +1,141 @@
+"""Sections about the report as a whole: why the verdict, the backends, and how it was made."""
+
+import json
+import shlex
+
+from nsreport.rendering import figures
+from nsreport.rendering.headline import EMOJI, VERDICT_WORDS, headline_outputs
+from nsreport.rendering.section import Cell, Section, figure, listing, table
+from nsreport.rendering.text import name, names
+from nsreport.schema import Report, Run, SettingChange
+
+
+def reasons(report: Report) -> list[str]:
+    """Why the verdict is what it is, and what else limits it."""
+    lines = [_on(report, reason.backend) + reason.text.strip().split("\n")[0] for reason in report.reasons]
+    base = report.base
+    if base and base.missing:
+        lines.append(f"There is no previous model. {base.missing}")
+    if base and base.changed_dependency_files:
+        lines.append(
+            f"{names(base.changed_dependency_files)} changed, but both commits ran in one environment: "
+            "the effect of other package versions was not measured."
+        )
+    return lines
+
+
+def doubts(report: Report) -> list[str]:
+    return [
+        _on(report, run.backend) + doubt for run in report.runs if run.current for doubt in run.current.doubts
+    ]
+
+
+def errors(report: Report) -> list[Section]:
+    """Each distinct error once, with the backends that met it."""
+    backends: dict[tuple[str, str], list[str]] = {}
+    for run in report.runs:
+        for title, error in (("What went wrong", run.error), ("Why the base was not built", run.base_error)):
+            if error and error != report.error:
+                backends.setdefault((title, error), []).append(run.backend)
+    sections = [Section("What went wrong", block=report.error)] if report.error else []
+    return sections + [
+        Section(title + (f" on {names(where)}" if len(report.runs) > 1 else ""), block=error)
+        for (title, error), where in backends.items()
+    ]
+
+
+def gate_changes(report: Report) -> list[Section]:
+    changes = report.base.gate_changes if report.base else []
+    return listing("Changes to the gate", [setting_change(change) for change in changes])
+
+
+def setting_change(change: SettingChange) -> str:
+    return f"{change.what}: {change.before} to {change.after}"
+
+
+def backends(report: Report) -> list[Section]:
+    if len(report.runs) < 2:
+        return []
+    titles = ("Previous", "SQNR", "Change", "Top-1 agreement", "Accuracy", "Weights quantized")
+    return table(
+        "Backends side by side",
+        ["Backend", "Verdict", *map(figure, titles), "First culprit"],
+        [_backend_row(run) for run in report.runs],
+    )
+
+
+def command(report: Report) -> str:
+    return shlex.join(report.command)
+
+
+def provenance(report: Report) -> list[Section]:
+    facts: list[tuple[str, str]] = []
+    if report.commit:
+        facts.append(("Commit", name(report.commit) + (", with uncommitted changes" if report.dirty else "")))
+    if report.base:
+        facts.append(
+            ("Base", names([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word]))
+        )
+    if report.inputs.sha256:
+        amount = f"{figures.count(report.inputs.samples, 'sample')} in "
+        amount += figures.count(report.inputs.batches, "batch", "batches")
+        facts.append(("Inputs", f"{amount}, SHA-256 {name(report.inputs.sha256)}"))
+    backends_of: dict[tuple[str, str], list[str]] = {}
+    for run in report.runs:
+        for fact in _run_facts(run):
+            backends_of.setdefault(fact, []).append(run.backend)
+    facts += [
+        (what + (f" on {names(where)}" if len(where) < len(report.runs) else ""), value)
+        for (what, value), where in backends_of.items()
+    ]
+    options = [
+        (name(key), name(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+        for key, value in report.options.items()
+        if value not in (None, [])
+    ]
+    return table("Environment", ["What", "Value"], facts) + table("Options", ["Option", "Value"], options)
+
+
+def _on(report: Report, backend: str | None) -> str:
+    return f"{name(backend)}: " if backend and len(report.runs) > 1 else ""
+
+
+def _backend_row(run: Run) -> list[Cell]:
+    output, before = headline_outputs(run)
+    current = run.current
+    accuracy = current.accuracy if current else None
+    now_db, before_db = (side.gated_db if side else None for side in (output, before))
+    return [
+        name(run.backend),
+        f"{EMOJI[run.verdict]} {VERDICT_WORDS[run.verdict]}",
+        figures.decibels(before_db) if before else "",
+        figures.decibels(now_db) if current else "not measured",
+        figures.gain(before_db - now_db) if now_db is not None and before_db is not None else "",
+        figures.percent(output.top1_agreement, 1) if output and output.top1_agreement is not None else "",
+        figures.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
+        figures.portion(current.coverage.quantized_weights, current.coverage.weights) if current else "",
+        names(run.change.culprits[:1]) if run.change else "",
+    ]
+
+
+def _run_facts(run: Run) -> list[tuple[str, str]]:
+    machine = run.machine
+    packages = [f"{package} {version}" for package, version in machine.packages.items()]
+    facts = [
+        ("Backend", name(run.backend)),
+        ("CPU", machine.cpu),
+        ("Instruction set", machine.instruction_set),
+        ("Threads", str(machine.threads or "")),
+        ("Python", machine.python),
+        ("Packages", ", ".join(packages)),
+    ]
+    models = []
+    if run.current:
+        facts.append(("Quantization flow", run.current.flow))
+        models += [("Reference", run.current.reference_fingerprint), ("Candidate", run.current.fingerprint)]
+    if run.previous:
+        models.append(("Previous", run.previous.fingerprint))
+    for model, fingerprint in models:
+        for part, digest in (("weights", fingerprint.weights), ("settings", fingerprint.settings)):
+            facts.append((f"{model} {part}, SHA-256", digest and name(digest)))
+    return [(what, value) for what, value in facts if value]

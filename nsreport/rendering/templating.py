@@ -1,0 +1,66 @@
+"""Finds and runs templates: the user's first, then ours."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from nsreport.errors import ReportError
+from nsreport.rendering.advice import Advice
+
+
+def templates_folder() -> Path:
+    """A wheel carries the templates inside the package; a checkout has them beside it."""
+    package = Path(__file__).parent.parent
+    return package / "templates" if (package / "templates").is_dir() else package.parent / "templates"
+
+
+class Templates:
+    def __init__(
+        self,
+        overrides: Path | None,
+        filters: Mapping[str, Callable[..., Any]],
+        finalize: Callable[[object], object] | None = None,
+    ) -> None:
+        if overrides and not Path(overrides).is_dir():
+            raise ReportError(f"There is no folder `{overrides}`. Give --templates a folder of templates.")
+        ours = jinja2.FileSystemLoader(templates_folder())
+        theirs = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
+        self._loader = jinja2.ChoiceLoader([*theirs, jinja2.PrefixLoader({"nsreport": ours}), ours])
+        self._environment = jinja2.Environment(
+            loader=self._loader,
+            autoescape=True,
+            finalize=finalize,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            optimized=False,
+        )
+        self._environment.filters.update(filters)
+        self.advice = Advice(cache(self.source))
+
+    def source(self, template: str) -> str:
+        try:
+            return self._loader.get_source(self._environment, template)[0]
+        except (OSError, UnicodeError) as error:
+            raise _broken(template, error) from None
+
+    def render(self, template: str, **context: object) -> str:
+        try:
+            return self._environment.get_template(template).render(context)
+        except Exception as error:  # A user's template can raise anything.
+            raise _broken(template, error) from error
+
+
+def _broken(template: str, error: Exception) -> ReportError:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
+    where = f"`{Path(frames[-1].filename).name}`, line {frames[-1].lineno}" if frames else f"`{template}`"
+    message = error.message if isinstance(error, jinja2.TemplateSyntaxError) else error
+    return ReportError(
+        f"The template {where} failed: {type(error).__name__}: {message}. "
+        "Mend it, or leave out --templates. To build on a built-in template, extend `nsreport/NAME`."
+    )

@@ -1,0 +1,118 @@
+"""Progress and the short summary."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from nsreport.progress import Progress, silent
+from nsreport.rendering import diagnosis, gfm, overview, results
+from nsreport.rendering.headline import headline, worst_first
+from nsreport.rendering.section import Bar, Cell, Section, cut_all, listing
+from nsreport.rendering.text import plain, visible, visible_lines, without_workflow_commands
+from nsreport.schema import Report, Run
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
+_ROWS = 5
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    """One line on stderr that vanishes at the end; nothing where stderr is not a terminal."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import console, progress
+
+    display = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+
+    def report(stage: str, done: int, total: int) -> None:
+        shown = [(task.description, task.total) for task in display.tasks]
+        if shown != [(visible(stage), total or None)]:
+            for task_id in display.task_ids:
+                display.remove_task(task_id)
+            display.add_task(visible(stage), total=total or None)
+        display.update(display.task_ids[0], completed=done)
+
+    with display:
+        yield report
+
+
+def print_summary(report: Report, out: Path | None = None) -> None:
+    top = headline(report)
+    title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
+    _print(plain(title), bold=True, colour=_COLOURS[report.verdict])
+    _print_section(Section("", bullets=overview.reasons(report)).cut(2 * _ROWS))
+    sections = [*overview.errors(report), *cut_all(overview.backends(report), 4 * _ROWS)]
+    run = next((run for run in worst_first(report) if run.current), None)
+    sections += cut_all(_diagnosis(run), _ROWS) if run else []
+    sections += cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), _ROWS)
+    sections += cut_all(
+        listing("Notes", report.notes + (run.current.notes if run and run.current else [])), _ROWS
+    )
+    for section in sections:
+        _print("")
+        _print_section(section)
+    closing = [plain(results.key_figures(run)), plain(results.coverage(run))] if run else []
+    if out:
+        closing.append(f"Report: {visible(str(Path(out) / 'report.html'))}")
+    if closing:
+        _print("\n" + "\n".join(filter(None, closing)))
+
+
+def _diagnosis(run: Run) -> list[Section]:
+    assert run.current
+    first = diagnosis.culprits(run) or (
+        diagnosis.other_changes(run) if run.change else diagnosis.blame(run.current)
+    )
+    findings = diagnosis.findings(diagnosis.leading_findings(run)[:3], run.current.flow)
+    return [*first, *findings, *diagnosis.repair(run)]
+
+
+def _print_section(section: Section) -> None:
+    if section.title:
+        _print(plain(section.title) + (f" ({section.badge})" if section.badge else ""), bold=True)
+    lines = [plain(paragraph) for paragraph in section.paragraphs]
+    lines += [f"- {plain(bullet)}" for bullet in section.bullets]
+    lines += _table_lines(section)
+    lines += [f"… and {section.omitted:,} more"] if section.omitted else []
+    lines += visible_lines(section.block).split("\n") if section.block else []
+    lines += [plain(section.footnote)] if section.footnote else []
+    for line in lines:
+        _print(f"  {line}")
+
+
+def _table_lines(section: Section) -> list[str]:
+    if not section.rows:
+        return []
+    rows = [[column.title for column in section.columns], *([*map(_cell, row)] for row in section.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            text.rjust(width) if column.numeric else text.ljust(width)
+            for text, width, column in zip(row, widths, section.columns, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _cell(cell: Cell) -> str:
+    return f"{gfm.text_bar(cell)} {cell.label}" if isinstance(cell, Bar) else plain(cell)
+
+
+def _print(text: str, *, bold: bool = False, colour: str | None = None) -> None:
+    # Lines are never wrapped here, as a wrap could bring `::` to the start of one.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    text = without_workflow_commands(text).replace("−", "-").encode(encoding, "replace").decode(encoding)
+    click.secho(text, bold=bold or None, fg=colour)
