@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+CONDA_TOOL ?= micromamba
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint
@@ -8,7 +9,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/nsreport demo
 
-test: lint
+test: lint .tools/.installed
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-for-tests
@@ -26,3 +27,8 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.installed-for-tests: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[test]"
 	touch $@
+
+# Without these programs the Action's tests are skipped, and say why.
+.tools/.installed:
+	-$(CONDA_TOOL) create --quiet --yes --prefix $(abspath .tools) --override-channels --channel conda-forge \
+		act=0.2.87 actionlint=1.7.12 shellcheck && touch $@
