@@ -1,0 +1,61 @@
+"""`nsreport build`."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nsreport.cli.options import option_flags, read_options
+
+
+class _Build(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            _replace_stale_report(error.format_message(), _paths_among(words))
+            raise
+
+
+@click.command("build", cls=_Build)
+@option_flags()
+def command(**flags: Any) -> None:
+    """Compare a candidate model with a baseline and write the reports.
+
+    Exits 0 on pass or warn, 1 on fail, and 2 if something could not be measured.
+    """
+    from nsreport import pipeline
+    from nsreport.cli.finish import finish
+    from nsreport.rendering.terminal import show_progress
+    from nsreport.running import output
+    from nsreport.running.failures import describe_failure
+
+    try:
+        options = read_options(flags)
+    except Exception as error:
+        _replace_stale_report(describe_failure(error), flags)
+        raise
+    out = Path(options.out)
+    output.clear(out)
+    with output.reporting_failure(out), show_progress() as progress:
+        report = pipeline.build(options, progress, config=flags["config"])
+    finish(report, out, options.templates)
+
+
+def _paths_among(words: list[str]) -> dict[str, str]:
+    """`--out` and `--config`, from a command line that click has refused."""
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    pairs = pairwise(split)
+    return {flag[2:]: value for flag, value in pairs if flag in ("--out", "--config") and value[:2] != "--"}
+
+
+def _replace_stale_report(message: str, flags: Mapping[str, Any]) -> None:
+    from nsreport.running.output import configured_folder, leave_error
+
+    out = Path(flags["out"]) if flags.get("out") else configured_folder(flags.get("config"))
+    # A slip on the command line does not deserve a new folder that nobody named.
+    if flags.get("out") or (out / "report.json").exists():
+        leave_error(message, out)

@@ -1,0 +1,22 @@
+"""How a command that makes a report ends."""
+
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from nsreport.rendering.terminal import print_summary
+from nsreport.running.output import publish
+from nsreport.schema import Report
+
+_EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
+
+
+def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
+    try:
+        report = publish(report, out, Path(templates) if templates else None)
+    except Exception:
+        # On a full disk the terminal is the only place left for the figures.
+        print_summary(report)
+        raise
+    print_summary(report, out)
+    sys.exit(_EXIT_CODES[report.verdict])

@@ -1,0 +1,55 @@
+"""What the workers of `nsreport build` do: load, then trace, match, measure and explain."""
+
+from pathlib import Path
+from typing import Any
+
+from nsreport import comparison
+from nsreport.measuring.engine import describe_machine
+from nsreport.running.failures import describe_failure
+from nsreport.running.workbench import Workbench
+from nsreport.schema import Run
+
+
+def measure_head(bench: Workbench, sketches: str | None) -> Any:
+    """Gives a `Run` without its verdict."""
+    options = bench.options
+    try:
+        reference = bench.reference()
+        baselines = [bench.model("baseline")] if options.reference else []
+        candidate = bench.model("candidate")
+        # The inputs come after the models: only one worker reads them, and that must not change its models.
+        batches = bench.batches(reference)
+        current, *previous = comparison.measure_models(
+            reference,
+            [candidate, *baselines],
+            batches,
+            options,
+            backend=bench.engine,
+            progress=bench.progress,
+            metric=bench.metric(),
+            backend_config=bench.backend_config(),
+            sketches=Path(sketches) if sketches else None,
+        )
+        run = Run(backend=bench.engine, current=current, previous=previous[0] if previous else None)
+    except (Exception, SystemExit) as error:
+        run = Run(backend=bench.engine, current=None, error=describe_failure(error))
+    return run.model_copy(update={"machine": describe_machine()}).model_dump(mode="json")
+
+
+def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
+    """Gives a `Repair`, or null where there is nothing to repair."""
+    from nsreport.explaining import repair
+
+    run = Run.model_validate(judged_run)
+    assert run.current is not None
+    reference = bench.reference()
+    found = repair.suggest_repair(
+        reference,
+        bench.rebuilder(),
+        run.current,
+        run.previous,
+        bench.batches(reference),
+        bench.options,
+        progress=bench.progress,
+    )
+    return found.model_dump(mode="json") if found else None

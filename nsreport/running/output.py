@@ -1,0 +1,118 @@
+"""The output folder, which never keeps an earlier run's verdict."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from nsreport.config import Options
+from nsreport.config_file import load_options
+from nsreport.errors import NsreportError, ReportError
+from nsreport.running.failures import describe_failure
+from nsreport.running.interrupts import uninterrupted
+from nsreport.schema import Reason, Report
+from nsreport.text_file import read_text
+
+REPORT_FILES = ("report.json", "report.md", "comment.md", "report.html")
+
+
+def error_report(message: str, like: Report | None = None) -> Report:
+    """A report of a run that failed. It keeps whatever `like` has measured or recorded."""
+    report = like or Report(verdict="error", runs=[])
+    reasons = [Reason(code="not-measured", verdict="error", text=message), *report.reasons]
+    return report.model_copy(update={"verdict": "error", "error": message, "reasons": reasons})
+
+
+def configured_folder(config: str | Path | None) -> Path:
+    """The output folder of a run whose options are wrong, as far as its configuration file tells."""
+    default = Path(Options.model_fields["out"].default)
+    with suppress(NsreportError):
+        return Path(load_options(Path(config) if config else None, {}).out)
+    for path in map(Path, [config] if config else ["nsreport.toml", "pyproject.toml"]):
+        with suppress(NsreportError):
+            text = read_text(path, limit_mb=1, error=ReportError)
+            if path.name == "pyproject.toml":
+                text = text.partition("[tool.nsreport]")[2].partition("\n[")[0]
+            found = re.search(r"""^\s*out\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE)
+            return path.parent / found[2] if found else default
+    return default
+
+
+def clear(out: Path) -> None:
+    """Runs before the work starts, since a run that is killed outright cannot do it afterwards."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with _locked(out):
+            _remove_reports(out)
+    except OSError as error:
+        raise ReportError(f"Cannot write to `{out}`: {error.strerror}. Choose another `--out`.") from error
+
+
+def publish(report: Report, out: Path, templates: Path | None = None) -> Report:
+    """Writes all four files or none, and gives the report as written.
+
+    Where the user's templates fail, the figures are kept in an error report made with the built-in ones.
+    """
+    if templates is not None:
+        try:
+            return _write(report, out, templates)
+        except NsreportError as error:
+            report = error_report(describe_failure(error), report)
+    return _write(report, out, None)
+
+
+@contextmanager
+def reporting_failure(out: Path) -> Iterator[None]:
+    """Leaves an error report in `out` if the block raises."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        leave_error("The run was interrupted before it had a result.", out)
+        raise
+    except Exception as error:
+        leave_error(describe_failure(error), out)
+        raise
+
+
+def leave_error(message: str, out: Path) -> None:
+    # The first failure is the one to tell.
+    with suppress(NsreportError, OSError):
+        clear(out)
+        publish(error_report(message), out)
+
+
+def _write(report: Report, out: Path, templates: Path | None) -> Report:
+    from nsreport.rendering import write_reports
+
+    out.mkdir(parents=True, exist_ok=True)
+    with _locked(out), uninterrupted():
+        try:
+            write_reports(report, out, templates)
+        except Exception:
+            _remove_reports(out)
+            raise
+    return report
+
+
+def _remove_reports(out: Path) -> None:
+    for name in REPORT_FILES:
+        (out / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """Keeps two runs that share a folder from mixing their files."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    folder = os.open(out, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
