@@ -1,8 +1,6 @@
 """The output folder, which never keeps an earlier run's verdict."""
 
-import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,8 +42,7 @@ def clear(out: Path) -> None:
     """Runs before the work starts, since a run that is killed outright cannot do it afterwards."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with _locked(out):
-            _remove_reports(out)
+        _remove_reports(out)
     except OSError as error:
         raise ReportError(f"Cannot write to `{out}`: {error.strerror}. Choose another `--out`.") from error
 
@@ -86,12 +83,12 @@ def leave_error(message: str, out: Path) -> None:
 def _write(report: Report, out: Path, templates: Path | None) -> Report:
     from nsreport.rendering import write_reports
 
-    out.mkdir(parents=True, exist_ok=True)
-    with _locked(out), uninterrupted():
+    with uninterrupted():
         try:
             write_reports(report, out, templates)
         except Exception:
-            _remove_reports(out)
+            with suppress(OSError):
+                _remove_reports(out)
             raise
     return report
 
@@ -99,20 +96,3 @@ def _write(report: Report, out: Path, templates: Path | None) -> Report:
 def _remove_reports(out: Path) -> None:
     for name in REPORT_FILES:
         (out / name).unlink(missing_ok=True)
-
-
-@contextmanager
-def _locked(out: Path) -> Iterator[None]:
-    """Keeps two runs that share a folder from mixing their files."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    folder = os.open(out, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)

@@ -1,0 +1,50 @@
+"""`nsreport merge`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from nsreport.errors import ReportError
+
+
+@click.command("merge")
+@click.argument("paths", metavar="REPORT.json...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="nsreport-out",
+    metavar="DIR",
+    help="Default: nsreport-out.",
+)
+@click.option("--templates", metavar="DIR", help="Templates that override the built-in ones.")
+def command(paths: tuple[Path, ...], out: Path, templates: str | None) -> None:
+    """Join the reports of shards and backends into one, and judge it.
+
+    A folder stands for every report.json below it. Exits as `nsreport build` does.
+    """
+    from nsreport.cli.finish import finish
+    from nsreport.merging import merge_reports
+    from nsreport.report_file import read_report
+    from nsreport.running.output import reporting_failure
+
+    result = (out / "report.json").resolve()
+    # A refusal must not overwrite one of the reports that it was given.
+    is_given = any(result in (path.resolve(), (path / "report.json").resolve()) for path in paths)
+    with nullcontext() if is_given else reporting_failure(out):
+        files = [file for path in paths for file in _report_files(path, result)]
+        if repeated := next((file for file in files if files.count(file) > 1), None):
+            raise ReportError(f"`{repeated}` is given twice. Give each report once.")
+        report = merge_reports({file.as_posix(): read_report(file) for file in files})
+    finish(report, out, templates)
+
+
+def _report_files(path: Path, result: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = sorted(path.rglob("report.json"))
+    # An earlier merge's result may lie among its parts.
+    files = [file for file in files if file.resolve() != result] or files
+    if not files:
+        raise ReportError(f"There is no report.json below `{path}`. Give the folders that `--out` named.")
+    return files

@@ -1,0 +1,53 @@
+"""`nsreport verify`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from nsreport.errors import ReportError
+
+_SPECS = ("reference", "baseline", "candidate", "inputs", "metric", "backend_config", "tokenizer")
+_MOST_FIGURES = 5
+
+
+@click.command("verify")
+@click.argument("path", metavar="REPORT.json", type=click.Path(path_type=Path))
+def command(path: Path) -> None:
+    """Run a report again, from the folder it was built in, and check that its figures agree.
+
+    This imports the code that the report names. Exits 0 if they agree, 1 if they do not, and 2 if the
+    run cannot be repeated.
+    """
+    from nsreport import pipeline, verifying
+    from nsreport.rendering.terminal import show_progress
+    from nsreport.report_file import read_report
+
+    recorded = read_report(path)
+    options = verifying.options_to_repeat(recorded)
+    _say("About to import and run:")
+    for key in (*_SPECS, "base_ref", "allow_pickle"):
+        if value := getattr(options, key):
+            _say(f"  {key.replace('_', '-')}: {value}")
+
+    with show_progress() as progress:
+        found = pipeline.build(options, progress)
+    if failure := verifying.new_failure(recorded, found):
+        raise ReportError(f"The run could not be repeated. {failure}")
+
+    figures = list(verifying.differing_figures(recorded, found))
+    conditions = list(verifying.differing_conditions(recorded, found))
+    _say(f"The figures differ in {len(figures)} places." if figures else "The figures agree.")
+    if figures and not conditions:
+        _say("The inputs, weights, torch and CPU are the same: the code, or the report itself, was changed.")
+    for position, condition in enumerate(conditions):
+        _say(f"{'First difference' if figures and not position else 'Different'}: {condition}")
+    for figure in figures[:_MOST_FIGURES]:
+        _say(f"  {figure}")
+    sys.exit(1 if figures else 0)
+
+
+def _say(line: str) -> None:
+    from nsreport.rendering.text import visible, without_workflow_commands
+
+    click.echo(without_workflow_commands(visible(line)))
