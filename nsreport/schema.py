@@ -3,6 +3,7 @@
 Strings are plain text in which `backticks` mark names. They are never Markdown or HTML.
 """
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -495,3 +496,14 @@ class Report(Record):
     notes: list[str] = []
     team_notes: str | None = None
     """The Markdown of `--notes`: the one string that is not plain text."""
+
+    def save(self, folder: str | Path) -> None:
+        """Writes report.json, report.md, comment.md and report.html."""
+        from nsreport.rendering import write_reports
+
+        write_reports(self, Path(folder))
+
+    def _repr_html_(self) -> str:
+        from nsreport.rendering.page import notebook_frame
+
+        return notebook_frame(self)
