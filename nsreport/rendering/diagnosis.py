@@ -46,7 +46,7 @@ def culprits(run: Run) -> list[Section]:
             ]
         )
     added = "Added local error" if by_local_error else "Added error"
-    columns = ["Layer", added, figure("Local SQNR"), "What changed", "Source"]
+    columns = ["Layer", added, figure("Local change"), "What changed", "Source"]
     return table("Culprits", columns, rows, _BY_LOCAL_ERROR if by_local_error else "")
 
 
@@ -61,7 +61,7 @@ def other_changes(run: Run) -> list[Section]:
     changes.sort(key=lambda change: (change.status == "changed", -abs(change.local_drop_db or 0)))
     rows = [[name(change.name), _local_change(change), _what_changed(change)] for change in changes]
     title = "Other layers that changed" if named else "Layers that changed"
-    return table(title, ["Layer", figure("Local SQNR"), "What changed"], rows)
+    return table(title, ["Layer", figure("Local change"), "What changed"], rows)
 
 
 def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None) -> list[Section]:

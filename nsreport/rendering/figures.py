@@ -1,6 +1,9 @@
 """How numbers and settings are written."""
 
-from nsreport.schema import Interval, Layer, Quantization, Source
+from collections.abc import Sequence
+
+from nsreport.rendering.text import visible
+from nsreport.schema import Interval, Layer, Quantization, Source, Weight
 
 IDENTICAL_DB = 200
 MISSING = "–"
@@ -64,6 +67,20 @@ def count(amount: int, noun: str, plural: str = "") -> str:
 
 def location(source: Source) -> str:
     return f"{source.file}:{source.line}"
+
+
+def shape(sizes: Sequence[int]) -> str:
+    return "×".join(map(str, sizes)) or "scalar"
+
+
+def weight_name(weight: Weight) -> str:
+    """Without the path, which the layer's name gives."""
+    return visible(weight.name.rpartition(".")[2])
+
+
+def weight_sqnr(layer: Layer) -> str:
+    """Of the layer's worst weight, without the unit."""
+    return decibels(min((w.sqnr_db for w in layer.weights if w.sqnr_db is not None), default=None), "")
 
 
 def storage(layer: Layer) -> str:

@@ -12,7 +12,7 @@ _BAR_LETTERS = 10
 # GitHub finds mentions, references, links, emoji and formulas after it has removed backslashes.
 # Only a code span stops it.
 _ACTIVE_WORD = re.compile(r"[@$`]|#\d|gh-\d|://|www\.|:[\w+-]+:", re.IGNORECASE)
-_PUNCTUATION = re.compile(r"[\\*_\[\]<>&~#]|^[-+=:]|(?<=\d)[.)](?= |$)")
+_PUNCTUATION = re.compile(r"[\\*_\[\]<>&~#]|^[-+=]|(?<=\d)[.)](?= |$)")
 
 
 def inline(value: object) -> Markup:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nsreport.rendering import figures
-from nsreport.rendering.text import name
+from nsreport.rendering.text import name, names
 from nsreport.schema import Measurement, Output, ReasonCode, Report, Run, Verdict
 
 _SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
@@ -72,6 +72,8 @@ def gated_label(output: Output) -> str:
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
     qualifiers = [_QUALIFIERS[reason.code] for reason in report.reasons if reason.code in _QUALIFIERS]
+    if failing := [run.backend for run in runs if run.verdict == "fail" and run is not runs[0]]:
+        qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {names(failing)}")
     if report.base and report.base.missing:
         qualifiers.append("no previous model")
     if any(run.current and run.current.doubts for run in runs):
@@ -104,7 +106,8 @@ def _sentence(run: Run, names_backend: bool) -> str:
     if not drop_db:
         return f"{subject} holds at {now}{where}"
     verb = "fell" if drop_db > 0 else "rose"
-    return f"{subject} {verb} by {figures.number(abs(drop_db))} dB{where}, from {_level(before.gated_db)} to {now}"
+    amount = figures.number(abs(drop_db))
+    return f"{subject} {verb} by {amount} dB{where}, from {_level(before.gated_db)} to {now}"
 
 
 def _level(sqnr_db: float) -> str:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from nsreport.errors import ConfigError
 from nsreport.rendering.text import visible_lines
+from nsreport.text_file import read_text
 
 _SAFE_LINK = re.compile(r"https?://|mailto:|#", re.IGNORECASE)
 # Past these the parser takes quadratic time, so the text is shown as it is.
@@ -18,12 +19,7 @@ _MAX_MARKS = 3_000
 
 
 def read_notes(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(
-            f"Cannot read the notes `{path}`: {error}. Give a Markdown file in UTF-8."
-        ) from None
+    return read_text(path, limit_mb=1, error=ConfigError)
 
 
 def markdown_to_html(text: str) -> Markup:

@@ -12,7 +12,8 @@ from nsreport.schema import Report, Run, SettingChange
 
 def reasons(report: Report) -> list[str]:
     """Why the verdict is what it is, and what else limits it."""
-    lines = [_on(report, reason.backend) + reason.text.strip().split("\n")[0] for reason in report.reasons]
+    shown_whole = {section.block for section in errors(report)}
+    lines = [_on(report, r.backend) + r.text for r in report.reasons if r.text not in shown_whole]
     base = report.base
     if base and base.missing:
         lines.append(f"There is no previous model. {base.missing}")

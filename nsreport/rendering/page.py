@@ -1,12 +1,130 @@
 """report.html."""
 
+import base64
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from markupsafe import escape
+from markupsafe import Markup, escape
 
-from nsreport.rendering.documents import render_markdown
-from nsreport.schema import Report
+from nsreport.rendering import charts, diagnosis, layer_rows, overview, results
+from nsreport.rendering.advice import Advice
+from nsreport.rendering.headline import VERDICT_WORDS, headline, worst_first
+from nsreport.rendering.section import Section, cut_all, listing
+from nsreport.rendering.templating import Templates
+from nsreport.rendering.text import pieces, plain, visible, visible_lines
+from nsreport.rendering.tiles import Tile, tiles
+from nsreport.schema import Report, Run
+
+# The deciding backend lists every layer. The others share what it leaves of this many, to bound the page.
+_PAGE_LAYERS = 1500
+_MIN_LAYERS = 25
+_SECTION_ROWS = 100
+_CHANGED_ROWS = 10
+
+
+@dataclass(frozen=True)
+class RunPage:
+    id: str
+    backend: str
+    verdict_word: str
+    anchors: dict[str, str]
+    tiles: list[Tile]
+    coverage: str
+    culprits: list[Section]
+    findings: list[Section]
+    repair: list[Section]
+    changes: list[Section]
+    shares: charts.ShareChart | None
+    depth: charts.DepthChart | None
+    layers: list[layer_rows.LayerRow]
+    unlisted_layers: int
+    kinds: list[str]
+    has_shares: bool
+    outputs: list[Section]
+    samples: list[Section]
+    gaps: list[Section]
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{escape(render_markdown(report, templates))}</pre>\n"
+    filters = {"prose": prose, "plain": plain, "lines": visible_lines, "markdown": _markdown}
+    loaded = Templates(templates, filters)
+    runs = [run for run in worst_first(report) if run.current]
+    spare = _PAGE_LAYERS - sum(len(run.current.layers) for run in runs[:1] if run.current)
+    most = max(spare // max(len(runs) - 1, 1), _MIN_LAYERS)
+    script = loaded.source("page/script.js")
+    return loaded.render(
+        "report.html.j2",
+        report=report,
+        headline=headline(report),
+        reasons=overview.reasons(report),
+        alerts=overview.errors(report)
+        + overview.gate_changes(report)
+        + listing("Some layer figures are in doubt", overview.doubts(report)),
+        backends=overview.backends(report),
+        notes=listing("Notes", report.notes),
+        command=overview.command(report),
+        provenance=overview.provenance(report),
+        runs=[
+            _run_page(run, index, most if index else None, loaded.advice) for index, run in enumerate(runs)
+        ],
+        style=Markup(loaded.source("page/style.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def notebook_frame(report: Report) -> str:
+    """A frame keeps the page's styles, ids and script apart from the notebook's."""
+    return (
+        '<iframe title="nsreport" sandbox="allow-scripts" style="width:100%;height:720px;border:0" '
+        f'srcdoc="{escape(render_html(report))}"></iframe>'
+    )
+
+
+def prose(sentence: str, anchors: Mapping[str, str] | None = None) -> Markup:
+    """Names become code, and the names of layers become links."""
+    written = []
+    for is_name, text in pieces(sentence):
+        html = f"<code>{escape(text)}</code>" if is_name else str(escape(text))
+        anchor = anchors.get(text) if is_name and anchors else None
+        written.append(f'<a href="#{anchor}">{html}</a>' if anchor else html)
+    return Markup("".join(written))
+
+
+def _markdown(text: str) -> Markup:
+    # A report with neither advice nor notes need not wait for the parser's import.
+    from nsreport.rendering.notes import markdown_to_html
+
+    return markdown_to_html(text)
+
+
+def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage:
+    current = run.current
+    assert current
+    prefix = f"backend{index + 1}-" if index else ""
+    layers = layer_rows.listed_layers(run, most)
+    anchors = layer_rows.anchors_of(layers, f"{prefix}layer-")
+    before = layer_rows.previous_layers(run)
+    return RunPage(
+        id=prefix,
+        backend=visible(run.backend),
+        verdict_word=VERDICT_WORDS[run.verdict],
+        anchors=anchors,
+        tiles=tiles(run),
+        coverage=results.coverage(run),
+        culprits=diagnosis.culprits(run),
+        findings=diagnosis.findings(current.findings, current.flow, advice),
+        repair=diagnosis.repair(run, advice),
+        changes=cut_all(diagnosis.other_changes(run), _CHANGED_ROWS),
+        shares=charts.share_chart(run, anchors),
+        depth=charts.depth_chart(run, before, anchors),
+        layers=layer_rows.layer_rows(run, layers, before, anchors),
+        unlisted_layers=len(current.layers) - len(layers),
+        kinds=sorted({visible(layer.kind) for layer in layers}),
+        has_shares=diagnosis.has_shares(current),
+        outputs=cut_all(results.outputs(run), _SECTION_ROWS),
+        samples=cut_all(results.samples(current), _SECTION_ROWS),
+        gaps=cut_all(results.gaps(run), _SECTION_ROWS),
+    )

@@ -110,9 +110,7 @@ def layers(measurement: Measurement) -> list[Section]:
             name(layer.name),
             layer.kind,
             figures.storage(layer),
-            figures.decibels(
-                min((w.sqnr_db for w in layer.weights if w.sqnr_db is not None), default=None), ""
-            ),
+            figures.weight_sqnr(layer),
             figures.decibels(layer.local_sqnr_db, ""),
             figures.decibels(layer.cumulative_sqnr_db, ""),
             "" if layer.share is None else figures.percent(layer.share, 1),

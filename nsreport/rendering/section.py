@@ -42,6 +42,15 @@ class Section:
     advice: str = ""
     omitted: int = 0
 
+    @property
+    def is_wide(self) -> bool:
+        """Too wide for a phone, where its rows are stacked."""
+        titles = [column.title for column in self.columns]
+        return sum(max(len(str(row[at])) for row in [*self.rows, titles]) for at in range(len(titles))) > 40
+
+    def labelled(self, row: Sequence[Cell]) -> list[tuple[Column, Cell]]:
+        return list(zip(self.columns, row, strict=True))
+
     def cut(self, most: int | None) -> "Section":
         """With at most so many rows or bullets. The ones that matter most come first."""
         if most is None:

@@ -1,0 +1,154 @@
+"""The page's table of layers, and what each opens to show."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nsreport.rendering import diagnosis, figures
+from nsreport.rendering.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
+from nsreport.rendering.text import name, names, visible
+from nsreport.schema import Layer, LayerChange, LayerInput, Run, Weight
+
+_MAX_LISTED = 12
+_MAX_CHANNEL_PLOTS = 4
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    anchor: str
+    name: str
+    kind: str
+    storage: str
+    weight_sqnr: str
+    local: str
+    cumulative: str
+    share: str
+    share_percent: float | None
+    tags: list[str]
+    quantized: bool
+    facts: list[tuple[str, str]]
+    histogram: ValuePlot | None
+    channels: list[ChannelPlot]
+
+    @property
+    def classes(self) -> str:
+        return " ".join(["float"] * (not self.quantized) + ["flagged"] * bool(self.tags))
+
+
+def listed_layers(run: Run, most: int | None) -> list[Layer]:
+    """In the order of execution. Where not all fit: the culprits, those with findings, then the worst."""
+    assert run.current
+    layers = run.current.layers
+    if most is None or len(layers) <= most:
+        return layers
+    wanted = [
+        *(run.change.culprits if run.change else []),
+        *(layer for finding in run.current.findings for layer in finding.layers[:3]),
+        *(layer.name for layer in diagnosis.ranked_layers(run.current) + layers),
+    ]
+    kept = set(list(dict.fromkeys(wanted))[:most])
+    return [layer for layer in layers if layer.name in kept]
+
+
+def anchors_of(layers: Sequence[Layer], prefix: str) -> dict[str, str]:
+    """An id for each name, which a deep link can spell."""
+    anchors = {}
+    taken = set()
+    for position, layer in enumerate(layers):
+        anchor = prefix + re.sub(r"[^\w.:]+", "-", layer.name[-80:], flags=re.ASCII)
+        anchors[layer.name] = f"{anchor}~{position}" if anchor in taken else anchor
+        taken.add(anchor)
+    return anchors
+
+
+def previous_layers(run: Run) -> dict[str, Layer]:
+    """The previous model's layers, under their present names."""
+    by_old_name = {layer.name: layer for layer in run.previous.layers} if run.previous else {}
+    aligned = dict(by_old_name)
+    for change in _changes(run).values():
+        if change.status == "added":
+            aligned.pop(change.name, None)
+        elif change.previous_name in by_old_name:
+            aligned[change.name] = by_old_name[change.previous_name]
+    return aligned
+
+
+def layer_rows(
+    run: Run, layers: Sequence[Layer], before: Mapping[str, Layer], anchors: Mapping[str, str]
+) -> list[LayerRow]:
+    assert run.current
+    by_name = {layer.name: layer for layer in run.current.layers}
+    changes = _changes(run)
+    culprits = set(run.change.culprits if run.change else [])
+    causes: dict[str, list[str]] = {}
+    for finding in run.current.findings:
+        for layer_name in finding.layers:
+            causes.setdefault(layer_name, []).append(finding.cause)
+    rows = []
+    for layer in layers:
+        change = changes.get(layer.name)
+        owner = by_name.get(layer.scale_owner or layer.name, layer)
+        histogram = layer.sampled.histogram if layer.sampled else None
+        tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
+        rows.append(
+            LayerRow(
+                anchor=anchors[layer.name],
+                name=visible(layer.name),
+                kind=visible(layer.kind),
+                storage=visible(figures.storage(layer)),
+                weight_sqnr=figures.weight_sqnr(layer),
+                local=figures.decibels(layer.local_sqnr_db, ""),
+                cumulative=figures.decibels(layer.cumulative_sqnr_db, ""),
+                share=figures.percent(layer.share, 1),
+                share_percent=None if layer.share is None else round(100 * layer.share, 3),
+                tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
+                quantized=layer.quantized,
+                facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
+                histogram=histogram and value_plot(histogram, layer.settings.output or owner.settings.output),
+                channels=list(filter(None, map(channel_plot, layer.weights[:_MAX_CHANNEL_PLOTS]))),
+            )
+        )
+    return rows
+
+
+def _changes(run: Run) -> dict[str, LayerChange]:
+    return {c.name: c for c in run.change.layers if c.status != "removed"} if run.change else {}
+
+
+def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
+    yield "Source", name(figures.location(layer.source)) if layer.source else ""
+    yield "Module", layer.module_class and f"{layer.module_class}, output {figures.shape(layer.shape)}"
+    yield "Fuses", names(layer.ops, _MAX_LISTED) if len(layer.ops) > 1 else ""
+    yield "Runs as", ", ".join(layer.candidate_ops[:_MAX_LISTED])
+    yield "Inputs", "; ".join(map(_input, layer.inputs[:_MAX_LISTED])) + _more(layer.inputs)
+    yield "Weights", "; ".join(map(_weight, layer.weights[:_MAX_LISTED])) + _more(layer.weights)
+    for title, part in (("Input as", "input"), ("Weights as", "weight"), ("Output as", "output")):
+        stored = getattr(layer.settings, part)
+        now = figures.quantization(stored)
+        was = figures.quantization(getattr(before.settings, part)) if before else now
+        yield title, now if stored or was != now else ""
+        yield "before", was if was != now else ""
+    if before:
+        local, cumulative = map(figures.decibels, (before.local_sqnr_db, before.cumulative_sqnr_db))
+        yield "Previous", f"local {local}, cumulative {cumulative}"
+        yield "Renamed from", name(before.name) if before.name != layer.name else ""
+    if layer.scale_owner:
+        yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with the error"
+    yield "Range", "fixed by the backend" if layer.fixed_range else ""
+    yield "Float", "between two quantized layers" if layer.float_island else ""
+    yield "Backend", layer.unsupported or ""
+
+
+def _input(entry: LayerInput) -> str:
+    label = entry.argument + (f"[{entry.index_within_arg}]" if entry.index_within_arg else "")
+    origin = f" from {name(entry.producer)}" if entry.producer else ""
+    return f"{label}{origin}: {figures.decibels(entry.sqnr_db)}"
+
+
+def _weight(weight: Weight) -> str:
+    whole, worst = map(figures.decibels, (weight.sqnr_db, weight.worst_channel_sqnr_db))
+    return f"{figures.weight_name(weight)}: {whole}" + (f", worst channel {worst}" if worst != whole else "")
+
+
+def _more(entries: Sequence[object]) -> str:
+    return f"; and {len(entries) - _MAX_LISTED} more" if len(entries) > _MAX_LISTED else ""

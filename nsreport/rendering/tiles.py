@@ -1,0 +1,67 @@
+"""The headline figures at the top of the page."""
+
+from dataclasses import dataclass
+
+from nsreport.rendering import figures, results
+from nsreport.rendering.headline import gated_label, headline_outputs
+from nsreport.rendering.text import name
+from nsreport.schema import Measurement, Output, Run
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    lines: list[str]
+
+
+def tiles(run: Run) -> list[Tile]:
+    if run.current is None:
+        return []
+    output, before = headline_outputs(run)
+    found = _output_tiles(run, output, before) if output else []
+    found += _quality_tiles(run.current, run.previous)
+    covered = run.current.coverage
+    if covered.reference_weight_bytes:
+        lines = [f"reference {figures.size(covered.reference_weight_bytes)}"]
+        if run.previous and run.previous.coverage.weight_bytes != covered.weight_bytes:
+            lines.append(f"previous {figures.size(run.previous.coverage.weight_bytes)}")
+        found.append(Tile("Weight size", figures.size(covered.weight_bytes), lines))
+    return found
+
+
+def _output_tiles(run: Run, output: Output, before: Output | None) -> list[Tile]:
+    label = gated_label(output)
+    lines = [_interval(figures.interval(output.interval))] if output.interval else []
+    found = [Tile(label[0].upper() + label[1:], figures.decibels(output.gated_db), lines)]
+    if before and before.gated_db is not None and output.gated_db is not None:
+        lines = [f"previous {figures.decibels(before.gated_db)}"]
+        if run.change and run.change.interval and run.change.output == output.name:
+            lines.insert(0, _interval(figures.gain_interval(run.change.interval)))
+        found.append(Tile("Change", figures.gain(before.gated_db - output.gated_db), lines))
+    if output.top1_agreement is not None:
+        lines = (
+            [f"previous {figures.percent(before.top1_agreement, 1)}"] if before else ["with the reference"]
+        )
+        found.append(Tile("Top-1 agreement", figures.percent(output.top1_agreement, 1), lines))
+    return found
+
+
+def _quality_tiles(current: Measurement, previous: Measurement | None) -> list[Tile]:
+    found = []
+    if current.accuracy:
+        lines = [f"reference {results.reference_accuracy(current.accuracy)}"]
+        if previous and previous.accuracy:
+            lines.append(f"previous {results.candidate_accuracy(previous.accuracy)}")
+        found.append(Tile("Accuracy", results.candidate_accuracy(current.accuracy), lines))
+    if current.metric:
+        lines = [f"reference {figures.significant(current.metric.reference, 4)}"]
+        if previous and previous.metric:
+            lines.append(f"previous {figures.significant(previous.metric.candidate, 4)}")
+        found.append(Tile(name(current.metric.name), figures.significant(current.metric.candidate, 4), lines))
+    return found
+
+
+def _interval(bounds: str) -> str:
+    """A narrow tile breaks the line before the bounds, not inside them."""
+    return "95% interval " + bounds.replace(" ", "\N{NO-BREAK SPACE}")
