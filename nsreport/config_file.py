@@ -76,6 +76,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
         hint = "\nIn a path, write / for \\." if "\\" in line else ""
+        if re.search(r"[\xa0\u2018-\u201f]", line):
+            hint = "\nThe line has a no-break space or curly quotes. Type plain ones."
         raise ConfigError(f"`{path}` is not valid TOML: {error}.\n  {line}{hint}".strip()) from None
     return document
 

@@ -62,6 +62,8 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
     except (PermissionError, IsADirectoryError, FileNotFoundError) as problem:
         raise error(f"`{path}` cannot be read: {problem.strerror}.") from problem
     except (ImportError, AttributeError) as problem:
+        if "no attribute '_modules'" in str(problem):
+            raise error(broken_pickle(path)) from problem
         raise error(
             f"`{path}` needs code that cannot be imported here: {first_line(problem)}. "
             "Install that code, or run from the folder that holds it."
@@ -98,11 +100,7 @@ def refusing_pickles(path: Path, error: type[NsreportError], *, allow_pickle: bo
         if allow_pickle or "eights only" not in str(problem):
             raise
         named = re.search(r"GLOBAL ([\w.]+)", str(problem))
-        raise error(
-            f"`{path}` holds pickled Python objects{f', such as `{named[1]}`' if named else ''}, and loading "
-            "those can run any code. If you trust the file, pass `--allow-pickle`. "
-            "Otherwise save plain tensors or a state dict."
-        ) from problem
+        raise error(pickle_refusal(path, named[1] if named else None)) from problem
 
 
 def import_tensor_types(path: Path, error: type[NsreportError]) -> None:
@@ -114,10 +112,30 @@ def import_tensor_types(path: Path, error: type[NsreportError]) -> None:
 
 
 def describe_archive(path: Path) -> bytes:
-    """The start of each entry that describes an archive's tensors, graph or code."""
+    """The entries that describe an archive's tensors and graph, and the start of each nested archive."""
+    parts = []
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if name.endswith((".pkl", ".json", ".py"))]
-        return b"\n".join(archive.open(name).read(10**8) for name in names)
+        for name in archive.namelist():
+            is_description = name.endswith((".pkl", ".json"))
+            if is_description or name.endswith(".pt") or "/weights/" in name or "/constants/" in name:
+                with archive.open(name) as entry:
+                    parts.append(entry.read(10**8 if is_description else 4096))
+    return b"\n".join(parts)
+
+
+def broken_pickle(path: Path) -> str:
+    return (
+        f"`{path}` is a pickled model that torch cannot restore, as with every quantized convolution. "
+        "Save its state dict and give `models.py:factory+FILE`, or save it as TorchScript."
+    )
+
+
+def pickle_refusal(path: Path, example: str | None = None) -> str:
+    return (
+        f"`{path}` holds pickled Python objects{f', such as `{example}`' if example else ''}, and loading "
+        "those can run any code. If you trust the file, pass `--allow-pickle`. "
+        "Otherwise save plain tensors or a state dict."
+    )
 
 
 def import_extra(module: str, error: type[NsreportError]) -> ModuleType:

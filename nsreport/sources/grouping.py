@@ -21,7 +21,7 @@ _END = object()
 def is_one_block(source: object, parameters: Parameters, labels: str) -> bool:
     """Whether these are all the samples side by side, as in `x` or `(x, y)`, and not a series of batches."""
     if isinstance(source, np.ndarray):
-        return source.dtype.kind != "U"
+        return bool(source.dtype.kind != "U")
     if isinstance(source, torch.Tensor | Mapping):
         return True
     if not isinstance(source, list | tuple) or len(source) < 2:

@@ -20,12 +20,12 @@ class SpecNotFound(SpecError):
 
 
 @contextmanager
-def running_user_code(what: str, error: type[NsreportError] = SpecError, hint: str = "") -> Iterator[None]:
+def running_user_code(what: str, error: type[NsreportError] = SpecError) -> Iterator[None]:
     """Turns what the user's code raises, `sys.exit` included, into `error` with the user's frames."""
     try:
         yield
     except (Exception, SystemExit) as problem:
-        raise error(f"{what} failed:\n{describe_user_error(problem)}\n{hint}".strip()) from problem
+        raise error(f"{what} failed:\n{describe_user_error(problem)}") from problem
 
 
 def existing_path(text: str, error: type[NsreportError] = SpecNotFound) -> Path:

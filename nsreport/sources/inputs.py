@@ -1,8 +1,9 @@
 """Inputs, in whatever form the user has them, to batches."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -58,43 +59,55 @@ def as_batches(source: object, options: Options, model: object) -> Iterator[Batc
 def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
     parameters = read_parameters(model)
     is_block = is_one_block(source, parameters, options.labels)
-    items = (
-        [source] if is_block else walk(source, options.batch_size or DEFAULT_BATCH_SIZE, options.max_samples)
-    )
+    group_size = options.batch_size or DEFAULT_BATCH_SIZE
+    items = [source] if is_block else walk(source, group_size, options.max_samples)
     encoder = cache(lambda: make_encoder(options.tokenizer, model))
     # A generator may fill one buffer again and again.
     copy = not is_block and not isinstance(source, list | tuple)
-    may_be_endless = not _has_length(source)
-    left, counted, read_bytes = options.max_samples, 0, 0
+    allowance = _Allowance(options.max_samples, may_be_endless=not _has_length(source))
     for index, item in enumerate(items):
-        converted = tensors.to_tensors(_tokenized(item, encoder), copy=copy)
+        labels = options.labels
+        if _is_text(item):
+            item = encoder()(list(item))
+        elif isinstance(item, list | tuple) and len(item) == 2 and _is_text(item[0]):
+            item, labels = (encoder()(list(item[0])), item[1]), "last"
+        converted = tensors.to_tensors(item, copy=copy)
         with _naming("The input" if is_block else f"Batch {index} of the inputs"):
-            batch = to_batch(converted, parameters, options.labels)
+            batch = to_batch(converted, parameters, labels)
             tensors.check_has_data(batch)
             if isinstance(item, NamedArrays):
                 batch = _by_position(batch, parameters)
-            if may_be_endless and (left is None or not batch.size):
-                counted, read_bytes = counted + 1, read_bytes + tensors.count_bytes(batch)
-            if counted > ENDLESS_BATCHES or read_bytes > ENDLESS_BYTES:
-                raise InputError(
-                    f"passes the limit of {ENDLESS_BATCHES:,} batches or {ENDLESS_BYTES / 1e9:g} GB, so they "
-                    "may never end. Pass `--max-samples` to say how many samples to read."
-                )
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
-            for piece in tensors.cut(batch, size) if batch.size else ():
-                if left is not None and piece.size >= left:
-                    yield next(tensors.cut(piece, left))
-                    return
-                left = None if left is None else left - piece.size
-                yield piece
+            yield from allowance.take(batch, size)
+        if allowance.samples_left == 0:
+            return
 
 
-def _tokenized(item: Any, encoder: Callable[[], Callable[[list[str]], object]]) -> object:
-    if _is_text(item):
-        return encoder()(list(item))
-    if isinstance(item, list | tuple) and len(item) == 2 and _is_text(item[0]):
-        return encoder()(list(item[0])), item[1]
-    return item
+@dataclass
+class _Allowance:
+    """How much more may be read."""
+
+    samples_left: int | None
+    may_be_endless: bool
+    batches: int = 0
+    size_bytes: int = 0
+
+    def take(self, batch: Batch, size: int) -> Iterator[Batch]:
+        if self.may_be_endless and (self.samples_left is None or not batch.size):
+            self.batches += 1
+            self.size_bytes += tensors.count_bytes(batch)
+        if self.batches > ENDLESS_BATCHES or self.size_bytes > ENDLESS_BYTES:
+            raise InputError(
+                f"is past the limit of {ENDLESS_BATCHES:,} batches or {ENDLESS_BYTES / 1e9:g} GB for inputs "
+                "of unknown length. Pass `--max-samples` to say how many samples to read."
+            )
+        for piece in tensors.cut(batch, size) if batch.size else ():
+            if self.samples_left is not None:
+                piece = next(tensors.cut(piece, self.samples_left))
+                self.samples_left -= piece.size
+            yield piece
+            if self.samples_left == 0:
+                return
 
 
 def _is_text(item: object) -> bool:
@@ -102,8 +115,8 @@ def _is_text(item: object) -> bool:
 
 
 def _by_position(batch: Batch, parameters: Parameters) -> Batch:
-    """Quantizing may rename a model's one parameter, as `QuantWrapper` does."""
-    if len(parameters.named) <= 1 and len(batch.kwargs) == 1:
+    """A lone array is the first argument: quantizing may rename it, as `QuantWrapper` does."""
+    if len(batch.kwargs) == 1 and (len(parameters.named) <= 1 or parameters.named.isdisjoint(batch.kwargs)):
         return Batch(tuple(batch.kwargs.values()), labels=batch.labels)
     return batch
 

@@ -41,13 +41,13 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
     if not all(isinstance(key, str) for key in entries):
         raise InputError("has keys that are not strings. A mapping holds the model's keyword arguments.")
     keys = [key for key in _LABEL_NAMES if key in entries and key not in parameters.required]
-    if not keys and "y" in entries and len(entries) > 1 and not parameters.accepts("y"):
+    if not keys and "y" in entries and len(entries) > 1 and parameters.named and "y" not in parameters.named:
         keys = ["y"]
     if len(keys) > 1 and labels != "none":
         raise InputError("is ambiguous: it has both `label` and `labels`. Keep one.")
     found = _as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
     unknown = [key for key in entries if not parameters.accepts(key)]
-    if len(entries) == 1 and (unknown or _lacks_first(entries, parameters)):
+    if len(entries) == 1 and unknown:
         return Batch(tuple(entries.values()), labels=found)
     if unknown:
         raise InputError(
@@ -56,10 +56,6 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
             "under `labels`. To pass the whole mapping as one argument, give `(mapping,)`."
         )
     return Batch(kwargs=entries, labels=found)
-
-
-def _lacks_first(entries: Mapping[str, Any], parameters: Parameters) -> bool:
-    return parameters.least_positional == 1 and parameters.named.isdisjoint(entries)
 
 
 def _from_sequence(items: tuple[Any, ...], parameters: Parameters, labels: str) -> Batch:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,7 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Callable[..., Any]:
     search_working_directory()
     content = files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
     if isinstance(content, torch.nn.Module):
+        _check_restored(content, path)
         return content
     if isinstance(content, Mapping):
         folder = f" Or give its folder, `{path.parent}`." if (path.parent / "config.json").is_file() else ""
@@ -48,8 +50,25 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Callable[..., Any]:
     raise SpecError(f"`{path}` holds a `{type(content).__name__}`, not a model. Was it meant for `--inputs`?")
 
 
+def _check_restored(model: torch.nn.Module, path: Path) -> None:
+    try:
+        list(model.modules())
+    except AttributeError:
+        raise SpecError(files.broken_pickle(path)) from None
+
+
 def _load_export(path: Path, allow_pickle: bool) -> torch.nn.Module:
     with files.reading(path, SpecError):
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        if any("/aotinductor/" in name for name in names):
+            raise SpecError(
+                f"`{path}` is compiled by AOTInductor, so it has no layers to compare. "
+                "Save the program with `torch.export.save` before compiling it."
+            )
+        # torch reads these with plain pickle, whatever it is told.
+        if not allow_pickle and any("opaque_obj" in name for name in names):
+            raise SpecError(files.pickle_refusal(path))
         files.import_tensor_types(path, SpecError)
         _import_what_the_graph_names(files.describe_archive(path))
         with (
@@ -91,5 +110,12 @@ def _load_torchscript(path: Path) -> torch.nn.Module:
             "Save the model with `torch.export.save`, or use an older torch."
         )
     with files.reading(path, SpecError):
+        # torch checks no checksum, and writes a tensor subclass as stray bytes under a wrong one.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise SpecError(
+                    f"`{path}` holds weights that fail their checksum. Either the file is damaged, or it is "
+                    "a torchao model, whose weights TorchScript loses: use `torch.export.save`."
+                )
         model: torch.nn.Module = torch.jit.load(os.fspath(path), map_location="cpu")
     return model

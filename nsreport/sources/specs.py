@@ -72,7 +72,7 @@ def _required(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
 
 def _is_factory(found: object) -> bool:
     """A class, or a function that does not need a batch."""
-    if isinstance(getattr(found, "__self__", found), torch.nn.Module):
+    if isinstance(getattr(found, "__self__", found), torch.nn.Module | torch.export.ExportedProgram):
         return False
     parameters = _named_parameters(found)
     if inspect.isclass(found) or parameters is None:

@@ -1,0 +1,74 @@
+"""Factories that build another model on each call, so that only a complete load can match a saved one."""
+
+import torch
+from torch import nn
+from torch.ao import quantization as tq
+
+
+def batch():
+    return torch.randn(4, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+
+
+def plain():
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 5)).eval()
+
+
+def calibrated(model):
+    model(torch.randn(4, 3, 4, 4))
+    return model
+
+
+def eager(float_model=None):
+    model = tq.QuantWrapper(float_model or plain()).eval()
+    model.qconfig = tq.get_default_qconfig(torch.backends.quantized.engine)
+    return tq.convert(calibrated(tq.prepare(model)))
+
+
+def eager_with_elu():
+    return eager(plain().append(nn.ELU()))
+
+
+def fx():
+    from torch.ao.quantization.quantize_fx import convert_fx, prepare_fx
+
+    mapping = tq.get_default_qconfig_mapping(torch.backends.quantized.engine)
+    return convert_fx(calibrated(prepare_fx(plain(), mapping, (batch(),))))
+
+
+def dynamic():
+    return tq.quantize_dynamic(plain())
+
+
+def int8_weights():
+    from torchao.quantization import Int8WeightOnlyConfig, quantize_
+
+    model = plain()
+    quantize_(model, Int8WeightOnlyConfig())
+    return model
+
+
+def pt2e():
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
+    graph = torch.export.export(plain(), (batch(),)).module()
+    return convert_pt2e(calibrated(prepare_pt2e(graph, quantizer)))
+
+
+def tied():
+    model = plain().extend([nn.Linear(5, 5), nn.Linear(5, 5)])
+    model[-1].weight = model[-2].weight
+    return model
+
+
+def on_meta_device():
+    with torch.device("meta"):
+        return plain()
+
+
+def bert(architecture="BertForSequenceClassification"):
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return getattr(transformers, architecture)(transformers.BertConfig(vocab_size=20, **sizes)).eval()
