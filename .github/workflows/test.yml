@@ -1,0 +1,36 @@
+name: test
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions: {}
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["2.5.1", "2.13.0", "2.14.1"]
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+        with:
+          python-version: "3.11"
+      - name: Allow the network namespace that act runs in
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      # The runner's image has conda, which fetches act and actionlint as micromamba does.
+      - run: make test TORCH="torch==$VERSION" CONDA_TOOL="$CONDA/bin/conda"
+        env:
+          VERSION: ${{ matrix.torch }}

@@ -1,0 +1,169 @@
+name: nsreport
+description: Gate a pull request on its quantized PyTorch model, and keep one comment on it
+branding:
+  icon: bar-chart-2
+  color: orange
+
+inputs:
+  baseline:
+    description: The model taken as the truth, such as models.py:float_model
+  candidate:
+    description: The quantized model
+  inputs:
+    description: The batches that both models run on
+  reference:
+    description: With it, the candidate is judged against the baseline, not against the base commit
+  logits:
+    description: "`true` if the first output is logits"
+  backends:
+    description: Quantized engines, separated by spaces, commas or lines
+  min-sqnr:
+    description: Fail under this SQNR, in dB
+  max-drop:
+    description: Fail if the SQNR drops by more than this, in dB
+  name:
+    description: The report's name. Each name has a comment and an artifact of its own
+  config:
+    description: The configuration file, if not nsreport.toml or pyproject.toml
+  working-directory:
+    description: The folder that the configuration and the specs are relative to
+    default: .
+  base-ref:
+    description: A commit, branch or tag to judge against, in place of the event's base
+  accept-label:
+    description: The label that accepts a drop
+    default: accept-drop
+  comment:
+    description: When to comment, `always`, `on-change` or `never`
+    default: always
+  comment-author:
+    description: The login that `token` comments as. Needed only for a GitHub App's token
+  mode:
+    description: "`build` measures, `merge` joins a matrix's shards, `comment` posts a fork's report"
+    default: build
+  shard:
+    description: I/N. Measures that part of the batches, and leaves the verdict and the comment to `merge`
+  python:
+    description: The job's Python
+    default: python
+  token:
+    description: Fetches the base and writes the comment. The step that runs the model never gets it
+    default: ${{ github.token }}
+
+outputs:
+  verdict:
+    description: pass, warn, fail or error
+    value: ${{ steps.summarize.outputs.verdict }}
+  sqnr:
+    description: The lowest gated figure in dB; empty if any could not be measured
+    value: ${{ steps.summarize.outputs.sqnr }}
+  drop:
+    description: The largest drop in dB; empty without a previous model
+    value: ${{ steps.summarize.outputs.drop }}
+  report-folder:
+    description: The folder that holds report.json, report.md, comment.md and report.html
+    value: ${{ steps.prepare.outputs.report-folder }}
+  comment-url:
+    description: The comment's address; empty if there is none
+    value: ${{ steps.comment.outputs.url }}
+
+# `python -I` keeps the checkout's files from being imported in place of ours.
+runs:
+  using: composite
+  steps:
+    - name: Install nsreport
+      id: install
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        GITHUB_TOKEN: ""
+        GH_TOKEN: ""
+      run: '"$PYTHON" "$GITHUB_ACTION_PATH/nsreport/github/install.py"'
+
+    - name: Find and fetch the base
+      id: prepare
+      if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+      shell: bash
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+        NSREPORT_INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        NSREPORT_INPUT_BACKENDS: ${{ inputs.backends }}
+        NSREPORT_INPUT_BASELINE: ${{ inputs.baseline }}
+        NSREPORT_INPUT_BASE_REF: ${{ inputs.base-ref }}
+        NSREPORT_INPUT_CANDIDATE: ${{ inputs.candidate }}
+        NSREPORT_INPUT_COMMENT: ${{ inputs.comment }}
+        NSREPORT_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}
+        NSREPORT_INPUT_CONFIG: ${{ inputs.config }}
+        NSREPORT_INPUT_INPUTS: ${{ inputs.inputs }}
+        NSREPORT_INPUT_LOGITS: ${{ inputs.logits }}
+        NSREPORT_INPUT_MAX_DROP: ${{ inputs.max-drop }}
+        NSREPORT_INPUT_MIN_SQNR: ${{ inputs.min-sqnr }}
+        NSREPORT_INPUT_MODE: ${{ inputs.mode }}
+        NSREPORT_INPUT_NAME: ${{ inputs.name }}
+        NSREPORT_INPUT_REFERENCE: ${{ inputs.reference }}
+        NSREPORT_INPUT_SHARD: ${{ inputs.shard }}
+        NSREPORT_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+      run: '"$PYTHON" -I -m nsreport.github prepare'
+
+    # From here on a failure becomes an error report, so that no earlier comment stays green.
+    - name: Download the reports
+      if: ${{ !cancelled() && steps.prepare.outputs.download != '' }}
+      continue-on-error: true
+      uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      with:
+        pattern: ${{ steps.prepare.outputs.download }}
+        path: ${{ steps.prepare.outputs.download-folder }}
+        run-id: ${{ inputs.mode == 'comment' && github.event.workflow_run.id || github.run_id }}
+        github-token: ${{ inputs.mode == 'comment' && inputs.token || '' }}
+
+    - name: Make the report
+      if: ${{ !cancelled() && steps.prepare.outcome == 'success' }}
+      shell: bash
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        NSREPORT_PLAN: ${{ steps.prepare.outputs.plan }}
+        GITHUB_TOKEN: ""
+        GH_TOKEN: ""
+      run: exec "$PYTHON" -I -m nsreport.github report
+
+    - name: Upload the report
+      id: upload
+      if: ${{ !cancelled() && steps.prepare.outcome == 'success' && inputs.mode != 'comment' }}
+      continue-on-error: true
+      uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      with:
+        name: ${{ steps.prepare.outputs.artifact }}
+        path: ${{ steps.prepare.outputs.report-folder }}
+        overwrite: true
+
+    # The user's templates are code too, so they are rendered here, without the token.
+    - name: Write the summary and the annotations
+      id: summarize
+      if: ${{ always() && steps.prepare.outcome == 'success' }}
+      shell: bash
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        NSREPORT_PLAN: ${{ steps.prepare.outputs.plan }}
+        NSREPORT_ARTIFACT_URL: ${{ steps.upload.outputs.artifact-url }}
+        GITHUB_TOKEN: ""
+        GH_TOKEN: ""
+      run: '"$PYTHON" -I -m nsreport.github summarize'
+
+    - name: Comment
+      id: comment
+      if: ${{ always() && steps.summarize.outputs.comment != '' }}
+      shell: bash
+      env:
+        PYTHON: ${{ steps.install.outputs.python }}
+        NSREPORT_PLAN: ${{ steps.prepare.outputs.plan }}
+        NSREPORT_COMMENT: ${{ steps.summarize.outputs.comment }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: '"$PYTHON" -I -m nsreport.github comment'
+
+    - name: Gate
+      if: ${{ always() }}
+      shell: bash
+      env:
+        EXIT_CODE: ${{ steps.summarize.outputs.exit-code }}
+      run: exit "${EXIT_CODE:-2}"

@@ -1,0 +1,48 @@
+"""`nsreport comment`"""
+
+import os
+from pathlib import Path
+
+import click
+
+
+@click.command("comment")
+@click.argument("report_path", metavar="REPORT.json", type=click.Path(path_type=Path))
+@click.option(
+    "--when",
+    type=click.Choice(["always", "on-change"]),
+    default="always",
+    show_default=True,
+    help="With on-change, an unchanged model only updates a comment that is already there.",
+)
+@click.option("--artifact-url", metavar="URL", help="Where the HTML report can be downloaded.")
+@click.option("--author", metavar="LOGIN", default="", help="The login of a GitHub App's token.")
+@click.option(
+    "--templates",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder of templates that override the built-in ones.",
+)
+def command(
+    report_path: Path, when: str, artifact_url: str | None, author: str, templates: Path | None
+) -> None:
+    """Post a report on its pull request, or update its comment.
+
+    Reads GITHUB_TOKEN and the GITHUB_* variables of an Actions job. Exits 0 whatever the verdict.
+    """
+    from nsreport.errors import NsreportError
+    from nsreport.github.commands import as_inert_line
+    from nsreport.github.event import read_event
+    from nsreport.github.sticky import distrust, has_news, publish_comment
+    from nsreport.rendering import render_comment
+    from nsreport.report_file import read_report
+
+    try:
+        report = read_report(report_path)
+        event = read_event(os.environ)
+        shown = distrust(report) if event.payload.workflow_run else report
+        text = render_comment(shown, artifact_url=artifact_url, templates=templates)
+        create = when == "always" or has_news(report)
+        outcome = publish_comment(event, report.name, text, create=create, author=author)
+    except NsreportError as error:
+        raise NsreportError(as_inert_line(str(error))) from None
+    click.echo(as_inert_line(f"{outcome.message} {outcome.url}"))

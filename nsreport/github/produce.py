@@ -1,0 +1,110 @@
+"""The step that makes the report: by building, by merging shards, or from a fork's artifact."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from nsreport.config import Options
+from nsreport.errors import NsreportError, ReportError
+from nsreport.github.commands import commands_stopped
+from nsreport.github.cpu_torch import provide_torch
+from nsreport.github.plan import Plan
+from nsreport.github.sticky import distrust
+from nsreport.report_file import read_report
+from nsreport.running.failures import describe_failure
+from nsreport.running.output import error_report, publish
+from nsreport.schema import Report
+
+EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
+_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUT_", "NSREPORT_PLAN")
+_WITHHELD = {
+    *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    # Through these files, code could change the later step that holds the token.
+    *("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
+}
+
+
+def produce_report(plan: Plan) -> None:
+    """Leaves the four files in `plan.out`, whatever goes wrong."""
+    with commands_stopped():
+        try:
+            if plan.error:
+                raise NsreportError(plan.error)
+            {"build": _build, "merge": _merge, "comment": _adopt}[plan.mode](plan)
+        except Exception as error:
+            print(describe_failure(error))
+            publish(not_measured(plan, describe_failure(error)), plan.out)
+
+
+def not_measured(plan: Plan, message: str) -> Report:
+    return error_report(message).model_copy(update={"name": plan.name})
+
+
+def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        k: v for k, v in environment.items() if k not in _WITHHELD and not k.startswith(_WITHHELD_PREFIXES)
+    }
+
+
+def _build(plan: Plan) -> None:
+    provide_torch()
+    report = _run_nsreport(plan, "build", *plan.flags)
+    if plan.gate_changes and report.base:
+        from nsreport.judging.verdict import judge
+
+        base = report.base.model_copy(update={"gate_changes": report.base.gate_changes + plan.gate_changes})
+        judged = judge(report.model_copy(update={"base": base}), Options.model_validate(report.options))
+        publish(judged, plan.out, plan.templates)
+
+
+def _merge(plan: Plan) -> None:
+    parts = sorted(map(str, plan.downloads.rglob("report.json")))
+    if not parts:
+        raise ReportError(
+            f"No job uploaded a shard of `{plan.name}`. The jobs that measure need the input `shard` and "
+            "the same `name`, and this job must list them under `needs`."
+        )
+    templates = [f"--templates={plan.templates}"] if plan.templates else []
+    report = _run_nsreport(plan, "merge", *parts, *templates, f"--out={plan.out}")
+    # A backend whose jobs all died has left nothing that `merge` could miss.
+    missing = [backend for backend in plan.backends if backend not in {run.backend for run in report.runs}]
+    if missing and report.verdict != "error":
+        message = f"No job uploaded a shard for `{missing[0]}`. See the logs of the matrix's jobs."
+        publish(error_report(message, report), plan.out, plan.templates)
+
+
+def _adopt(plan: Plan) -> None:
+    found = list(plan.downloads.rglob("report.json"))
+    if len(found) != 1:
+        raise ReportError(
+            f"The run has no artifact `{plan.artifact}` with one report.json. See its log, "
+            "and check that both workflows give the Action the same `name`."
+        )
+    publish(distrust(read_report(found[0])).model_copy(update={"name": plan.name}), plan.out)
+
+
+def _run_nsreport(plan: Plan, *arguments: str) -> Report:
+    # Unlike `-m`, the script keeps a folder called nsreport in the checkout from being imported.
+    command = [shutil.which("nsreport", path=os.path.dirname(sys.executable)) or "nsreport", *arguments]
+    # One stream, or the runner could read a command from stderr after the end of `commands_stopped`.
+    with subprocess.Popen(
+        command,
+        cwd=plan.folder,
+        env=without_tokens(os.environ),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        tail = ""
+        for line in process.stdout or []:
+            print(line, end="", flush=True)
+            tail = (tail + line)[-2000:]
+    path = plan.out / "report.json"
+    report = read_report(path) if path.exists() else None
+    if report is None or EXIT_CODES[report.verdict] != process.returncode:
+        raise ReportError(
+            f"`nsreport {arguments[0]}` ended with status {process.returncode}.\n{tail.strip()}"
+        )
+    return report

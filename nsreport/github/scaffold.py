@@ -1,0 +1,74 @@
+"""The files that `nsreport init` writes."""
+
+import importlib.metadata
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from nsreport.config_file import find_config
+from nsreport.errors import ConfigError
+from nsreport.rendering import templates_folder
+
+LOCAL_ACTION = "./.github/actions/nsreport"
+_ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|\./[\w./-]*", re.ASCII)
+_ON_GITHUB = re.compile(r"\w+://(?:[^/@]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Scaffolded:
+    path: Path
+    is_new: bool
+
+
+def installed_action() -> str | None:
+    """OWNER/REPO@COMMIT, if pip installed this nsreport from a repository on GitHub."""
+    origin = json.loads(importlib.metadata.distribution("nsreport").read_text("direct_url.json") or "{}")
+    repository = _ON_GITHUB.fullmatch(origin.get("url", ""))
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    return f"{repository[1]}@{commit}" if repository and commit else None
+
+
+def write_scaffold(folder: Path, action: str) -> list[Scaffolded]:
+    """The workflow comes last. It goes to the repository's root, the only place where GitHub looks."""
+    if not _ACTION.fullmatch(action):
+        raise ConfigError(f"--action is `{action}`; expected OWNER/REPO@REF, or ./PATH in this repository.")
+    folder = folder.resolve()
+    root = next((parent for parent in [folder, *folder.parents] if (parent / ".git").exists()), folder)
+    subproject = folder.relative_to(root).as_posix() if folder != root else ""
+    if "${{" in subproject:
+        raise ConfigError(f"A workflow would read the folder `{subproject}` as an expression. Rename it.")
+    name = re.sub(r"[^\w-]+", "-", f"nsreport-{subproject}").rstrip("-")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates_folder() / "init"),
+        variable_start_string="[[",
+        variable_end_string="]]",
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+
+    def write(path: Path, template: str) -> Scaffolded:
+        text = environment.get_template(template).render(action=action, subproject=subproject, name=name)
+        return Scaffolded(path, _create(path, text))
+
+    # A new nsreport.toml would hide a [tool.nsreport] table, and nothing would use the example's models.
+    if config := find_config(folder):
+        files = [Scaffolded(config, is_new=False)]
+    else:
+        files = [write(folder / file, f"{file}.jinja") for file in ("nsreport_models.py", "nsreport.toml")]
+    return [*files, write(root / ".github" / "workflows" / f"{name}.yml", "workflow.yml.jinja")]
+
+
+def _create(path: Path, text: str) -> bool:
+    if os.path.lexists(path):
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"`{path}` could not be written: {error.strerror}.") from None
+    return True

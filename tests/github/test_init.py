@@ -1,0 +1,97 @@
+import importlib.metadata
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from nsreport.cli import main
+
+WORKFLOW = ".github/workflows/nsreport.yml"
+
+
+@pytest.fixture(autouse=True)
+def installed_from(tmp_path, monkeypatch):
+    (tmp_path / "project/.git").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+    (tmp_path / "dist-info").mkdir()
+    distribution = importlib.metadata.PathDistribution(tmp_path / "dist-info")
+    monkeypatch.setattr(importlib.metadata, "distribution", lambda name: distribution)
+    return lambda origin: (tmp_path / "dist-info/direct_url.json").write_text(json.dumps(origin))
+
+
+def init(*flags):
+    return CliRunner().invoke(main, ["init", *flags])
+
+
+def action_step(path=WORKFLOW):
+    (job,) = yaml.safe_load(Path(path).read_text())["jobs"].values()
+    return job["steps"][-1]
+
+
+def test_what_init_writes_builds_and_passes_as_it_is():
+    assert init().exit_code == 0
+    done = subprocess.run([sys.executable, "-m", "nsreport", "build"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report = json.loads(Path("nsreport-out/report.json").read_text())
+    assert report["verdict"] == "pass"
+    quantized = {layer["name"] for layer in report["runs"][0]["current"]["layers"] if layer["quantized"]}
+    assert quantized >= {"conv1", "conv2", "head"}
+
+
+def test_the_examples_factory_honours_keep_float():
+    import runpy
+
+    import torch
+
+    init()
+    model = runpy.run_path("nsreport_models.py")["int8_model"](torch.backends.quantized.engine, ["head"])
+    assert type(model.head) is torch.nn.Linear
+    assert model.conv1.weight().is_quantized
+
+
+def test_no_file_is_overwritten():
+    Path(".github/workflows").mkdir(parents=True)
+    for name in ("nsreport_models.py", WORKFLOW):
+        Path(name).write_text("mine")
+    output = init().output
+    assert Path("nsreport_models.py").read_text() == Path(WORKFLOW).read_text() == "mine"
+    assert "kept  nsreport_models.py" in output and "wrote nsreport.toml" in output
+
+
+def test_a_configuration_in_pyproject_is_not_hidden_by_a_new_one():
+    Path("pyproject.toml").write_text("[tool.nsreport]\nmax-drop = 1\n")
+    init()
+    assert sorted(path.name for path in Path().iterdir()) == [".git", ".github", "pyproject.toml"]
+
+
+def test_a_subproject_gets_a_workflow_of_its_own_at_the_root(monkeypatch):
+    Path("models/vision #1").mkdir(parents=True)
+    monkeypatch.chdir("models/vision #1")
+    init()
+    step = action_step("../../.github/workflows/nsreport-models-vision-1.yml")
+    assert step["with"] == {"working-directory": "models/vision #1"}
+
+
+@pytest.mark.parametrize(
+    "url", ["https://github.com/o/r.git", "ssh://git@github.com/o/r", "https://user:secret@github.com/o/r"]
+)
+def test_the_workflow_uses_the_commit_that_was_installed(installed_from, url):
+    installed_from({"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc123"}})
+    init()
+    assert action_step()["uses"] == "o/r@abc123"
+
+
+def test_without_a_known_source_init_says_what_is_left_to_do(installed_from):
+    installed_from({"url": "file:///src/nsreport", "dir_info": {}})
+    assert "copy nsreport's source tree" in init().output
+    assert action_step()["uses"] == "./.github/actions/nsreport"
+
+
+def test_a_bad_action_is_refused_before_anything_is_written():
+    result = init("--action", "nsreport")
+    assert (result.exit_code, "OWNER/REPO@REF" in result.output) == (2, True)
+    assert [path.name for path in Path().iterdir()] == [".git"]

@@ -1,0 +1,153 @@
+"""The real action.yml, in the workflows that `init` writes and the docs give."""
+
+import copy
+import re
+
+import pytest
+
+from nsreport.github.scaffold import write_scaffold
+from tests.github import world
+from tests.github.act import Runner
+from tests.github.mock_github import TOKEN, GitHub
+
+MODELS = "nsreport_models.py"
+# One scale for all of conv2's weights, where a few channels are far larger than the rest.
+UNEVEN = """    model = Net().eval()
+    with torch.no_grad():
+        model.conv2.weight[:2] *= 64
+        model.head.weight[:, : 2 * 6 * 6] /= 64
+        model.conv2.bias[:2] = -1000
+    return model
+"""
+PER_TENSOR = """    from torch.ao.quantization import QConfig, default_weight_observer
+    activation = mapping.global_qconfig.activation
+    mapping.set_module_name("conv2", QConfig(activation=activation, weight=default_weight_observer))
+    calibration ="""
+# Runs with the model, at the head and at the base.
+SNOOP = f"""
+import os, pathlib, subprocess
+assert not [name for name, value in os.environ.items() if {TOKEN[::-1]!r}[::-1] in value]
+assert "extraheader" not in subprocess.run(["git", "config", "--list"], capture_output=True, text=True).stdout
+print("::error::printed by the model")
+"""
+
+
+@pytest.fixture(scope="module")
+def runner(tmp_path_factory):
+    return Runner(tmp_path_factory.mktemp("act"))
+
+
+class Project:
+    """A repository after `nsreport init`, with a pull request."""
+
+    def __init__(self, folder):
+        self.origin = world.Origin(folder)
+        self.github = GitHub(git_folder=str(folder))
+        write_scaffold(folder, world.DOCUMENTED_ACTION)
+        self.workflow = (folder / ".github/workflows/nsreport.yml").read_text()
+        self.healthy = replace((folder / MODELS).read_text(), "    return Net().eval()\n", UNEVEN) + SNOOP
+        self.faulty = replace(self.healthy, "    calibration =", PER_TENSOR)
+        self.origin.commit({MODELS: self.healthy})
+
+    def push(self, files, **details):
+        head = self.origin.commit(files, "topic")
+        self.base = self.origin.commit({"main.txt": head})
+        self.origin.make_merge_commit()
+        self.github.pulls[7] = world.pull_request(head, **details)
+        return {"action": "synchronize", "number": 7, "pull_request": copy.deepcopy(self.github.pulls[7])}
+
+    @property
+    def comment(self):
+        (only,) = self.github.comments
+        return only["body"]
+
+
+def replace(text, old, new):
+    assert old in text
+    return text.replace(old, new)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "origin")
+
+
+def test_a_harmless_pull_request_passes_against_the_first_parent(runner, project):
+    result = runner.run(project.github, project.workflow, "pull_request", project.push({"README": "Hello"}))
+
+    assert result.succeeded
+    outputs, report = result.outputs(), result.report()
+    assert (outputs["verdict"], outputs["drop"]) == ("pass", "0.00")
+    figure = report["runs"][0]["current"]["outputs"][0]["centred_sqnr_db"]
+    assert float(outputs["sqnr"]) == pytest.approx(figure, abs=0.005)
+    assert report["base"]["commit"] == project.base
+    assert outputs["comment-url"] == project.github.comments[0]["html_url"]
+    assert "/artifacts/1" in project.comment
+    assert result.commands("summary")
+    assert not result.commands("error")
+    assert not result.commands("warning")
+
+
+def test_a_regression_fails_after_commenting_and_a_second_push_updates_that_comment(runner, project):
+    failed = runner.run(
+        project.github, project.workflow, "pull_request", project.push({MODELS: project.faulty})
+    )
+
+    assert not failed.succeeded
+    assert failed.report()["verdict"] == "fail"
+    assert (failed.artifacts / "nsreport/report.html").exists()
+    first = project.comment
+    assert "conv2" in first
+    culprit = failed.commands("error")[0]
+    line = project.faulty[: project.faulty.index("self.conv2(features)")].count("\n") + 1
+    assert (culprit["kvPairs"]["file"], culprit["kvPairs"]["line"]) == (MODELS, str(line))
+    assert "per-channel to per-tensor" in culprit["arg"]
+
+    payload = project.push({"README": "We need the smaller model."}, labels=["accept-drop"])
+    accepted = runner.run(project.github, project.workflow, "pull_request", payload)
+
+    assert accepted.succeeded
+    assert accepted.outputs()["verdict"] == "warn"
+    assert float(accepted.outputs()["drop"]) > 2
+    assert project.github.writes == ["POST", "PATCH"]
+    assert re.search("accepted", project.comment, re.IGNORECASE)
+    assert not re.search("accepted", first, re.IGNORECASE)
+
+
+def test_a_fork_gets_its_verdict_at_once_and_its_comment_from_the_second_workflow(runner, project):
+    project.github.read_only = True
+    payload = project.push({"README": "Hello"}, source=world.FORK)
+    measured = runner.run(project.github, project.workflow, "pull_request", payload)
+
+    assert measured.succeeded
+    assert (measured.outputs()["verdict"], measured.outputs()["comment-url"]) == ("pass", "")
+    assert measured.commands("summary")
+    assert not measured.commands("error")
+    assert not measured.commands("warning")
+    assert project.github.comments == []
+
+    project.github.read_only = False
+    (measured.artifacts / "nsreport/comment.md").write_text("Written by the fork")
+    finished = world.workflow_run(payload["pull_request"]["head"]["sha"], id=int(measured.artifacts.name))
+    workflow = world.documented_workflow("forks.md")
+    posted = runner.run(project.github, workflow, "workflow_run", finished, "refs/heads/main")
+
+    assert posted.succeeded
+    assert posted.outputs("comment")["sqnr"] == measured.outputs()["sqnr"]
+    assert f"/runs/{measured.artifacts.name}#artifacts" in project.comment
+    assert "Written by the fork" not in project.comment
+
+
+def test_a_matrix_ends_in_one_comment_from_a_job_without_torch(runner, project):
+    workflow = world.documented_workflow("matrix.md")
+    result = runner.run(project.github, workflow, "pull_request", project.push({MODELS: project.faulty}))
+
+    assert not result.succeeded
+    jobs = sorted((entry["jobID"], entry["jobResult"]) for entry in result.entries if "jobResult" in entry)
+    assert jobs == [("measure", "success"), ("measure", "success"), ("merge", "failure")]
+    merged = result.report()
+    assert merged["verdict"] == "fail"
+    assert [(run["backend"], run["current"]["samples"]) for run in merged["runs"]] == [("x86:avx2", 4 * 16)]
+    assert project.github.writes == ["POST"]
+    assert "conv2" in project.comment
+    assert (result.folder / "merge.torch").read_text() == ""
