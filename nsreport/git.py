@@ -1,7 +1,9 @@
 """Runs git."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,9 +35,28 @@ def text(folder: Path, *words: str) -> str:
     return os.fsdecode(output(folder, *words)).rstrip("\r\n")
 
 
-def names(folder: Path, command: str, *words: str) -> list[str]:
+def names(folder: Path, command: str, *words: str, variables: Mapping[str, str] | None = None) -> list[str]:
     """The entries that a command lists, safe for any file name."""
-    return [os.fsdecode(name) for name in output(folder, command, "-z", *words).split(b"\0") if name]
+    listing = output(folder, command, "-z", *words, variables=variables)
+    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def changed_since(root: Path, commit: str) -> list[str]:
+    """The tracked files that differ between a commit and the work tree."""
+    # `git diff` may lock and rewrite the index, so it gets a copy.
+    with tempfile.TemporaryDirectory() as folder:
+        index = root / text(root, "rev-parse", "--git-path", "index")
+        if index.exists():
+            shutil.copy2(index, Path(folder, "index"))
+        words = (
+            "--name-only",
+            "--no-renames",
+            "--no-ext-diff",
+            "--ignore-submodules=untracked",
+            commit,
+            "--",
+        )
+        return names(root, "diff", *words, variables={"GIT_INDEX_FILE": str(Path(folder, "index"))})
 
 
 def find_root(folder: Path) -> Path:

@@ -147,7 +147,7 @@ def _check_complete(backend: str, shards: Sequence[_Shard]) -> None:
         index = next(index for index in range(1, count + 1) if index not in seen)
         others = f", as are {count - len(seen) - 1} more" if count - len(seen) > 1 else ""
         raise ReportError(
-            f"Shard {index}/{count} of `{backend}` is missing{others}. Give the report of every job of the matrix."
+            f"Shard {index}/{count} of `{backend}` is missing{others}. Give every job's report."
         )
 
 

@@ -67,11 +67,9 @@ def _describe_commit(options: Options) -> tuple[str | None, bool]:
     try:
         root = git.find_root(Path.cwd())
         commit = git.text(root, "rev-parse", "--verify", "HEAD")
-        changed = git.names(
-            root, "diff", "--name-only", "--no-ext-diff", "--ignore-submodules=untracked", "HEAD"
-        )
+        changed = git.changed_since(root, commit)
         untracked = git.names(root, "ls-files", "--others", "--exclude-standard")
-    except git.GitError:
+    except (git.GitError, OSError):
         return None, False
     # Reports and other files that a run leaves behind must not make the next run's report differ.
     specs = " ".join(filter(None, [options.reference, options.baseline, options.candidate, options.inputs]))

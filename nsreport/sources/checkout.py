@@ -139,13 +139,13 @@ def _extract(checkout: Checkout, prefix: Path, commit: str) -> None:
         variables={"GIT_INDEX_FILE": str(target / ".git/index")},
     )
 
-    def listed(*words: str) -> list[str]:
-        return [(prefix / name).as_posix() for name in git.names(source, *words)]
+    def from_root(names: list[str]) -> list[str]:
+        return [(prefix / name).as_posix() for name in names]
 
-    others = ("ls-files", "--others", "--exclude-standard")
-    checkout.changed += listed("diff", "--name-only", "--no-renames", "--no-ext-diff", commit, "--")
-    checkout.ignored += listed(*others, "--ignored", "--directory")
-    checkout.untracked += listed(*others, "--directory")
+    others = ("ls-files", "--others", "--exclude-standard", "--directory")
+    checkout.changed += from_root(git.changed_since(source, commit))
+    checkout.ignored += from_root(git.names(source, *others, "--ignored"))
+    checkout.untracked += from_root(git.names(source, *others))
 
     files = []
     for entry in git.names(source, "ls-tree", "-r", commit):
