@@ -89,7 +89,9 @@ def read_tensors(path: Path, kind: Kind, error: type[NsreportError], *, allow_pi
         with path.open("rb") as file, refusing_pickles(path, error, allow_pickle=allow_pickle):
             is_mapped = is_archive and path.suffix != ".safetensors"
             source = os.fspath(path) if is_mapped else file
-            return torch.load(source, map_location="cpu", weights_only=not allow_pickle, mmap=is_mapped)
+            # Packed weights, such as a dynamic LSTM's, are C++ objects that hold only tensors.
+            with torch.serialization.safe_globals([torch.ScriptObject]):
+                return torch.load(source, map_location="cpu", weights_only=not allow_pickle, mmap=is_mapped)
 
 
 @contextmanager

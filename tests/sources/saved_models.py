@@ -1,5 +1,6 @@
 """Factories that build another model on each call, so that only a complete load can match a saved one."""
 
+import pytest
 import torch
 from torch import nn
 from torch.ao import quantization as tq
@@ -39,7 +40,21 @@ def dynamic():
     return tq.quantize_dynamic(plain())
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(16, 5, batch_first=True)
+
+    def forward(self, images):
+        return self.lstm(images.flatten(2))[0]
+
+
+def dynamic_lstm():
+    return tq.quantize_dynamic(Recurrent())
+
+
 def int8_weights():
+    pytest.importorskip("torchao")
     from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
     model = plain()
@@ -48,6 +63,7 @@ def int8_weights():
 
 
 def pt2e():
+    pytest.importorskip("torchao")
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 

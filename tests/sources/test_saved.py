@@ -42,7 +42,7 @@ def save_export(model, path):
 @pytest.mark.parametrize(
     ("saved", "factory"),
     [
-        *[(name, name) for name in ("plain", "eager", "fx", "dynamic", "int8_weights")],
+        *[(name, name) for name in ("plain", "eager", "fx", "dynamic", "dynamic_lstm", "int8_weights")],
         ("int8_weights", "plain"),
         ("plain", "on_meta_device"),
     ],
@@ -84,6 +84,12 @@ def test_a_state_dict_that_would_lose_something_is_refused(tmp_path, saved, fact
     torch.save(getattr(models, saved)().state_dict(), tmp_path / "a.pt")
     with pytest.raises(SpecError, match=message):
         load(f"{FACTORY}{factory}+{tmp_path}/a.pt")
+
+
+def test_an_export_loads_under_any_name(tmp_path):
+    original = models.plain()
+    save_export(original, tmp_path / "a.pt")
+    assert_same(load(tmp_path / "a.pt"), original)
 
 
 def test_exports_load_in_a_process_that_has_imported_nothing(tmp_path):
@@ -201,6 +207,7 @@ def test_a_hugging_face_folder_keeps_its_head_and_dtype(tmp_path, dtype):
 
 
 def test_a_hugging_face_folder_quantized_by_torchao_stays_quantized(tmp_path):
+    pytest.importorskip("torchao")
     from torchao.quantization import Int8WeightOnlyConfig
     from transformers import TorchAoConfig
 
