@@ -289,6 +289,8 @@ class Unmatched(Record):
     name: str
     side: Literal["reference", "candidate"]
     reason: str
+    weight_count: int = 0
+    weight_bytes: int = 0
 
 
 class Finding(Record):
