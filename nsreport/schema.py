@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 FORMAT = 1
+MOST_FLIPS = 50
 
 Verdict = Literal["pass", "warn", "fail", "error"]
 Cause = Literal[
