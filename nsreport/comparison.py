@@ -1,0 +1,151 @@
+"""Measures live models against a reference: trace, match, then the passes over every batch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from nsreport.config import Options
+from nsreport.errors import InputError
+from nsreport.explaining.blame import blame_batches
+from nsreport.matching.backend_config import rules_for
+from nsreport.measuring import digests
+from nsreport.measuring.loggers import Together
+from nsreport.measuring.plan import explaining_rejection
+from nsreport.measuring.store import Store
+from nsreport.progress import Progress, silent
+from nsreport.schema import Measurement, Sums
+from nsreport.session import Logged, Session, run_side
+from nsreport.sources.batch import Batch
+from nsreport.sums import add
+from nsreport.tracing.interceptor import without_fast_path
+from nsreport.tracing.subject import Model, Subject
+
+
+def measure_models(
+    reference: Model,
+    candidates: Sequence[Model],
+    batches: Sequence[Batch],
+    options: Options,
+    *,
+    backend: str,
+    progress: Progress = silent,
+    metric: Callable[..., Any] | None = None,
+    backend_config: object | None = None,
+    sketches: Path | None = None,
+) -> list[Measurement]:
+    """Raw sums for each candidate; a second one is the baseline. `judge` makes figures of them."""
+    progress("Tracing", 0, 0)
+    with _sessions(reference, candidates, batches, options, backend, backend_config) as sessions:
+        _measure_all(sessions, batches, options, progress, metric, sketches)
+        return [session.measurement() for session in sessions]
+
+
+def measure_base(
+    reference: Model,
+    candidate: Model,
+    batches: Sequence[Batch],
+    options: Options,
+    *,
+    backend: str,
+    head: Measurement,
+    sketches: Path,
+    progress: Progress = silent,
+    metric: Callable[..., Any] | None = None,
+    backend_config: object | None = None,
+) -> tuple[Measurement, Sums]:
+    """The base commit's measurement, and how far the head's reference is from its own."""
+    progress("Tracing the base", 0, 0)
+    with _sessions(reference, [candidate], batches, options, backend, backend_config) as (session,):
+        plan, drift = session.sites.plan, Sums()
+        is_unchanged = _same_models(session.measurement(), head)
+        indices = _own_indices(batches, options)
+        for done, index in enumerate(indices):
+            progress("Comparing the base's outputs", done, len(indices))
+            batch = batches[index]
+            results: list[Any] = [None, None]
+            for position, side in enumerate((plan.reference, plan.candidate)[: 1 + is_unchanged]):
+                with explaining_rejection(side.subject, batch, index), without_fast_path():
+                    results[position] = side.subject.call(batch)
+            distance, is_same = digests.compare_sketches(sketches, index, *results)
+            drift, is_unchanged = add(drift, distance), is_unchanged and is_same
+        if is_unchanged:
+            return head, drift
+        _measure_all([session], batches, options, progress, metric, None)
+        return session.measurement(), drift
+
+
+def _same_models(base: Measurement, head: Measurement) -> bool:
+    def identity(measurement: Measurement) -> tuple[object, ...]:
+        return measurement.fingerprint, measurement.reference_fingerprint, measurement.reference_ops
+
+    return identity(base) == identity(head)
+
+
+@contextmanager
+def _sessions(
+    reference: Model,
+    candidates: Sequence[Model],
+    batches: Sequence[Batch],
+    options: Options,
+    backend: str,
+    backend_config: object | None,
+) -> Iterator[list[Session]]:
+    if not batches:
+        raise InputError("The inputs have no batches. Give at least one.")
+    rules, first = rules_for(backend.partition(":")[0], backend_config), batches[0]
+    with ExitStack() as stack:
+        store = Store(options.max_memory)
+        stack.callback(store.close)
+        ours = stack.enter_context(Subject(reference, "reference", options.seed))
+        subjects = [
+            stack.enter_context(Subject(model, role, options.seed))
+            for model, role in zip(candidates, ("candidate", "baseline"), strict=False)
+        ]
+        yield [Session(ours, theirs, first, options, rules, store) for theirs in subjects]
+
+
+def _own_indices(batches: Sequence[Batch], options: Options) -> range:
+    shard, shards = options.shard or (1, 1)
+    return range(shard - 1, len(batches), shards)
+
+
+def _measure_all(
+    sessions: Sequence[Session],
+    batches: Sequence[Batch],
+    options: Options,
+    progress: Progress,
+    metric: Callable[..., Any] | None,
+    sketches: Path | None,
+) -> None:
+    # Chosen among all the batches, so that shards together blame what one run would.
+    blamed = blame_batches(len(batches), batches[0].size, options.blame_batches)
+    indices = _own_indices(batches, options)
+    for done, index in enumerate(indices):
+        progress("Measuring", done, len(indices))
+        _measure_batch(sessions, batches[index], index, index in blamed, metric, sketches)
+    progress("Measuring", len(indices), len(indices))
+
+
+def _measure_batch(
+    sessions: Sequence[Session],
+    batch: Batch,
+    index: int,
+    blamed: bool,
+    metric: Callable[..., Any] | None,
+    sketches: Path | None,
+) -> None:
+    logs: list[Logged] = [session.log_candidate(batch, index, blamed) for session in sessions]
+    first = sessions[0].sites.plan.reference
+    sharing = [session.sites.plan.reference.opaque == first.opaque for session in sessions]
+    together = Together(logged.cumulative for logged, shares in zip(logs, sharing, strict=True) if shares)
+    shared = run_side(first, batch, index, together)
+    if sketches is not None:
+        digests.save_sketches(sketches, index, shared[0], logs[0].result)
+    for session, shares in zip(sessions, sharing, strict=True):
+        logged, side = logs.pop(0), session.sites.plan.reference
+        result, path = shared if shares else run_side(side, batch, index, logged.cumulative)
+        if path != side.graph.path and not logged.cumulative.rerouted:
+            logged = session.log_candidate(batch, index, blamed, afresh=True)
+            result, path = run_side(session.sites.plan.reference, batch, index, logged.cumulative)
+        session.finish_batch(logged, result, path, metric)

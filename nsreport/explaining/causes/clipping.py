@@ -1,0 +1,30 @@
+"""Values outside a layer's range."""
+
+from nsreport.explaining.causes.suspects import (
+    LOST_LEVELS,
+    MOST,
+    Hit,
+    Suspects,
+    grids_of,
+    part_of_local_error,
+)
+from nsreport.schema import Finding
+
+
+def detect(suspects: Suspects) -> list[Finding]:
+    hits: dict[str, list[Hit]] = {"": [], "fixed": []}
+    for layer in suspects:
+        for side, setting, sampled in grids_of(layer):
+            part = part_of_local_error(layer, side, sampled, sampled.clipping_error)
+            # Observers clip on purpose. It is a fault only if a range that clips nothing is two bits better.
+            if part > MOST and sampled.clipping_error > LOST_LEVELS * sampled.fitted_error:
+                evidence = (
+                    f"{sampled.clipped_values / sampled.values:.2%} of the {side} values of `{layer.name}` lie "
+                    f"outside its range, {setting.low or 0:.3g} to {setting.high or 0:.3g}, and make "
+                    f"{part:.0%} of its error."
+                )
+                owner = suspects.owner(layer)
+                hits["fixed" if owner.fixed_range else ""].append(Hit(owner, part, evidence))
+    return [
+        finding for variant, each in hits.items() for finding in suspects.finding("clipping", each, variant)
+    ]

@@ -1,0 +1,149 @@
+"""What changed between the previous measurement and the current one, and which layers did it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal
+
+from nsreport.judging.bootstrap import drop_interval
+from nsreport.judging.settings import changed_settings
+from nsreport.schema import Change, Layer, LayerChange, Measurement, Output
+from nsreport.sums import sqnr_db
+
+# Past this only float rounding is left, and a difference there is no drop.
+_EXACT_DB = 100
+# A layer's own noise has changed if it has grown by half.
+_LOCAL_CHANGE_DB = 1.75
+_CULPRIT_PART = 0.1
+
+
+def describe_change(
+    previous: Measurement, current: Measurement, names: Mapping[str, str], warn_db: float, seed: int
+) -> Change:
+    """`names` gives each current layer's previous name."""
+    drop_db, before, after = _worst_drop(previous, current)
+    rows = _layer_changes(previous, current, names)
+    change = Change(
+        drop_db=drop_db,
+        output=after.name if after else None,
+        interval=drop_interval(before, after, seed) if before and after and drop_db is not None else None,
+        layers=[row for row in rows.values() if _is_shown(row)],
+    )
+    if drop_db is None or drop_db <= warn_db or current.blame is None:
+        return change
+    return _with_culprits(change, previous, current, rows, names)
+
+
+def _worst_drop(
+    previous: Measurement, current: Measurement
+) -> tuple[float | None, Output | None, Output | None]:
+    old = {output.name: output for output in previous.outputs}
+    pairs = [(old[output.name], output) for output in current.outputs if output.name in old]
+    if not pairs and len(previous.outputs) == len(current.outputs):
+        pairs = list(zip(previous.outputs, current.outputs, strict=True))
+    drops = []
+    for before, after in pairs:
+        old_db, new_db = before.gated_db, after.gated_db
+        if before.logits != after.logits:  # an output that was renamed to or from `logits`
+            old_db, new_db = before.sqnr_db, after.sqnr_db
+        if old_db is not None and new_db is not None:
+            drops.append(
+                (0.0 if min(old_db, new_db) >= _EXACT_DB else round(old_db - new_db, 4), before, after)
+            )
+    return max(drops, key=lambda drop: drop[0]) if drops else (None, None, None)
+
+
+def _layer_changes(
+    previous: Measurement, current: Measurement, names: Mapping[str, str]
+) -> dict[str, LayerChange]:
+    """A row for every current layer, under its name, and for every one that is gone."""
+    old = {layer.name: layer for layer in previous.layers}
+    rows = {}
+    for layer in current.layers:
+        before = old.get(names.get(layer.name, ""))
+        if before is None:
+            # An op that was there, inside a fused layer, is no new layer.
+            rows[layer.name] = LayerChange(
+                name=layer.name, status="changed" if layer.name in names else "added"
+            )
+            continue
+        is_renamed = before.name != layer.name
+        rows[layer.name] = LayerChange(
+            name=layer.name,
+            status="renamed" if is_renamed else "changed",
+            previous_name=before.name if is_renamed else None,
+            settings=changed_settings(before, layer),
+            local_drop_db=_local_drop_db(before, layer),
+        )
+    kept = set(names.values())
+    for name in old:
+        if name not in kept:
+            rows[f"{name} (removed)"] = LayerChange(name=name, status="removed")
+    return rows
+
+
+def _local_drop_db(before: Layer, after: Layer) -> float | None:
+    if before.local_sqnr_db is None or after.local_sqnr_db is None:
+        return None
+    return round(min(before.local_sqnr_db, _EXACT_DB) - min(after.local_sqnr_db, _EXACT_DB), 4)
+
+
+def _is_shown(row: LayerChange) -> bool:
+    return row.status != "changed" or bool(row.settings)
+
+
+def _with_culprits(
+    change: Change,
+    previous: Measurement,
+    current: Measurement,
+    rows: dict[str, LayerChange],
+    names: Mapping[str, str],
+) -> Change:
+    has_shares = all(m.blame and m.blame.method == "gradient" for m in (previous, current))
+    ranked_by: Literal["share", "local-error"] = "share" if has_shares else "local-error"
+    old, new = _harm(previous, has_shares), _harm(current, has_shares)
+    growths = {name: harm - old.get(names.get(name, ""), 0) for name, harm in new.items()}
+    total = sum(new.values()) - sum(old.values()) if has_shares else sum(g for g in growths.values() if g > 0)
+    notes = []
+    if has_shares and previous.blame and current.blame:
+        sampled_db = sqnr_db(previous.blame.signal, previous.blame.error) - sqnr_db(
+            current.blame.signal, current.blame.error
+        )
+        if sampled_db < (change.drop_db or 0) / 2 and len(current.blame.batches) < current.batches:
+            notes.append(
+                f"The batches that the blame used show a drop of only {sampled_db:.1f} dB, so other samples "
+                "carry most of it. Raise --blame-batches to find the layers."
+            )
+    suspects = [name for name, growth in growths.items() if total > 0 and growth >= _CULPRIT_PART * total]
+    changed = _changed_layers(current, rows)
+    culprits = sorted((name for name in suspects if name in changed), key=lambda name: -growths[name])
+    if not culprits and not notes:
+        notes.append("No changed layer makes a tenth of the added error: it is spread over many layers.")
+    for name in culprits:
+        rows[name] = rows[name].model_copy(update={"growth": round(growths[name] / total, 4)})
+    layers = [row for key, row in rows.items() if _is_shown(row) or key in culprits]
+    return change.model_copy(
+        update={"culprits": culprits, "layers": layers, "ranked_by": ranked_by, "notes": notes}
+    )
+
+
+def _harm(measurement: Measurement, has_shares: bool) -> dict[str, float]:
+    """Each layer's error relative to the signal: at the outputs if there are shares, else its own."""
+    blame = measurement.blame
+    if has_shares and blame:
+        relative_error = blame.error / blame.signal if blame.signal else blame.error
+        return {layer.name: (layer.share or 0) * relative_error for layer in measurement.layers}
+    harm: defaultdict[str, float] = defaultdict(float)
+    for layer in measurement.layers:
+        if layer.local_sqnr_db is not None:
+            harm[layer.scale_owner or layer.name] += 10 ** (-layer.local_sqnr_db / 10)
+    return harm
+
+
+def _changed_layers(current: Measurement, rows: Mapping[str, LayerChange]) -> set[str]:
+    """The layers whose own error or settings changed, or those of a layer that inherits their scale."""
+    changed = set()
+    for layer in current.layers:
+        row = rows[layer.name]
+        if row.settings or row.local_drop_db is None or row.local_drop_db > _LOCAL_CHANGE_DB:
+            changed.add(layer.scale_owner or layer.name)
+    return changed

@@ -1,0 +1,224 @@
+"""The paired layers, with all that the passes need to know of them."""
+
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Literal
+
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.chains import Chain
+from nsreport.matching.names import name_ops, numbered
+from nsreport.matching.pairing import CANDIDATE, REFERENCE, Link, PairedBy, Pairing
+from nsreport.matching.patterns import Patterns
+from nsreport.matching.wiring import Wiring
+from nsreport.tracing import kinds
+from nsreport.tracing.graph import Graph, Grid, Op, Operand
+
+_KEEPS_VALUES = kinds.RESHAPES | {"identity", "dequantize"}
+
+
+@dataclass(frozen=True)
+class InputPair:
+    ops: tuple[Op, Op]
+    operands: tuple[Operand, Operand]
+    producer: str | None
+    is_producers_output: bool  # so that the producer's sums serve, and nothing is logged twice
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    name: str
+    kind: str
+    reference: Chain
+    candidate: Chain
+    paired_by: PairedBy
+    op_names: tuple[str, ...]
+    inputs: tuple[InputPair, ...]
+    input_grid: Grid | None  # a quantize step on the way in, which the producer does not own
+    scale_owner: str | None
+    quantized: bool
+    float_island: bool
+    maskable: bool
+    routed: bool
+
+    @property
+    def base(self) -> Op:
+        return (self.reference.ops or self.candidate.ops)[0]
+
+
+@dataclass(frozen=True)
+class Stray:
+    """An op that did not pair."""
+
+    name: str
+    side: Literal["reference", "candidate"]
+    reason: str
+    op: Op
+
+
+@dataclass(frozen=True)
+class Matching:
+    pairs: tuple[Pair, ...]
+    strays: tuple[Stray, ...]
+    wirings: tuple[Wiring, Wiring]
+    reference_names: dict[int, str]
+
+
+def match(
+    reference: Graph, candidate: Graph, patterns: Patterns, rules: BackendRules, idle: Container[str] = ()
+) -> Matching:
+    """`idle` has the paths of the reference's modules that have weights and did not run."""
+    pairing = Pairing(Wiring(reference), Wiring(candidate), patterns, idle)
+    names = name_ops(reference), name_ops(candidate)
+    builder = _PairBuilder(pairing, names, rules)
+    strays = [
+        Stray(
+            names[side][op.index], label, pairing.reasons[side].get(op.index, _no_counterpart(op, other)), op
+        )
+        for side, label, other in _SIDES
+        for op in pairing.unpaired(side)
+    ]
+    return Matching(tuple(builder.pairs()), tuple(strays), pairing.wirings, names[REFERENCE])
+
+
+_SIDES: tuple[tuple[int, Literal["reference", "candidate"], str], ...] = (
+    (REFERENCE, "reference", "candidate"),
+    (CANDIDATE, "candidate", "reference"),
+)
+
+
+def _no_counterpart(op: Op, other: str) -> str:
+    return f"the {other} has no {op.kind} of this shape in this place"
+
+
+class _PairBuilder:
+    def __init__(
+        self, pairing: Pairing, names: tuple[dict[int, str], dict[int, str]], rules: BackendRules
+    ) -> None:
+        self._pairing, self._op_names, self._rules = pairing, names, rules
+        self._reference, self._candidate = pairing.wirings
+        shown = [k for k in pairing.links if not _is_input(k) or any(chain.steps for chain in k.chains)]
+        # The sort is stable, so a pair with the identity follows the layer that feeds it.
+        self._links = sorted(shown, key=lambda link: link.chains[REFERENCE].values[0].index)
+        self._owned = {step.index for link in shown for step in link.chains[CANDIDATE].steps}
+        self._counts = Counter(name.partition("#")[0] for name in names[REFERENCE].values())
+        self._names = {link: self._name(link) for link in self._links}
+        self._by_value = [
+            {op.index: link for link in reversed(self._links) for op in link.chains[side].values}
+            for side in (REFERENCE, CANDIDATE)
+        ]
+        self._owners: dict[Link, Link] = {}
+
+    def pairs(self) -> list[Pair]:
+        return [self._pair(link) for link in self._links]
+
+    def _name(self, link: Link) -> str:
+        reference, candidate = link.chains
+        if _is_input(link):
+            return numbered("quantize", self._counts)
+        if reference.ops:
+            return self._op_names[REFERENCE][reference.ops[0].index]
+        return numbered(self._op_names[CANDIDATE][candidate.ops[0].index].partition("#")[0], self._counts)
+
+    def _pair(self, link: Link) -> Pair:
+        reference, candidate = link.chains
+        base = (reference.ops or candidate.ops)[0]
+        input_grid = self._input_grid(candidate)
+        narrower = bool(candidate.ops) and _bits(candidate.values[0]) < _bits(reference.values[0])
+        quantized = narrower or bool(input_grid or candidate.grid)
+        quantized |= any(op.quantized_weights or "fp16" in op.function for op in candidate.ops)
+        owner = self._owner(link)
+        return Pair(
+            name=self._names[link],
+            kind="quantize" if _is_input(link) else base.kind,
+            reference=reference,
+            candidate=candidate,
+            paired_by=link.paired_by,
+            op_names=tuple(self._op_names[REFERENCE][op.index] for op in reference.ops if op.kind != "input"),
+            inputs=tuple(self._inputs(link)),
+            input_grid=input_grid,
+            scale_owner=None if owner is None else self._names[owner],
+            quantized=quantized,
+            float_island=not quantized and self._is_island(candidate),
+            maskable=(base.kind in kinds.MASKING or _is_input(link))
+            and reference.values[0].index in self._reference.maskable,
+            routed=reference.values[0].index in self._reference.routed,
+        )
+
+    def _input_grid(self, chain: Chain) -> Grid | None:
+        for op in chain.ops[:1]:
+            edges = (
+                step for operand in op.real_operands for step in self._candidate.upstream(operand.producer)
+            )
+            own = (step.grid for step in edges if step.kind == "quantize" and step.index not in self._owned)
+            return op.input_grid or next(own, None)
+        return None
+
+    def _owner(self, link: Link) -> Link | None:
+        """The layer that chose the scale which this one's output keeps."""
+        chain = link.chains[CANDIDATE]
+        if not chain.ops or chain.grid is None or not self._rules.shares_scale(chain.ops[0]):
+            return None
+        for operand in chain.ops[0].real_operands:
+            upstream = self._candidate.upstream(operand.producer)
+            feeding = next((k for op in upstream if (k := self._by_value[CANDIDATE].get(op.index))), None)
+            if feeding is not None and feeding.chains[CANDIDATE].grid == chain.grid:
+                self._owners[link] = self._owners.get(feeding, feeding)
+                return self._owners[link]
+        return None
+
+    def _is_island(self, chain: Chain) -> bool:
+        wiring = self._candidate
+        if not chain.ops or not (wiring.has_integer_kernels or chain.ops[0].kind in kinds.MATRIX):
+            return False
+        arrives = [wiring.arriving_grid(operand) for operand in chain.ops[0].real_operands]
+        if not any(grid and grid.scale for grid in arrives):
+            return False
+        last: Op | None = chain.ops[-1]
+        while last is not None:
+            if any(op.kind == "quantize" for op in wiring.readers(last, kinds.GLUE - {"quantize"})):
+                return True
+            last = wiring.sole_reader(last, kinds.GLUE)
+        return False
+
+    def _inputs(self, link: Link) -> list[InputPair]:
+        ours, theirs = (self._outer_operands(link, side) for side in (REFERENCE, CANDIDATE))
+        if len(ours) != len(theirs):
+            return []
+        if len(ours) == 2 and ours[0][2] is not ours[1][2] and ours[0][2] is theirs[1][2]:
+            theirs.reverse()  # a + b against b + a
+        pairs = []
+        for (left, ours_operand, source), (right, their_operand, their_source) in zip(
+            ours, theirs, strict=True
+        ):
+            operands = (ours_operand, their_operand)
+            direct = [self._unchanged_from(operand, side) for side, operand in enumerate(operands)]
+            is_output = direct[0] is not None and direct[0] is direct[1]
+            producer = direct[0] if is_output else source if source is their_source else None
+            pairs.append(InputPair((left, right), operands, self._names.get(producer), is_output))  # type: ignore[arg-type]
+        return pairs
+
+    def _outer_operands(self, link: Link, side: int) -> list[tuple[Op, Operand, Link | None]]:
+        wiring, chain = self._pairing.wirings[side], link.chains[side]
+        inner = {op.index for op in chain.ops}
+        return [
+            (op, operand, self._pairing.link_of[side].get(wiring.source(operand).index))
+            for op in chain.ops
+            for operand in op.real_operands
+            if wiring.source(operand).index not in inner and operand.argument != "keyword"
+        ]
+
+    def _unchanged_from(self, operand: Operand, side: int) -> Link | None:
+        """The layer whose output this operand is, with the same numbers."""
+        for op in self._pairing.wirings[side].upstream(operand.producer, _KEEPS_VALUES):
+            if op.index in self._by_value[side] and len([r for r in op.results if r.real]) == 1:
+                return self._by_value[side][op.index]
+        return None
+
+
+def _is_input(link: Link) -> bool:
+    return any(op.kind == "input" for op in link.chains[REFERENCE].ops)
+
+
+def _bits(op: Op) -> int:
+    return 16 if op.result.dtype in ("float16", "bfloat16") else 32

@@ -1,0 +1,170 @@
+"""All that a report says of a plan's layers before any batch is summed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.chains import Run
+from nsreport.matching.layers import Pair
+from nsreport.matching.patterns import Patterns
+from nsreport.measuring.digests import digest
+from nsreport.measuring.plan import Plan
+from nsreport.measuring.weights import weigh
+from nsreport.ordering import interleave
+from nsreport.schema import Flow, Layer, LayerInput, ReferenceOp, Settings, Unmatched
+from nsreport.tracing import kinds, modules
+from nsreport.tracing.coding import is_subclass
+from nsreport.tracing.stored import StoredWeight
+from nsreport.tracing.tracer import Trace
+
+# Flows whose kernels are the engine's, so that its rules apply.
+_ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")
+
+
+@dataclass
+class Description:
+    """Grows when a batch takes a path with new layers."""
+
+    rules: BackendRules
+    flow: Flow = "float"
+    layers: dict[str, Layer] = field(default_factory=dict)
+    order: list[str] = field(default_factory=list)
+    unmatched: dict[tuple[str, str], Unmatched] = field(default_factory=dict)
+    _counted: set[object] = field(default_factory=set)
+
+    def extend(self, plan: Plan, traces: tuple[Trace, Trace]) -> None:
+        if not self.layers:
+            self.flow = flow_of(plan, traces[1])
+        for pair in plan.matching.pairs:
+            if pair.name not in self.layers:
+                self.layers[pair.name] = self._layer(pair, plan, traces)
+        self.order = interleave(self.order, [pair.name for pair in plan.matching.pairs])
+        for stray in plan.matching.strays:
+            weights = self._uncounted(
+                stray.side, stray.op.kind, traces[stray.side == "candidate"].weights.get(stray.op.index, ())
+            )
+            self.unmatched.setdefault(
+                (stray.name, stray.side),
+                Unmatched(
+                    name=stray.name,
+                    side=stray.side,
+                    reason=stray.reason,
+                    weight_count=sum(weight.count for weight in weights),
+                    weight_bytes=sum(weight.bytes for weight in weights),
+                ),
+            )
+
+    def _uncounted(self, side: str, kind: str, weights: Sequence[StoredWeight]) -> list[StoredWeight]:
+        """A module that is called twice has its weights counted once."""
+        keys = [(side, kind, w.name or id(w.tensor), w.count, w.tensor.storage_offset()) for w in weights]
+        fresh = [weight for weight, key in zip(weights, keys, strict=True) if key not in self._counted]
+        self._counted.update(keys)
+        return fresh
+
+    def _layer(self, pair: Pair, plan: Plan, traces: tuple[Trace, Trace]) -> Layer:
+        weighed = weigh(pair, traces, (plan.reference.subject, plan.candidate.subject))
+        counted = self._uncounted("reference", pair.kind, weighed.reference)
+        grid, base = pair.candidate.grid, pair.base
+        settings = Settings(
+            input=pair.input_grid.describe() if pair.input_grid else None,
+            weight=weighed.setting,
+            output=grid.describe() if grid else None,
+        )
+        return Layer(
+            name=pair.name,
+            kind=pair.kind,
+            quantized=pair.quantized,
+            cumulative_sqnr_db=None,
+            local_sqnr_db=None,
+            weights=weighed.figures,
+            inputs=[
+                LayerInput(
+                    argument=each.operands[0].argument,
+                    index_of_arg=each.operands[0].index_of_arg,
+                    index_within_arg=each.operands[0].index_within_arg,
+                    producer=each.producer,
+                )
+                for each in pair.inputs
+            ],
+            settings=settings,
+            scope=base.scope.path,
+            module_class=base.scope.module_class,
+            source=base.source,
+            shape=list(pair.reference.values[0].result.shape),
+            ops=list(pair.op_names),
+            candidate_ops=[
+                op.function for op in (*pair.candidate.ops, *pair.candidate.steps[:1]) if op.kind != "input"
+            ],
+            paired_by=pair.paired_by,
+            scale_owner=pair.scale_owner,
+            fixed_range=grid is not None
+            and pair.kind in self.rules.fixed_range
+            and _is_unit_range(grid.range),
+            float_island=pair.float_island,
+            unsupported=self._unsupported(pair, settings),
+            weight_count=sum(weight.count for weight in counted),
+            reference_weight_bytes=sum(weight.bytes for weight in counted),
+            weight_bytes=weighed.candidate_bytes if counted else 0,
+        )
+
+    def _unsupported(self, pair: Pair, settings: Settings) -> str | None:
+        if self.flow not in _ENGINE_FLOWS or not pair.candidate.ops:
+            return None
+        if pair.quantized:
+            return self.rules.why_refused(pair.kind, settings)
+        if pair.float_island or pair.kind in kinds.MATRIX:
+            return self.rules.why_float(pair.kind, self.flow == "dynamic")
+        return None
+
+
+def _is_unit_range(bounds: tuple[float, float]) -> bool:
+    return bounds[0] in (0, -1) and 0.99 < bounds[1] <= 1
+
+
+def flow_of(plan: Plan, traced: Trace) -> Flow:
+    subject, ops = plan.candidate.subject, plan.candidate.graph.ops
+    classes = list(subject.scopes)
+    is_static = any(op.grid and op.grid.scale for op in ops)
+    if not any(pair.quantized for pair in plan.matching.pairs):
+        return "float"
+    tests: tuple[tuple[Flow, bool], ...] = (
+        ("torchscript", subject.scripted),
+        ("pt2e", any(op.function.startswith("aten.") and op.kind in ("conv", "linear") for op in ops)),
+        ("torchao", any(is_subclass(w.tensor) for weights in traced.weights.values() for w in weights)),
+        ("qat", any(modules.derives_from(module, "FakeQuantizeBase") for module in classes)),
+        ("fx", any(modules.derives_from(module, "GraphModule") for module in classes)),
+        ("eager", is_static),
+        ("dynamic", any(op.function.startswith(("quantized.", "aten.quantized_")) for op in ops)),
+        ("cast", not any(op.quantized_weights for op in ops)),
+    )
+    return next((flow for flow, holds in tests if holds), "custom")
+
+
+def reference_ops(plan: Plan, traced: Trace) -> list[ReferenceOp]:
+    """What aligns this measurement's layers with those of another commit."""
+    described = []
+    for op in traced.graph.ops:
+        if op.index in plan.matching.reference_names:
+            weights = [weight.tensor for weight in traced.weights.get(op.index, ())]
+            # A corner of a large matrix tells it from the others.
+            corners = [w if is_subclass(w) or w.is_quantized else w[:8] for w in weights]
+            name, shape = plan.matching.reference_names[op.index], list(op.result.shape)
+            described.append(
+                ReferenceOp(name=name, kind=op.kind, shape=shape, digest=digest(corners)[:12] * bool(weights))
+            )
+    return described
+
+
+def missed_fusions(plan: Plan, rules: BackendRules) -> list[list[str]]:
+    """Runs of layers that the backend has one kernel for, and that the candidate quantizes one by one."""
+    patterns, wiring = Patterns(rules.fusions), plan.matching.wirings[0]
+    pair_of = {op.index: pair for pair in plan.matching.pairs for op in pair.reference.ops}
+    missed, seen = [], set()
+    for pair in plan.matching.pairs:
+        if pair.reference.ops and pair.candidate.grid and pair.name not in seen:
+            run = [pair_of.get(op.index) for _, op in Run(wiring, pair.base, patterns, ()).atoms]
+            names = list(dict.fromkeys(each.name for each in run if each and each.candidate.ops))
+            if len(names) > 1:
+                missed.append(names)
+                seen.update(names)
+    return missed

@@ -1,0 +1,83 @@
+"""Hashes of a model, and small sketches of its outputs that another process can compare with."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.measuring.differences import INCOMPARABLE, compare
+from nsreport.measuring.outputs import real_outputs
+from nsreport.schema import Fingerprint, Sums
+from nsreport.sums import add
+from nsreport.tracing.coding import coding_of, is_subclass
+from nsreport.tracing.tensors import real_values, tensors_in
+from nsreport.tracing.tracer import Trace
+
+_SKETCH_WIDTH = 4093
+Sketch = dict[str, Tensor]
+
+
+def digest(tensors: Iterable[Tensor]) -> str:
+    sha = hashlib.sha256()
+    for tensor in tensors:
+        for part in _plain_parts(tensor.detach()):
+            sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            sha.update(part.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return sha.hexdigest()
+
+
+def _plain_parts(tensor: Any) -> list[Tensor]:
+    if is_subclass(tensor):
+        inner = tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]])
+        return [part for item in inner for part in _plain_parts(item)]
+    if tensor.is_quantized and (coding := coding_of(tensor)):
+        return tensors_in([tensor.int_repr(), coding.scale, coding.zero_point])
+    return [tensor.to_dense()]
+
+
+def fingerprint(traced: Trace) -> Fingerprint:
+    grids = [(op.function, op.grid, op.input_grid) for op in traced.graph.ops if op.grid or op.input_grid]
+    codings = [
+        (weight.coding.dtype, weight.coding.granularity(tuple(weight.tensor.shape)))
+        for weights in traced.weights.values()
+        for weight in weights
+        if weight.coding
+    ]
+    settings = hashlib.sha256(repr((grids, codings)).encode()).hexdigest()
+    return Fingerprint(weights=digest(traced.constants), settings=settings)
+
+
+def sketch(result: Any) -> Sketch:
+    """Folds each output onto a few thousand values with random signs, which keeps distances on average."""
+    sketches = {}
+    for name, tensor in real_outputs(result).items():
+        flat = real_values(tensor.detach()).reshape(-1).nan_to_num(0, 0, 0)
+        flat = flat.masked_fill(flat.abs() > 1e30, 0).float()
+        rows = torch.nn.functional.pad(flat, (0, -len(flat) % _SKETCH_WIDTH)).reshape(-1, _SKETCH_WIDTH)
+        signs = torch.randint(2, (len(rows),), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+        sketches[name] = (signs @ rows)[: len(flat)].clone()
+    return sketches
+
+
+def save_sketches(folder: Path, index: int, reference: Any, candidate: Any) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.save((sketch(reference), _exact(reference), _exact(candidate)), folder / f"{index}.pt")
+
+
+def compare_sketches(folder: Path, index: int, reference: Any, candidate: Any) -> tuple[Sums, bool]:
+    """How far the saved reference is from this one, and whether both models' outputs are the very same."""
+    saved, *hashes = torch.load(folder / f"{index}.pt", weights_only=True)
+    ours = sketch(reference)
+    shared = [name for name in ours if name in saved]
+    drift = Sums() if shared else INCOMPARABLE
+    for name in shared:
+        drift = add(drift, compare(ours[name], saved[name]))
+    return drift, hashes == [_exact(reference), _exact(candidate)]
+
+
+def _exact(result: Any) -> str:
+    outputs = real_outputs(result)
+    return f"{list(outputs)}{digest(outputs.values())}"

@@ -1,0 +1,44 @@
+"""Whether a sample's result depends on the rest of its batch, as a scale chosen at run time makes it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nsreport.measuring.outputs import Counted, OutputPair
+from nsreport.schema import BatchDependence
+from nsreport.sources.batch import Batch
+from nsreport.sums import coarse
+from nsreport.tracing.interceptor import without_fast_path
+from nsreport.tracing.subject import Subject
+from nsreport.tracing.tensors import map_tensors
+
+_SAMPLES = 3
+
+
+def batch_dependence(
+    candidate: Subject, batch: Batch, results: tuple[Any, Any], outputs: Sequence[Counted]
+) -> BatchDependence | None:
+    """Runs a few samples alone. None if the batch cannot be taken apart."""
+    size = batch.size
+    if size < 2:
+        return None
+    totals = [0.0, 0.0]
+    chosen = range(0, size, max(size // _SAMPLES, 1))[:_SAMPLES]
+    for index in chosen:
+        args, kwargs, ours, together = _sample((batch.args, batch.kwargs, *results), index, size)
+        single = Batch(args, kwargs)
+        try:
+            with without_fast_path():
+                alone = candidate.call(single)
+        except Exception:  # a fixed batch size, or a first axis that is not the samples
+            return None
+        for position, theirs in enumerate((together, alone)):
+            sums = OutputPair(outputs[0], ours, theirs, single).sums(0)
+            gated = sums.centred or sums.raw
+            if gated.incomparable or gated.non_finite or not gated.signal:
+                return None
+            totals[position] += gated.error / gated.signal
+    return BatchDependence(samples=len(chosen), together=coarse(totals[0]), alone=coarse(totals[1]))
+
+
+def _sample(value: Any, index: int, size: int) -> Any:
+    return map_tensors(lambda t: t[index : index + 1] if t.ndim and len(t) == size else t, value)

@@ -1,0 +1,170 @@
+"""Traces and matches two models on a batch. The passes then follow that plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from nsreport.config import Options
+from nsreport.errors import ComparisonError, InputError, NsreportError, describe_user_error
+from nsreport.matching import opaque
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.layers import Matching, match
+from nsreport.matching.patterns import BUILT_IN, Patterns
+from nsreport.measuring.differences import compare
+from nsreport.sources.batch import Batch
+from nsreport.sums import figure_db
+from nsreport.tracing import kinds
+from nsreport.tracing.graph import Graph
+from nsreport.tracing.interceptor import Listener, Opaque, run_pass, without_fast_path
+from nsreport.tracing.subject import Subject
+from nsreport.tracing.tensors import is_real, named_tensors, tensors_in, type_of
+from nsreport.tracing.tracer import Trace, trace
+
+# Float32 rounding in another order stays above this.
+SAME_RESULT_DB = 80
+
+
+@dataclass(frozen=True)
+class Side:
+    subject: Subject
+    graph: Graph
+    opaque: Opaque
+
+
+@dataclass(frozen=True)
+class Plan:
+    reference: Side
+    candidate: Side
+    matching: Matching
+
+
+@contextmanager
+def explaining_rejection(subject: Subject, batch: Batch, index: int) -> Iterator[None]:
+    """Turns a model's exception into a message about the batch."""
+    try:
+        yield
+    except NsreportError:
+        raise
+    except Exception as error:
+        types = ", ".join(str(type_of(tensor)) for tensor in tensors_in((batch.args, batch.kwargs)))
+        advice = "Check that the inputs have the shapes, dtypes and names that its forward takes."
+        if "Guard failed" in str(error) or "Expected input at" in str(error):
+            advice = (
+                "An exported model takes only the shapes that it was exported with. Give batches of that "
+                "size, with no short last batch, or export with `dynamic_shapes`."
+            )
+        elif isinstance(error, NotImplementedError) and "backend" in str(error):
+            advice = (
+                "The backend has no kernel for that op on these tensors (unsupported-on-backend). Put a "
+                "DeQuantStub before a float op, or a QuantStub before a quantized one."
+            )
+        raise InputError(
+            f"The {subject.role} fails on batch {index} ({types or 'no tensors'}):\n"
+            f"{describe_user_error(error)[:1500]}\n{advice}"
+        ) from error
+
+
+def first_call(subject: Subject, batch: Batch) -> tuple[Any, str | None]:
+    """A plain call's result, and a doubt if it works only as nsreport calls it. Settles the inputs' dtype."""
+    doubt = None
+    with explaining_rejection(subject, batch, 0):
+        if not subject.scopes:
+            _find_modules(subject, batch)
+        try:
+            return _call_casting_inputs(subject, batch), None
+        except Exception as error:
+            doubt = (
+                f"A plain call of the {subject.role} crashes ({type(error).__name__}: {error}). It runs only "
+                "with `torch.backends.mha.set_fastpath_enabled(False)`, and was measured so."
+            )
+        with without_fast_path():
+            return _call_casting_inputs(subject, batch), doubt
+
+
+def _find_modules(subject: Subject, batch: Batch) -> None:
+    """A plain function's modules must be settled before anything else calls them."""
+    try:
+        run_pass(subject, batch, Listener(), {})
+    except Exception:  # the plain call that follows reports it
+        return
+
+
+def _call_casting_inputs(subject: Subject, batch: Batch) -> Any:
+    doubles = any(tensor.dtype == torch.float64 for tensor in tensors_in((batch.args, batch.kwargs)))
+    if not subject.needs_cast(batch):
+        return subject.call(batch)
+    preferred, fallback = (subject.weight_dtype, None) if doubles else (None, subject.weight_dtype)
+    try:
+        subject.input_dtype = preferred
+        return subject.call(batch)
+    except RuntimeError:
+        subject.input_dtype = fallback
+        return subject.call(batch)
+
+
+def differs_from_plain(subject: Subject, plain: Any, traced: Any) -> str | None:
+    for (name, ours), (_, theirs) in zip(named_tensors(plain), named_tensors(traced), strict=False):
+        sums = compare(ours, theirs) if is_real(ours) else None
+        figure = figure_db(sums) if sums else None
+        if figure is not None and figure < SAME_RESULT_DB:
+            return (
+                f"The {subject.role}'s `{name}` differs between a plain call and a traced one ({figure:.1f} dB): "
+                "the model keeps state, or takes a fused path when nothing watches. The figures are the traced call's."
+            )
+    return None
+
+
+class Planner:
+    def __init__(self, reference: Subject, candidate: Subject, options: Options, rules: BackendRules) -> None:
+        self._subjects, self._rules = (reference, candidate), rules
+        self._patterns = Patterns((*BUILT_IN, *rules.fusions, *options.patterns))
+        opaque.check_skipped(self._subjects, options.skip)
+        self._opaque = opaque.skipped(reference, options.skip), opaque.skipped(candidate, options.skip)
+
+    def plan(self, batch: Batch, index: int) -> tuple[Plan, tuple[Trace, Trace]]:
+        """The traces hold weights, so drop them soon."""
+        traces = self._trace(batch, index)
+        reconciled = opaque.reconcile(self._subjects, (traces[0].graph, traces[1].graph), self._opaque)
+        if reconciled != self._opaque:
+            self._opaque = reconciled
+            traces = self._trace(batch, index)
+        ours, theirs = (
+            Side(subject, traced.graph, hidden)
+            for subject, traced, hidden in zip(self._subjects, traces, self._opaque, strict=True)
+        )
+        matching = match(ours.graph, theirs.graph, self._patterns, self._rules, _idle_modules(ours))
+        _require_common_ground(matching)
+        return Plan(ours, theirs, matching), traces
+
+    def _trace(self, batch: Batch, index: int) -> tuple[Trace, Trace]:
+        reference, candidate = self._subjects
+        with explaining_rejection(candidate, batch, index):
+            theirs = trace(candidate, batch, self._opaque[1])
+        with explaining_rejection(reference, batch, index):
+            return trace(reference, batch, self._opaque[0], theirs.choices), theirs
+
+
+def _idle_modules(side: Side) -> set[str]:
+    ran = {op.scope.path for op in side.graph.ops}
+    modules = side.subject.modules.items()
+    return {path for path, module in modules if path and path not in ran and module._parameters}
+
+
+def _require_common_ground(matching: Matching) -> None:
+    def has_weights(side: str) -> bool:
+        return any(stray.side == side and stray.op.kind in kinds.WEIGHTED for stray in matching.strays)
+
+    paired = [pair for pair in matching.pairs if pair.paired_by != "identity" and pair.kind != "quantize"]
+    no_weights_pair = not any(pair.kind in kinds.WEIGHTED for pair in paired)
+    if not paired or (no_weights_pair and has_weights("reference") and has_weights("candidate")):
+        seen = [
+            ", ".join([f"`{stray.name}`" for stray in matching.strays if stray.side == side][:3]) or "no op"
+            for side in ("reference", "candidate")
+        ]
+        raise ComparisonError(
+            f"The two models have no layer in common: one starts with {seen[0]}, the other with {seen[1]}. "
+            "Give two versions of one architecture; `nsreport trace` shows a model's layers."
+        )

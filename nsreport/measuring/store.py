@@ -1,0 +1,95 @@
+"""Holds logged tensors in memory up to a budget, and on disk past it."""
+
+import itertools
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nsreport.errors import ComparisonError
+
+DEFAULT_BUDGET_BYTES = 1536 * 2**20
+
+# Comparing one layer holds both outputs, their difference and a replacement.
+_WORKING_COPIES = 4
+
+
+class Held:
+    """A logged tensor. Dropping this frees it."""
+
+    def __init__(self, content: Tensor | Path) -> None:
+        self._content = content
+
+    def get(self) -> Tensor:
+        """Do not write to it."""
+        if isinstance(self._content, Tensor):
+            return self._content
+        loaded: Tensor = torch.load(self._content, weights_only=True)
+        return loaded
+
+
+class Store:
+    def __init__(self, max_memory: int | None) -> None:
+        self._max_memory = max_memory
+        self._free_bytes = max_memory or DEFAULT_BUDGET_BYTES
+        self._reserved_bytes = 0
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._numbers = itertools.count()
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+    def reserve(self, largest_bytes: int, logged_bytes: int, batch_size: int) -> None:
+        """Keeps room to work on the largest layer, and refuses a batch that cannot fit."""
+        working = _WORKING_COPIES * largest_bytes
+        if self._max_memory is not None and working > self._max_memory:
+            raise ComparisonError(
+                f"Comparing the largest layer takes {_size(working)} for a batch of {batch_size}, and "
+                f"--max-memory is {_size(self._max_memory)}. {_advice(batch_size * self._max_memory // working)}"
+            )
+        self._reserved_bytes = working
+        room = max(self._free_bytes - working, 0) + shutil.disk_usage(tempfile.gettempdir()).free
+        if logged_bytes > room:
+            raise ComparisonError(
+                f"A batch of {batch_size} logs {_size(logged_bytes)}, and --max-memory and the temporary "
+                f"folder's disk have {_size(room)} together. {_advice(batch_size * room // logged_bytes)}"
+            )
+
+    def hold(self, tensor: Tensor, *, copy: bool = True) -> Held:
+        """`copy` is needed unless nothing else can write to the tensor."""
+        tensor = tensor.detach()
+        size = tensor.numel() * tensor.element_size()
+        if size <= self._free_bytes - self._reserved_bytes or size < 4096:
+            held = Held(tensor.clone() if copy else tensor)
+            self._free_bytes -= size
+            weakref.finalize(held, self._release, size)
+            return held
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="nsreport-")
+        path = Path(self._folder.name, str(next(self._numbers)))
+        try:
+            torch.save(tensor.clone() if tensor.untyped_storage().nbytes() > size else tensor, path)
+        except (OSError, RuntimeError) as error:
+            raise ComparisonError(
+                "The temporary folder's disk is full, so activations past --max-memory cannot be kept. "
+                "Free some space, raise --max-memory or use smaller batches."
+            ) from error
+        held = Held(path)
+        weakref.finalize(held, path.unlink, missing_ok=True)
+        return held
+
+    def _release(self, size: int) -> None:
+        self._free_bytes += size
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+def _advice(batch_size: int) -> str:
+    if batch_size:
+        return f"A batch size of {batch_size} would fit."
+    return "Even a batch size of 1 would not fit: raise --max-memory or use shorter samples."

@@ -1,0 +1,210 @@
+"""Compares a pair's weights, once, after folding norms as the other side did."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from nsreport.matching.chains import Chain
+from nsreport.matching.layers import Pair
+from nsreport.schema import Quantization, Weight
+from nsreport.sums import IDENTICAL_DB, sqnr_db
+from nsreport.tracing import modules
+from nsreport.tracing.coding import Coding, coding_of
+from nsreport.tracing.stored import StoredWeight, probe_linear
+from nsreport.tracing.subject import Subject
+from nsreport.tracing.tracer import Trace
+
+_SHOWN_CHANNELS = 64
+# A channel that uses a sixteenth of the range has lost four bits.
+_STARVED = 16
+
+
+@dataclass(frozen=True)
+class Weighed:
+    figures: list[Weight]
+    setting: Quantization | None
+    reference: Sequence[StoredWeight]
+    candidate_bytes: int
+
+
+def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
+    return [w for op in chain.ops if op not in chain.folded for w in traced.weights.get(op.index, ())]
+
+
+def weigh(pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]) -> Weighed:
+    ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
+    stored_bytes = sum(weight.bytes for weight in theirs)
+    module = _custom_module(pair, subjects)
+    if module is not None:
+        state = [tensor for tensor in module.state_dict().values() if isinstance(tensor, Tensor)]
+        stored_bytes = sum(tensor.numel() * tensor.element_size() for tensor in state) or stored_bytes
+        theirs = _read_custom(pair, module, state, ours, theirs, subjects[1])
+    ours = _split_to_fit(ours, theirs)
+    if [weight.count for weight in ours] != [weight.count for weight in theirs]:
+        return Weighed([], None, ours, stored_bytes)
+    folds = [
+        _fold(chain, traced) for chain, traced in zip((pair.reference, pair.candidate), traces, strict=True)
+    ]
+    compared = [
+        _compare(
+            left.name or f"{pair.name}.weight{number or ''}",
+            left,
+            right,
+            folds if number == 0 else [None, None],
+        )
+        for number, (left, right) in enumerate(zip(ours, theirs, strict=True))
+    ]
+    setting = next((setting for _, setting in compared if setting), None)
+    return Weighed([figure for figure, _ in compared], setting, ours, stored_bytes)
+
+
+def _custom_module(pair: Pair, subjects: tuple[Subject, Subject]) -> nn.Module | None:
+    """The candidate's module, if it is one opaque op whose inner weights may lack their scale."""
+    if not pair.candidate.ops or not pair.candidate.ops[0].opaque:
+        return None
+    module = subjects[1].modules[pair.candidate.ops[0].scope.path]
+    is_known = modules.is_from_torch(module) or modules.class_name(module) == pair.base.scope.module_class
+    return None if is_known else module
+
+
+def _read_custom(
+    pair: Pair,
+    module: nn.Module,
+    state: list[Tensor],
+    ours: list[StoredWeight],
+    theirs: list[StoredWeight],
+    subject: Subject,
+) -> list[StoredWeight]:
+    if pair.kind != "linear" or len(ours) != 1:
+        return [weight for weight in theirs if weight.coding is None or weight.coding.scale is not None]
+    features = ours[0].tensor.shape[0 if ours[0].layout == "in-first" else 1]
+    try:
+        matrix = probe_linear(module, features, subject.weight_dtype)
+    except Exception:  # the user's module may need more than a matrix of inputs
+        return []
+    stored = coding_of(max(state, key=Tensor.numel)) if state else None
+    simulated = Coding("int8") if pair.candidate.ops[0].quantized_weights else None
+    return [StoredWeight("", matrix, Coding(stored.dtype) if stored else simulated)]
+
+
+def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[StoredWeight]:
+    """Attention keeps query, key and value in one matrix, and its quantized form in three."""
+    if len(theirs) != len(ours) + 2 or not ours or ours[0].count != sum(w.count for w in theirs[:3]):
+        return ours
+    parts = zip("qkv", ours[0].tensor.chunk(3), strict=True)
+    return [*(replace(ours[0], name=f"{ours[0].name}.{n}", tensor=part) for n, part in parts), *ours[1:]]
+
+
+def _fold(chain: Chain, traced: Trace) -> Tensor | None:
+    factors = [traced.factors[op.index] for op in chain.folded if op.index in traced.factors]
+    return math.prod(factors[1:], start=factors[0]).reshape(-1, 1) if factors else None  # type: ignore[union-attr, call-overload, no-any-return, unused-ignore]
+
+
+def _folded(values: Tensor, factor: Tensor | None) -> Tensor:
+    return values if factor is None or len(factor) not in (1, len(values)) else values * factor
+
+
+def _compare(
+    name: str, ours: StoredWeight, theirs: StoredWeight, folds: Sequence[Tensor | None]
+) -> tuple[Weight, Quantization | None]:
+    reference, stored = _folded(ours.values(), folds[0]), theirs.values()
+    stored = stored.reshape(reference.shape)
+    candidate = _folded(stored, folds[1])
+    shape = list(ours.tensor.shape)
+    levels = _levels(theirs, stored)
+    setting = _describe(theirs, levels)
+    if torch.equal(reference, candidate):
+        same = Weight(name=name, sqnr_db=IDENTICAL_DB, worst_channel_sqnr_db=IDENTICAL_DB, shape=shape)
+        return same, setting
+    error = (candidate - reference).abs_()
+    signals, errors = _row_energies(reference), _row_energies(error)
+    if not math.isfinite(sum(signals) + sum(errors)):
+        return Weight(name=name, sqnr_db=None, worst_channel_sqnr_db=None, shape=shape), setting
+    channels = list(map(sqnr_db, signals, errors))
+    run = -(-len(channels) // _SHOWN_CHANNELS)
+    figure = Weight(
+        name=name,
+        sqnr_db=sqnr_db(sum(signals), sum(errors)),
+        worst_channel_sqnr_db=min(channels),
+        shape=shape,
+        channel_sqnr_db=[round(min(channels[i : i + run]), 1) for i in range(0, len(channels), run)],
+    )
+    steps = [
+        _step(weight, values, fold)
+        for weight, values, fold in zip((ours, theirs), (reference, candidate), folds, strict=True)
+    ]
+    extra: dict[str, object] = {}
+    if steps[0] is not None and steps[1] is not None:
+        explained = error <= steps[0] + steps[1]
+        if levels is not None:  # a value at either end of the range may have been clipped
+            outside = reference.abs() > candidate.abs()
+            explained |= outside & ((levels == levels.min()) | (levels == levels.max()))
+        extra["beyond_rounding"] = round(
+            sum(_row_energies(error.masked_fill_(explained, 0))) / sum(errors), 4
+        )
+    if setting and setting.granularity == "per-tensor" and len(channels) > 1:
+        extra |= _per_channel_alternative(reference, signals, setting.bits or 8)
+    return figure.model_copy(update=extra), setting
+
+
+def _row_energies(values: Tensor) -> list[float]:
+    rows = values.split(max(1, (1 << 18) // values.shape[1]))
+    return [energy for chunk in rows for energy in chunk.double().square_().sum(1).tolist()]
+
+
+def _step(weight: StoredWeight, values: Tensor, fold: Tensor | None) -> Tensor | None:
+    """The distance between neighbouring values that the weight can take."""
+    coding = weight.coding
+    if coding is None:
+        return values.abs().amax(1, keepdim=True) * 1e-5  # folding in another order
+    if coding.scale is not None:
+        return _folded(weight.per_element(coding.scale).expand(len(values), -1), fold).abs()
+    if coding.dtype in ("float16", "bfloat16"):
+        limits = torch.finfo(getattr(torch, coding.dtype))
+        return (values.abs() + limits.smallest_normal) * limits.eps
+    return None
+
+
+def _levels(weight: StoredWeight, values: Tensor) -> Tensor | None:
+    """The stored integers."""
+    coding = weight.coding
+    if coding is None or coding.scale is None:
+        return None
+    levels = (values / weight.per_element(coding.scale)).nan_to_num_(0, 0, 0)
+    if coding.zero_point is not None and coding.zero_point.any():
+        levels += weight.per_element(coding.zero_point)
+    return levels.round_()
+
+
+def _describe(weight: StoredWeight, levels: Tensor | None) -> Quantization | None:
+    coding = weight.coding
+    if coding is None:
+        return None
+    granularity = coding.granularity(tuple(weight.tensor.shape))
+    if coding.scale is None or levels is None:
+        return Quantization(dtype=coding.dtype, granularity=granularity, bits=coding.bits)
+    zero_point = coding.zero_point if coding.zero_point is not None else torch.zeros(1)
+    is_symmetric = not zero_point.any()
+    span = 2 * int(levels.abs().max()) - 1 if is_symmetric else int(levels.max() - levels.min())
+    return Quantization(
+        dtype=coding.dtype,
+        granularity=granularity,
+        bits=min(max(span, 1).bit_length(), coding.bits),
+        symmetric=is_symmetric,
+        group_size=weight.count // coding.scale.numel() if granularity == "per-group" else None,
+        scale=float(coding.scale.abs().nan_to_num().max()),
+        zero_point=int(zero_point) if zero_point.numel() == 1 else None,
+    )
+
+
+def _per_channel_alternative(reference: Tensor, signals: list[float], bits: int) -> dict[str, object]:
+    peaks = reference.abs().amax(1, keepdim=True)
+    scales = (peaks / (2 ** max(bits - 1, 1) - 1)).clamp_min(torch.finfo(torch.float32).tiny)
+    errors = _row_energies((reference / scales).round_().mul_(scales).sub_(reference))
+    return {
+        "starved_channels": int(((peaks > 0) & (peaks * _STARVED < peaks.max())).sum()),
+        "per_channel_worst_sqnr_db": min(map(sqnr_db, signals, errors)),
+    }

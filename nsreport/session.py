@@ -1,0 +1,205 @@
+"""One candidate against the reference, batch by batch."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nsreport.config import Options
+from nsreport.errors import ComparisonError, NsreportError
+from nsreport.explaining.blame import Blamer, why_no_gradient
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.measuring import description, digests
+from nsreport.measuring.evidence import Gatherer
+from nsreport.measuring.loggers import CandidateLogger, CumulativeLogger, LocalLogger, Log, Probe, Sites
+from nsreport.measuring.neighbours import batch_dependence
+from nsreport.measuring.outputs import OutputPair, choose_outputs
+from nsreport.measuring.plan import Planner, Side, differs_from_plain, explaining_rejection, first_call
+from nsreport.measuring.store import Store
+from nsreport.measuring.tally import Tally
+from nsreport.schema import Blame, Measurement, OutputSums, Sampled
+from nsreport.sources.batch import Batch
+from nsreport.sums import add_optional, coarse
+from nsreport.tracing.graph import Key
+from nsreport.tracing.interceptor import Listener, run_pass
+from nsreport.tracing.subject import Subject
+
+
+@dataclass
+class Logged:
+    """A batch that the candidate has run."""
+
+    batch: Batch
+    index: int
+    result: Any
+    log: Log
+    probe: Probe
+    cumulative: CumulativeLogger
+
+
+def run_side(side: Side, batch: Batch, index: int, listener: Listener) -> tuple[Any, tuple[Key, ...]]:
+    with explaining_rejection(side.subject, batch, index):
+        return run_pass(side.subject, batch, listener, side.opaque)
+
+
+class Session:
+    def __init__(
+        self,
+        reference: Subject,
+        candidate: Subject,
+        first: Batch,
+        options: Options,
+        rules: BackendRules,
+        store: Store,
+    ) -> None:
+        """Plans on the first batch of all, so that every shard describes the same layers."""
+        self._store, self._subjects = store, (reference, candidate)
+        plain, doubts = zip(*(first_call(subject, first) for subject in self._subjects), strict=True)
+        self._planner = Planner(reference, candidate, options, rules)
+        plan, traces = self._planner.plan(first, 0)
+        self.sites = Sites(plan)
+        doubts += tuple(map(differs_from_plain, self._subjects, plain, (traced.result for traced in traces)))
+        maskable = bool(plan.reference.graph.outputs & plan.matching.wirings[0].maskable)
+        self.counted = choose_outputs(traces[0].result, traces[1].result, options, maskable)
+        self._output_weights = self._weigh_outputs(traces[0].result, traces[1].result, first)
+        self._tally = Tally(self.counted)
+        self._description = description.Description(rules)
+        self._description.extend(plan, traces)
+        self._reserve(first)
+        self._no_gradient = why_no_gradient(plan)
+        self._static = Measurement(
+            samples=0,
+            outputs=[],
+            layers=[],
+            flow=self._description.flow,
+            doubts=[doubt for doubt in doubts if doubt],
+            missed_fusions=description.missed_fusions(plan, rules),
+            reference_ops=description.reference_ops(plan, traces[0]),
+            reference_fingerprint=digests.fingerprint(traces[0]),
+            fingerprint=digests.fingerprint(traces[1]),
+        )
+
+    def log_candidate(self, batch: Batch, index: int, blamed: bool, *, afresh: bool = False) -> Logged:
+        if afresh:
+            plan, traces = self._planner.plan(batch, index)
+            self._description.extend(plan, traces)
+            self.sites = Sites(plan)
+            del traces
+        probe = Gatherer(self.sites, self._store, not self._no_gradient) if blamed else Probe()
+        logger = CandidateLogger(self.sites, self._store, probe)
+        side = self.sites.plan.candidate
+        result, path = run_side(side, batch, index, logger)
+        if path == side.graph.path:
+            return Logged(batch, index, result, logger.log, probe, CumulativeLogger(self.sites, logger.log))
+        if afresh:
+            raise ComparisonError(
+                f"The {side.subject.role} runs different ops each time that it gets batch {index}. "
+                "Make its forward depend on its inputs alone, or hide the module that varies with --skip."
+            )
+        del result, logger, probe
+        return self.log_candidate(batch, index, blamed, afresh=True)
+
+    def finish_batch(
+        self, logged: Logged, reference: Any, path: Sequence[Key], metric: Callable[..., Any] | None
+    ) -> None:
+        """Takes the reference's result and path from the cumulative pass, and runs the passes after it."""
+        plan, tally, batch = self.sites.plan, self._tally, logged.batch
+        tally.add_cumulative(plan, logged.cumulative, path)
+        outputs = [OutputPair(each, reference, logged.result, batch) for each in self.counted]
+        sums = tally.add_outputs(outputs, batch, logged.index)
+        local = LocalLogger(self.sites, logged.log, logged.probe)
+        tally.add_local(plan, local.outputs, run_side(plan.reference, batch, logged.index, local)[1])
+        logged.log.outputs.clear()
+        if isinstance(logged.probe, Gatherer):
+            tally.add_sampled(logged.probe.sampled)
+            self._blame(logged, logged.probe, outputs, sums, reference)
+            if any(
+                p.input_grid and p.input_grid.scale is None and not p.input_grid.per_token
+                for p in plan.matching.pairs
+            ):
+                dependence = batch_dependence(
+                    self._subjects[1], batch, (reference, logged.result), self.counted
+                )
+                tally.batch_dependence = add_optional(tally.batch_dependence, dependence)
+        if metric is not None:
+            tally.add_metric(metric, (reference, logged.result), batch)
+
+    def measurement(self) -> Measurement:
+        tally = self._tally
+        notes = [note for holder in (*self._subjects, tally) for note in holder.notes]
+        if any(op.kind == "dropout" for op in self.sites.plan.reference.graph.ops):
+            notes.append("The reference applies dropout even in eval mode; every pass got the same seed.")
+        blame = tally.blame
+        if blame and self._no_gradient:
+            blame = blame.model_copy(update={"method": "local-error", "reason": self._no_gradient})
+        return self._static.model_copy(
+            update={
+                "samples": tally.samples,
+                "batches": tally.batches,
+                "outputs": tally.outputs(),
+                "layers": tally.layers(self._description),
+                "unmatched": list(self._description.unmatched.values()),
+                "blame": blame,
+                "accuracy": tally.accuracy,
+                "metric": tally.metric,
+                "batch_dependence": tally.batch_dependence,
+                "notes": notes,
+            }
+        )
+
+    def _weigh_outputs(self, reference: Any, candidate: Any, batch: Batch) -> list[float]:
+        """In the blame, several outputs count by relative error, so that the largest does not drown the rest."""
+        pairs = [OutputPair(each, reference, candidate, batch) for each in self.counted]
+        if unlike := [pair.counted.name for pair in pairs if not pair.comparable]:
+            raise ComparisonError(
+                f"The two models' `{unlike[0]}` have different shapes, so they cannot be compared. Give two "
+                "versions of one model, or pick other outputs with --output."
+            )
+        if len(pairs) == 1:
+            return [1.0]
+        return [1 / ((sums.centred or sums.raw).signal or 1) for sums in (pair.sums(0) for pair in pairs)]
+
+    def _reserve(self, batch: Batch) -> None:
+        values = [pair.candidate.values[0].result for pair in self.sites.plan.matching.pairs]
+        counts = [(math.prod(value.shape), 1 if value.quantized else 4) for value in values]
+        self._store.reserve(4 * max(counts)[0], sum(count * size for count, size in counts), batch.size)
+
+    def _blame(
+        self,
+        logged: Logged,
+        gathered: Gatherer,
+        outputs: Sequence[OutputPair],
+        sums: Sequence[OutputSums],
+        reference: Any,
+    ) -> None:
+        gated = [each.centred or each.raw for each in sums]
+        signal = sum(weight * each.signal for weight, each in zip(self._output_weights, gated, strict=True))
+        error = sum(weight * each.error for weight, each in zip(self._output_weights, gated, strict=True))
+        if any(each.non_finite or each.incomparable for each in gated):
+            self._no_gradient = self._no_gradient or "the outputs are not finite, or not comparable"
+        steps = 0
+        if error and not self._no_gradient:
+            weighted = zip(outputs, self._output_weights, strict=True)
+            directions = {output.counted.name: output.direction().mul_(weight) for output, weight in weighted}
+            blamer = Blamer(self.sites, logged.log, gathered.errors, self._store, logged.batch)
+            try:
+                attribution = blamer.attribute(directions, error, reference, logged.cumulative.rerouted)
+            except NsreportError:
+                raise
+            except Exception as failure:  # any op of the user's may lack a derivative
+                self._no_gradient = f"the gradient could not be taken ({str(failure).splitlines()[0][:200]})"
+            else:
+                steps = attribution.steps
+                self._tally.add_sampled(
+                    {n: Sampled(blamed_error=coarse(p)) for n, p in attribution.parts.items()}
+                )
+        gathered.errors.clear()
+        blame = Blame(
+            method="gradient",
+            batches=[logged.index],
+            samples=logged.batch.size,
+            steps=steps,
+            signal=coarse(signal),
+            error=coarse(error),
+        )
+        self._tally.blame = add_optional(self._tally.blame, blame)
