@@ -21,6 +21,7 @@ from nsreport.schema import Report, Run
 COMMENT_LIMIT = 65_536 - 1_000
 _OPEN_ROWS = 5
 _OPEN_FINDINGS = 3
+_TEMPLATES = Templates({"cell": gfm.cell, "block": gfm.block}, finalize=gfm.inline)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _fit(
     link: str,
 ) -> str:
     """Renders with ever fewer rows until it fits, so that nothing is cut inside a table or a fold."""
-    templates = Templates(overrides, {"cell": gfm.cell, "block": gfm.block}, finalize=gfm.inline)
+    templates = _TEMPLATES.overridden_by(overrides)
     common = {"report": report, "headline": headline(report), "artifact_url": link}
     runs = [run for run in worst_first(report) if run.current]
     for most in row_limits:

@@ -24,10 +24,7 @@ def write_reports(report: Report, out: Path, templates: Path | None = None) -> N
         with _locked(out):
             for file_name in _RENDERERS:
                 (out / file_name).unlink(missing_ok=True)
-            # When a report is rendered in place, its report.json may be the only copy.
-            if not _holds(out / "report.json", report):
-                (out / "report.json").unlink(missing_ok=True)
-                write_atomically(out / "report.json", report_json(report))
+            _write_json(report, out / "report.json")
             for file_name, render in _RENDERERS.items():
                 try:
                     text = render(report, templates=templates)
@@ -41,11 +38,17 @@ def write_reports(report: Report, out: Path, templates: Path | None = None) -> N
         raise failures[0]
 
 
-def _holds(path: Path, report: Report) -> bool:
+def _write_json(report: Report, path: Path) -> None:
+    """When a report is rendered in place, the file there may be the only copy of its figures."""
     try:
-        return read_report(path) == report
+        there = read_report(path)
     except ReportError:
-        return False
+        there = None
+    if there == report:
+        return
+    if there is None or there.model_copy(update={"team_notes": report.team_notes}) != report:
+        path.unlink(missing_ok=True)
+    write_atomically(path, report_json(report))
 
 
 @contextmanager

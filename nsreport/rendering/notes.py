@@ -1,6 +1,7 @@
 """Markdown for the page: the team's notes and the advice, with raw HTML and unsafe links neutralised."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -16,6 +17,7 @@ _SAFE_LINK = re.compile(r"https?://|mailto:|#", re.IGNORECASE)
 # Past these the parser takes quadratic time, so the text is shown as it is.
 _MAX_CHARACTERS = 100_000
 _MAX_MARKS = 3_000
+_DEEP_NESTING = re.compile(r"(?:[-+*] {1,4}|> {0,4}|\d{1,9}\. {1,4}){20}")
 
 
 def read_notes(path: Path) -> str:
@@ -24,14 +26,11 @@ def read_notes(path: Path) -> str:
 
 def markdown_to_html(text: str) -> Markup:
     text = visible_lines(text)
-    if len(text) <= _MAX_CHARACTERS and sum(map(text.count, "[`*<")) <= _MAX_MARKS:
-        try:
-            html = _parser().convert(text)
-        except RecursionError:
-            pass
-        else:
+    is_small = len(text) <= _MAX_CHARACTERS and sum(map(text.count, "[`*<")) <= _MAX_MARKS
+    if is_small and not _DEEP_NESTING.search(text):
+        with suppress(RecursionError):
             # An id of the author's choosing could take the place of one of the page's.
-            return Markup(re.sub("<pre[^>]*>", "<pre>", html))
+            return Markup(re.sub("<pre[^>]*>", "<pre>", _parser().convert(text)))
     return Markup("<pre>{}</pre>").format(text)
 
 

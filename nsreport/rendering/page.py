@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +10,11 @@ from markupsafe import Markup, escape
 from nsreport.rendering import charts, diagnosis, layer_rows, overview, results
 from nsreport.rendering.advice import Advice
 from nsreport.rendering.headline import VERDICT_WORDS, headline, worst_first
+from nsreport.rendering.html_text import prose
+from nsreport.rendering.notes import markdown_to_html
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
-from nsreport.rendering.text import pieces, plain, visible, visible_lines
+from nsreport.rendering.text import plain, visible, visible_lines
 from nsreport.rendering.tiles import Tile, tiles
 from nsreport.schema import Report, Run
 
@@ -22,6 +23,7 @@ _PAGE_LAYERS = 1500
 _MIN_LAYERS = 25
 _SECTION_ROWS = 100
 _CHANGED_ROWS = 10
+_TEMPLATES = Templates({"prose": prose, "plain": plain, "lines": visible_lines, "markdown": markdown_to_html})
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class RunPage:
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
-    filters = {"prose": prose, "plain": plain, "lines": visible_lines, "markdown": _markdown}
-    loaded = Templates(templates, filters)
+    loaded = _TEMPLATES.overridden_by(templates)
     runs = [run for run in worst_first(report) if run.current]
     spare = _PAGE_LAYERS - sum(len(run.current.layers) for run in runs[:1] if run.current)
     most = max(spare // max(len(runs) - 1, 1), _MIN_LAYERS)
@@ -81,23 +82,6 @@ def notebook_frame(report: Report) -> str:
         '<iframe title="nsreport" sandbox="allow-scripts" style="width:100%;height:720px;border:0" '
         f'srcdoc="{escape(render_html(report))}"></iframe>'
     )
-
-
-def prose(sentence: str, anchors: Mapping[str, str] | None = None) -> Markup:
-    """Names become code, and the names of layers become links."""
-    written = []
-    for is_name, text in pieces(sentence):
-        html = f"<code>{escape(text)}</code>" if is_name else str(escape(text))
-        anchor = anchors.get(text) if is_name and anchors else None
-        written.append(f'<a href="#{anchor}">{html}</a>' if anchor else html)
-    return Markup("".join(written))
-
-
-def _markdown(text: str) -> Markup:
-    # A report with neither advice nor notes need not wait for the parser's import.
-    from nsreport.rendering.notes import markdown_to_html
-
-    return markdown_to_html(text)
 
 
 def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage:

@@ -21,10 +21,11 @@ def templates_folder() -> Path:
 class Templates:
     def __init__(
         self,
-        overrides: Path | None,
         filters: Mapping[str, Callable[..., Any]],
         finalize: Callable[[object], object] | None = None,
+        overrides: Path | None = None,
     ) -> None:
+        self._filters, self._finalize = filters, finalize
         if overrides and not Path(overrides).is_dir():
             raise ReportError(f"There is no folder `{overrides}`. Give --templates a folder of templates.")
         ours = jinja2.FileSystemLoader(templates_folder())
@@ -42,6 +43,10 @@ class Templates:
         )
         self._environment.filters.update(filters)
         self.advice = Advice(cache(self.source))
+
+    def overridden_by(self, folder: Path | None) -> "Templates":
+        """Without a folder, the templates that are already compiled."""
+        return Templates(self._filters, self._finalize, folder) if folder else self
 
     def source(self, template: str) -> str:
         try:

@@ -1,0 +1,221 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nsreport import schema as s
+from nsreport.rendering import gfm, render_comment, render_markdown
+from nsreport.rendering.text import name
+from tests.rendering import reports
+from tests.rendering.markup import assert_golden, on_github
+
+GOLDEN = Path(__file__).parent / "golden"
+OUR_TAGS = set(
+    [
+        "h1",
+        "h2",
+        "h3",
+        "h4",
+        "p",
+        "ul",
+        "li",
+        "strong",
+        "code",
+        "pre",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+        "details",
+        "summary",
+    ]
+)
+
+
+def headline(report: s.Report) -> str:
+    return on_github(render_comment(report).split("\n")[0]).text.strip()
+
+
+def unfolded(**run_fields) -> str:
+    run = reports.regression_run().model_copy(update=run_fields)
+    return on_github(render_comment(reports.regression(runs=[run]))).unfolded
+
+
+def test_rendered_text_matches_the_golden_files():
+    assert_golden(GOLDEN / "regression.comment.md", render_comment(reports.regression()))
+    assert_golden(GOLDEN / "regression.report.md", render_markdown(reports.regression()))
+    assert_golden(GOLDEN / "backends.comment.md", render_comment(reports.three_backends()))
+
+
+def test_the_comment_leads_with_verdict_culprit_cause_and_repair():
+    in_order = [
+        "Fail: centred SQNR fell by 6.0 dB, from 24.0 dB to 18.0 dB",
+        "body.0.conv",
+        "weights: per-channel to per-tensor",
+        "models.py:42",
+        "(new)",
+        "from 18.0 dB to 24.5 dB",
+        "The estimate was 25.0 dB",
+        "−7.0 to −4.5 dB",
+        "Accuracy: 87.5%, reference 93.8%, 8 predictions flipped",
+        "f1: 0.5, reference 0.75",
+        "Compared 5 of 6 layers and 99% of the weights",
+    ]
+    assert re.search(".*".join(map(re.escape, in_order)), unfolded(), re.DOTALL)
+
+
+def test_what_did_not_change_is_folded():
+    comment = on_github(render_comment(reports.regression()))
+    for folded in (
+        "Values are clipped",
+        "Unexplained: 4%",
+        "Worst samples",
+        "Missed fusions",
+        "Not compared",
+    ):
+        assert folded in comment.text
+        assert folded not in comment.unfolded
+
+
+def test_a_steady_model_gets_a_headline_and_its_coverage_only():
+    comment = on_github(render_comment(s.Report(verdict="pass", runs=[reports.steady_run()])))
+    assert comment.unfolded.split("\n")[0] == "✅ Pass: centred SQNR holds at 24.0 dB"
+    assert "Compared 5 of 6 layers" in comment.unfolded
+    assert "body" not in comment.unfolded
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("reference-changed", "reference changed"),
+        ("gate-changed", "gate changed"),
+        ("accepted", "accepted"),
+        ("no-gate", "no gate"),
+        ("partial", "one shard only"),
+        ("non-finite", "inf or NaN"),
+    ],
+)
+def test_the_headline_gives_reasons_that_the_figure_hides(code, words):
+    assert words in headline(reports.regression(reasons=[s.Reason(code=code, verdict="warn", text="Why.")]))
+
+
+def test_the_headline_says_when_there_is_no_previous_model():
+    run = s.Run(backend="x86", verdict="pass", current=reports.measurement(24, []))
+    report = s.Report(verdict="pass", runs=[run], base=s.Base(ref="main", missing="No spec yet."))
+    assert headline(report) == "✅ Pass: centred SQNR is 24.0 dB · no previous model"
+
+
+def test_the_headline_is_about_the_worst_backend_and_hides_no_failure():
+    runs = [reports.steady_run("qnnpack"), reports.regression_run("x86")]
+    assert "fell by 6.0 dB on x86" in headline(reports.regression(runs=runs))
+    assert headline(reports.three_backends()).endswith("could not be measured on onednn · fails on x86")
+
+
+def test_the_headline_names_the_output_that_dropped_not_the_lowest():
+    def outputs(boxes_db):
+        found = [s.Output(name="scores", sqnr_db=10), s.Output(name="boxes", sqnr_db=boxes_db)]
+        return reports.measurement(None, [], outputs=found)
+
+    change = s.Change(drop_db=5, output="boxes")
+    run = s.Run(backend="x86", current=outputs(35), previous=outputs(40), change=change)
+    assert "SQNR of boxes fell by 5.0 dB, from 40.0 dB to 35.0 dB" in headline(reports.regression(runs=[run]))
+
+
+def test_a_figure_that_cannot_be_told_is_not_shown_as_a_number():
+    assert "centred SQNR could not be told" in unfolded(current=reports.measurement(None, []))
+
+
+def test_an_error_report_shows_its_traceback_once():
+    error = "The factory raised:\n  models.py:3 in int8\nKeyError: 'x'"
+    reason = s.Reason(code="not-measured", verdict="error", text=error)
+    comment = on_github(render_comment(s.Report(verdict="error", runs=[], error=error, reasons=[reason])))
+    assert "Error: the comparison could not be made" in comment.unfolded
+    assert error in comment.unfolded
+    assert comment.text.count("KeyError") == 1
+
+
+def test_doubts_about_any_backend_are_never_folded():
+    runs = [reports.regression_run(), reports.steady_run("qnnpack", doubts=["Two shares cancel."])]
+    assert "qnnpack: Two shares cancel." in on_github(render_comment(reports.regression(runs=runs))).unfolded
+
+
+def test_a_repair_that_was_not_rebuilt_is_called_an_estimate():
+    text = unfolded(repair=s.Repair(keep_float=["stem"], before_db=18, estimated_db=25))
+    assert "Repair, not measured" in text
+    assert "an estimate of 25.0 dB" in text
+
+
+def test_a_repair_that_lost_ground_is_not_offered_as_one():
+    assert "without gain" in unfolded(repair=s.Repair(keep_float=["stem"], before_db=18, measured_db=17))
+
+
+def test_a_ranking_by_local_error_says_so():
+    blame = s.Blame(method="local-error", reason="The reference is quantized.")
+    current = reports.measurement(18, [reports.layer("stem", 30, 30, None)], blame=blame)
+    assert re.search("Ranked by local error.*reference is quantized", unfolded(current=current, change=None))
+    change = s.Change(drop_db=6, culprits=["stem"], ranked_by="local-error")
+    assert "Ranked by local error" in unfolded(current=current, change=change)
+
+
+def test_a_shell_reads_the_command_back_word_for_word():
+    words = ["nsreport", "build", "--name", "a b; $(id) `id` ``` 'q' \\"]
+    text = on_github(render_comment(reports.regression(command=words))).text
+    assert shlex.split(re.search("^nsreport build --name.*", text, re.MULTILINE)[0]) == words
+
+
+def test_only_a_web_address_becomes_the_link():
+    def links(url):
+        tags = on_github(render_comment(reports.regression(), artifact_url=url)).tags
+        return [attributes["href"] for tag, attributes in tags if tag == "a"]
+
+    assert links("https://host.test/a (b)") == ["https://host.test/a%20%28b%29"]
+    assert links("javascript:alert(1)") == []
+
+
+@pytest.mark.parametrize("render", [render_comment, render_markdown])
+@pytest.mark.parametrize("text", reports.HOSTILE, ids=range(len(reports.HOSTILE)))
+def test_no_string_becomes_markup_a_mention_or_a_workflow_command(render, text):
+    markdown = render(reports.with_text_everywhere(text))
+    shown, harmless = on_github(markdown), on_github(render(reports.with_text_everywhere("harmless")))
+    assert all(map(OUR_TAGS.fullmatch, shown.names))
+    assert [tag for tag in shown.names if tag != "code"] == [tag for tag in harmless.names if tag != "code"]
+    assert not re.search(r"@|#\d|:smile:|\$", shown.outside_code)
+    assert not re.search(r"^\s*::|##\[|[\x1b\u202e]", markdown, re.MULTILINE)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.text("a1 .`|\\*_<>&;[]()!@-+=~:/", min_size=1, max_size=12).filter(lambda t: t == t.strip()))
+def test_any_name_in_a_table_is_shown_as_it_is(text):
+    shown = on_github(f"| a | b |\n|-|-|\n| {gfm.cell(name(text))} | end |")
+    assert shown.text.split("\n")[-6:-4] == [text, "end"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*"a1 .`|\\*_<>&;[]()!@#-+=~:\n", "<b>", "www.a.b", "&lt;"]), max_size=12))
+def test_any_sentence_stays_one_paragraph(parts):
+    shown = on_github(gfm.inline("".join(parts)))
+    assert set(shown.names) <= {"p", "code"}
+    assert "@" not in shown.outside_code
+
+
+def test_five_thousand_layers_fit_the_comment_and_the_summary():
+    report = reports.deep(5000, backends=2)
+    for text, limit in ((render_comment(report), 64_536), (render_markdown(report, limit=2**18), 2**18)):
+        assert len(text.encode()) <= limit
+        assert text.count("<details>") == text.count("</details>")
+        assert "more in the full report" in text
+        assert "weights on 64 samples with `b1`" in text
+
+
+@pytest.mark.parametrize("backends", [1, 300])
+def test_huge_strings_and_many_backends_still_leave_a_comment(backends):
+    report = reports.with_text_everywhere("😀*" * 50_000)
+    comment = render_comment(report.model_copy(update={"runs": report.runs * backends}))
+    assert len(comment.encode()) <= 64_536
+    assert comment.startswith("### ❌ Fail")
+    assert on_github(comment).open == []
