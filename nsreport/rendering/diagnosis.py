@@ -46,7 +46,7 @@ def culprits(run: Run) -> list[Section]:
             ]
         )
     added = "Added local error" if by_local_error else "Added error"
-    columns = ["Layer", added, figure("Local change"), "What changed", "Source"]
+    columns = ("Layer", added, figure("Local change"), "What changed", "Source")
     return table("Culprits", columns, rows, _BY_LOCAL_ERROR if by_local_error else "")
 
 
@@ -161,7 +161,7 @@ def blame(measurement: Measurement) -> list[Section]:
         ]
         for layer in ranked_layers(measurement)
     ]
-    columns = ["Layer", "Share of the output error", figure("Local SQNR"), figure("Cumulative SQNR")]
+    columns = ("Layer", "Share of the output error", figure("Local SQNR"), figure("Cumulative SQNR"))
     title = "Where the error comes from" if has_shares(measurement) else "Layers with the most local error"
     return table(title, columns, rows, blame_note(measurement))
 

@@ -98,10 +98,8 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
     findings = diagnosis.findings([*leading, *others[:most]], run.current.flow, advice)
     culprits, repair = diagnosis.culprits(run), diagnosis.repair(run, advice)
     changes, blame = diagnosis.other_changes(run), diagnosis.blame(run.current)
-    if culprits:
-        news, folded = [], changes + blame
-    else:
-        news, folded = (changes, blame) if run.change else (blame, [])
+    news = [] if culprits else changes if run.change else blame
+    folded = [section for section in changes + blame if section not in news]
     details = [*folded, *findings[len(leading) :], *_figures(run)]
     advised = [Section(s.title, advice=s.advice) for s in findings[: len(leading)] + repair if s.advice]
     return RunView(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,7 +12,11 @@ from nsreport.rendering.page import render_html
 from nsreport.report_file import cannot_write, read_report, report_json, write_atomically
 from nsreport.schema import Report
 
-_RENDERERS = {"comment.md": render_comment, "report.md": render_markdown, "report.html": render_html}
+_RENDERERS: dict[str, Callable[..., str]] = {
+    "comment.md": render_comment,
+    "report.md": render_markdown,
+    "report.html": render_html,
+}
 
 
 def write_reports(report: Report, out: Path, templates: Path | None = None) -> None:

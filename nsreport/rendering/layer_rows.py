@@ -88,6 +88,7 @@ def layer_rows(
     for layer in layers:
         change = changes.get(layer.name)
         owner = by_name.get(layer.scale_owner or layer.name, layer)
+        stored = layer.settings.output or owner.settings.output
         histogram = layer.sampled.histogram if layer.sampled else None
         tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
         rows.append(
@@ -104,7 +105,7 @@ def layer_rows(
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
                 quantized=layer.quantized,
                 facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
-                histogram=histogram and value_plot(histogram, layer.settings.output or owner.settings.output),
+                histogram=value_plot(histogram, stored) if histogram else None,
                 channels=list(filter(None, map(channel_plot, layer.weights[:_MAX_CHANNEL_PLOTS]))),
             )
         )

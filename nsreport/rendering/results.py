@@ -2,7 +2,7 @@
 
 from nsreport.rendering import figures
 from nsreport.rendering.headline import gated_label, headline_outputs, output_named
-from nsreport.rendering.section import Section, figure, listing, table
+from nsreport.rendering.section import Column, Section, figure, listing, table
 from nsreport.rendering.text import name, names
 from nsreport.schema import Accuracy, Measurement, Output, Run
 
@@ -64,7 +64,7 @@ def coverage(run: Run) -> str:
 def outputs(run: Run) -> list[Section]:
     current = run.current.outputs if run.current else []
     titles = ("SQNR", "Centred SQNR", "95% interval", "Previous", "Top-1 agreement", "KL", "Cosine")
-    columns = ["Output", *map(figure, titles), figure("Largest error")]
+    columns: list[Column | str] = ["Output", *map(figure, titles), figure("Largest error")]
     rows = [_output_row(output, output_named(run.previous, output.name)) for output in current]
     is_centred = any(gated_label(output) != "SQNR" for output in current)
     footnote = "For logits, the gate, the interval and the previous figure use the centred SQNR."
@@ -77,7 +77,7 @@ def samples(measurement: Measurement) -> list[Section]:
         [str(sample.batch), str(sample.index), name(sample.output), figures.decibels(sample.sqnr_db)]
         for sample in measurement.worst_samples
     ]
-    columns = ["Batch", "Index", "Output", figure("SQNR")]
+    columns = ("Batch", "Index", "Output", figure("SQNR"))
     sections = table("Worst samples", columns, worst, "Batches and indices count from 0.")
     if accuracy := measurement.accuracy:
         flips = [

@@ -13,28 +13,7 @@ from tests.rendering import reports
 from tests.rendering.markup import assert_golden, on_github
 
 GOLDEN = Path(__file__).parent / "golden"
-OUR_TAGS = set(
-    [
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "p",
-        "ul",
-        "li",
-        "strong",
-        "code",
-        "pre",
-        "table",
-        "thead",
-        "tbody",
-        "tr",
-        "th",
-        "td",
-        "details",
-        "summary",
-    ]
-)
+OUR_TAGS = re.compile("h[1-4]|p|ul|li|strong|code|pre|table|thead|tbody|t[rhd]|details|summary")
 
 
 def headline(report: s.Report) -> str:

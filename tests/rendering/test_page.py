@@ -167,14 +167,6 @@ def test_the_policy_stops_a_script_that_is_not_ours(visit):
 def test_an_error_report_is_a_page_too(visit):
     page = visit(Report(verdict="error", runs=[], error="No such file:\n<models.py>"))
     assert page.locator("h1").text_content() == "Error the comparison could not be made"
-        "Error",
-        "The",
-        "comparison",
-        "could",
-        "not",
-        "be",
-        "made",
-    ]
     assert page.locator("pre").text_content() == "No such file:\n<models.py>"
 
 
