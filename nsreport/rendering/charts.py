@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from nsreport.rendering import diagnosis, figures
 from nsreport.rendering.text import clip, visible
 from nsreport.schema import Layer, Run
+from nsreport.sums import IDENTICAL_DB
+from nsreport.wording import counted
 
 _BARS = 10
 # Above this lies only float rounding, which would squash the part of the axis that matters.
@@ -76,7 +78,7 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
     sizes = [(x.share or 0) if has_shares else _relative_error(x) for x in shown]
     extras = []
     if has_shares and rest:
-        extras.append((figures.count(len(rest), "other layer"), sum(x.share or 0 for x in rest), "rest"))
+        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest), "rest"))
     if has_shares and run.current.blame and run.current.blame.unexplained is not None:
         extras.append(("Unexplained", run.current.blame.unexplained, "rest"))
     longest = max(abs(size) for size in [*sizes, *(share for _, share, _ in extras)])
@@ -154,7 +156,7 @@ class _Axis:
     """Decibels to percent from the top. Values past the ceiling get a row of their own."""
 
     def __init__(self, values: Sequence[float]) -> None:
-        plotted = [max(value, -figures.IDENTICAL_DB) for value in values if value <= _CEILING_DB] or [0]
+        plotted = [max(value, -IDENTICAL_DB) for value in values if value <= _CEILING_DB] or [0]
         self._step = 10 if max(plotted) - min(plotted) <= 80 else 40
         self._low = self._step * math.floor(min(plotted) / self._step)
         self._high = max(self._step * math.ceil(max(plotted) / self._step), self._low + self._step)
@@ -171,7 +173,7 @@ class _Axis:
         levels = range(self._low, self._high + 1, self._step)
         ticks = [(self.y(level), f"{figures.number(level, 0)} dB") for level in levels]
         if self._beyond:
-            ticks.append((0, "exact" if min(self._beyond) >= figures.IDENTICAL_DB else f">{_CEILING_DB} dB"))
+            ticks.append((0, "exact" if min(self._beyond) >= IDENTICAL_DB else f">{_CEILING_DB} dB"))
         return ticks
 
 
@@ -189,4 +191,4 @@ def _line(xs: Sequence[float], values: Sequence[float | None], axis: _Axis) -> s
 
 
 def _relative_error(layer: Layer) -> float:
-    return math.pow(10, -max(layer.local_sqnr_db or 0, -figures.IDENTICAL_DB) / 20)
+    return math.pow(10, -max(layer.local_sqnr_db or 0, -IDENTICAL_DB) / 20)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from nsreport.rendering import figures
 from nsreport.rendering.advice import Advice
-from nsreport.rendering.overview import setting_change
 from nsreport.rendering.section import Bar, Cell, Section, figure, table
 from nsreport.rendering.text import name, names
 from nsreport.schema import Cause, Finding, Flow, Layer, LayerChange, Measurement, Run
+from nsreport.sums import IDENTICAL_DB
+from nsreport.wording import counted
 
 _CAUSE_TITLES: dict[Cause, str] = {
     "uncalibrated": "Never calibrated",
@@ -47,7 +48,9 @@ def culprits(run: Run) -> list[Section]:
         )
     added = "Added local error" if by_local_error else "Added error"
     columns = ("Layer", added, figure("Local change"), "What changed", "Source")
-    return table("Culprits", columns, rows, _BY_LOCAL_ERROR if by_local_error else "")
+    if not rows:
+        return [Section("No culprit", paragraphs=run.change.notes)] if run.change.notes else []
+    return table("Culprits", columns, rows, " ".join([_BY_LOCAL_ERROR] * by_local_error + run.change.notes))
 
 
 def other_changes(run: Run) -> list[Section]:
@@ -62,6 +65,13 @@ def other_changes(run: Run) -> list[Section]:
     rows = [[name(change.name), _local_change(change), _what_changed(change)] for change in changes]
     title = "Other layers that changed" if named else "Layers that changed"
     return table(title, ["Layer", figure("Local change"), "What changed"], rows)
+
+
+def instead_of_culprits(run: Run) -> list[Section]:
+    """The layers that changed, or without a previous model those that make the error."""
+    if run.change:
+        return [] if run.change.culprits else other_changes(run)
+    return blame(run.current) if run.current else []
 
 
 def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None) -> list[Section]:
@@ -134,7 +144,7 @@ def ranked_layers(measurement: Measurement) -> list[Layer]:
     noisy = (
         layer
         for layer in measurement.layers
-        if layer.local_sqnr_db is not None and layer.local_sqnr_db < figures.IDENTICAL_DB
+        if layer.local_sqnr_db is not None and layer.local_sqnr_db < IDENTICAL_DB
     )
     return sorted(noisy, key=lambda layer: layer.local_sqnr_db or 0)
 
@@ -145,7 +155,7 @@ def blame_note(measurement: Measurement) -> str:
         return f"{_BY_LOCAL_ERROR} {blame.reason if blame else 'Blame did not run.'}"
     if blame is None:
         return ""
-    note = f"Shares were measured on {blame.samples:,} of {figures.count(measurement.samples, 'sample')}."
+    note = f"Shares were measured on {blame.samples:,} of {counted(measurement.samples, 'sample')}."
     if blame.unexplained is not None:
         note += f" Unexplained: {figures.percent(blame.unexplained)}."
     return note
@@ -173,7 +183,7 @@ def _local_change(change: LayerChange | None) -> str:
 def _what_changed(change: LayerChange | None) -> str:
     if change is None:
         return ""
-    parts = [setting_change(setting) for setting in change.settings]
+    parts = [f"{setting.what}: {setting.before} to {setting.after}" for setting in change.settings]
     if change.status == "renamed":
         parts.insert(0, f"renamed from {name(change.previous_name or '')}")
     elif change.status != "changed":

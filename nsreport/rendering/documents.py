@@ -11,7 +11,8 @@ from markupsafe import Markup
 from nsreport.errors import ReportError
 from nsreport.rendering import diagnosis, gfm, overview, results
 from nsreport.rendering.advice import Advice
-from nsreport.rendering.headline import headline, worst_first
+from nsreport.rendering.headline import headline
+from nsreport.rendering.leading import worst_first
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import name
@@ -82,7 +83,6 @@ def _overview(report: Report, most: int | None) -> dict[str, object]:
         "reasons": Section("", bullets=overview.reasons(report)).cut(most),
         "doubts": cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), most),
         "errors": cut_all(overview.errors(report)[:most], most),
-        "gate_changes": cut_all(overview.gate_changes(report), most),
         "backends": cut_all(overview.backends(report), most and 2 * most),
         "notes": cut_all(listing("Notes", report.notes) + notes, most),
         "provenance": cut_all(overview.provenance(report), most),
@@ -98,7 +98,7 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
     findings = diagnosis.findings([*leading, *others[:most]], run.current.flow, advice)
     culprits, repair = diagnosis.culprits(run), diagnosis.repair(run, advice)
     changes, blame = diagnosis.other_changes(run), diagnosis.blame(run.current)
-    news = [] if culprits else changes if run.change else blame
+    news = diagnosis.instead_of_culprits(run)
     folded = [section for section in changes + blame if section not in news]
     details = [*folded, *findings[len(leading) :], *_figures(run)]
     advised = [Section(s.title, advice=s.advice) for s in findings[: len(leading)] + repair if s.advice]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from nsreport.rendering.text import visible
 from nsreport.schema import Interval, Layer, Quantization, Source, Weight
+from nsreport.sums import IDENTICAL_DB
+from nsreport.wording import counted
 
-IDENTICAL_DB = 200
 MISSING = "–"
 
 
@@ -61,10 +62,6 @@ def size(size_bytes: int) -> str:
     return f"{size_bytes} B"
 
 
-def count(amount: int, noun: str, plural: str = "") -> str:
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
-
-
 def location(source: Source) -> str:
     return f"{source.file}:{source.line}"
 
@@ -99,7 +96,7 @@ def quantization(stored: Quantization | None) -> str:
     if stored.granularity != "unknown":
         parts.append(stored.granularity + (f" of {stored.group_size}" if stored.group_size else ""))
     if stored.bits is not None:
-        parts.append(count(stored.bits, "bit"))
+        parts.append(counted(stored.bits, "bit"))
     if stored.symmetric is not None:
         parts.append("symmetric" if stored.symmetric else "affine")
     if stored.dynamic:

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from nsreport.rendering import figures
+from nsreport.rendering.leading import gated_label, lead, worst_first
 from nsreport.rendering.text import name, names
-from nsreport.schema import Measurement, Output, ReasonCode, Report, Run, Verdict
+from nsreport.schema import ReasonCode, Report, Run, Verdict
+from nsreport.sums import IDENTICAL_DB
 
-_SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
-EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
+_EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
 _QUALIFIERS: dict[ReasonCode, str] = {
     "base-failed": "base not built",
-    "below-minimum": "under the minimum",
+    "below-minimum": "minimum not met",
     "non-finite": "inf or NaN in the outputs",
     "less-quantized": "less of the model is quantized",
     "metric": "metric too low",
@@ -34,41 +35,6 @@ class Headline:
     """Empty for the default name."""
 
 
-def worst_first(report: Report) -> list[Run]:
-    """The first one decides the verdict."""
-
-    def badness(run: Run) -> tuple[int, float, float]:
-        output = run.current.worst_output if run.current else None
-        gated_db = output.gated_db if output else None
-        drop_db = run.change.drop_db if run.change else None
-        return (
-            _SEVERITY[run.verdict],
-            round(drop_db or 0, 1),
-            figures.IDENTICAL_DB if gated_db is None else -gated_db,
-        )
-
-    return sorted(report.runs, key=badness, reverse=True)
-
-
-def headline_outputs(run: Run) -> tuple[Output | None, Output | None]:
-    """The output that a run's headline is about, in the current model and in the previous one."""
-    if run.current is None:
-        return None, None
-    output = run.current.worst_output
-    dropped = run.change.output if run.change and round(run.change.drop_db or 0, 1) > 0 else None
-    if dropped is not None:
-        output = output_named(run.current, dropped) or output
-    return output, output_named(run.previous, output.name) if output else None
-
-
-def output_named(measurement: Measurement | None, wanted: str) -> Output | None:
-    return next((o for o in measurement.outputs if o.name == wanted), None) if measurement else None
-
-
-def gated_label(output: Output) -> str:
-    return "centred SQNR" if output.logits or output.centred_sqnr_db is not None else "SQNR"
-
-
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
     qualifiers = [_QUALIFIERS[reason.code] for reason in report.reasons if reason.code in _QUALIFIERS]
@@ -78,12 +44,15 @@ def headline(report: Report) -> Headline:
         qualifiers.append("no previous model")
     if any(run.current and run.current.doubts for run in runs):
         qualifiers.append("some layer figures in doubt")
-    is_measured = runs and not report.error
+    if runs and not report.error:
+        sentence = _sentence(runs[0], names_backend=len(runs) > 1)
+    else:
+        sentence = "the run could not be finished" if runs else "the comparison could not be made"
     return Headline(
         verdict=report.verdict,
         word=VERDICT_WORDS[report.verdict],
-        emoji=EMOJI[report.verdict],
-        sentence=_sentence(runs[0], len(runs) > 1) if is_measured else "the comparison could not be made",
+        emoji=_EMOJI[report.verdict],
+        sentence=sentence,
         qualifiers=list(dict.fromkeys(qualifiers)),
         report_name="" if report.name == "nsreport" else name(report.name),
     )
@@ -93,22 +62,22 @@ def _sentence(run: Run, names_backend: bool) -> str:
     where = f" on {name(run.backend)}" if names_backend else ""
     if run.current is None:
         return f"the models could not be measured{where}"
-    output, before = headline_outputs(run)
-    if output is None:
+    shown = lead(run)
+    if shown is None:
         return f"no output could be compared{where}"
+    output, before = shown.output, shown.before
     subject = gated_label(output) + (f" of {name(output.name)}" if len(run.current.outputs) > 1 else "")
     if output.gated_db is None:
         return f"{subject} could not be told{where}"
     now = _level(output.gated_db)
-    if before is None or before.gated_db is None:
+    if shown.drop_db is None:
         return f"{subject} is {now}{where}"
-    drop_db = round(before.gated_db - output.gated_db, 1)
-    if not drop_db:
+    if not round(shown.drop_db, 1):
         return f"{subject} holds at {now}{where}"
-    verb = "fell" if drop_db > 0 else "rose"
-    amount = figures.number(abs(drop_db))
-    return f"{subject} {verb} by {amount} dB{where}, from {_level(before.gated_db)} to {now}"
+    moved = f"{'fell' if shown.drop_db > 0 else 'rose'} by {figures.number(abs(shown.drop_db))} dB"
+    start = f"from {_level(before.gated_db)} " if before and before.gated_db is not None else ""
+    return f"{subject} {moved}{where}, {start}to {now}"
 
 
 def _level(sqnr_db: float) -> str:
-    return f"{figures.number(sqnr_db)} dB" + (" (identical)" if sqnr_db >= figures.IDENTICAL_DB else "")
+    return f"{figures.number(sqnr_db)} dB" + (" (identical)" if sqnr_db >= IDENTICAL_DB else "")

@@ -4,16 +4,23 @@ import json
 import shlex
 
 from nsreport.rendering import figures
-from nsreport.rendering.headline import EMOJI, VERDICT_WORDS, headline_outputs
-from nsreport.rendering.section import Cell, Section, figure, listing, table
+from nsreport.rendering.headline import VERDICT_WORDS
+from nsreport.rendering.leading import lead
+from nsreport.rendering.section import Cell, Section, figure, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import Report, Run, SettingChange
+from nsreport.schema import Report, Run
+from nsreport.wording import counted
 
 
 def reasons(report: Report) -> list[str]:
     """Why the verdict is what it is, and what else limits it."""
-    shown_whole = {section.block for section in errors(report)}
-    lines = [_on(report, r.backend) + r.text for r in report.reasons if r.text not in shown_whole]
+    # An error is shown whole, so the reason that only quotes its start is left out.
+    starts = tuple(section.block.strip().split("\n")[0][:100] for section in errors(report))
+    lines = [
+        _on(report, reason.backend) + reason.text
+        for reason in report.reasons
+        if not (reason.code == "not-measured" and reason.text.startswith(starts))
+    ]
     base = report.base
     if base and base.missing:
         lines.append(f"There is no previous model. {base.missing}")
@@ -45,15 +52,6 @@ def errors(report: Report) -> list[Section]:
     ]
 
 
-def gate_changes(report: Report) -> list[Section]:
-    changes = report.base.gate_changes if report.base else []
-    return listing("Changes to the gate", [setting_change(change) for change in changes])
-
-
-def setting_change(change: SettingChange) -> str:
-    return f"{change.what}: {change.before} to {change.after}"
-
-
 def backends(report: Report) -> list[Section]:
     if len(report.runs) < 2:
         return []
@@ -78,8 +76,8 @@ def provenance(report: Report) -> list[Section]:
             ("Base", names([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word]))
         )
     if report.inputs.sha256:
-        amount = f"{figures.count(report.inputs.samples, 'sample')} in "
-        amount += figures.count(report.inputs.batches, "batch", "batches")
+        amount = f"{counted(report.inputs.samples, 'sample')} in "
+        amount += f"{report.inputs.batches:,} batch{'' if report.inputs.batches == 1 else 'es'}"
         facts.append(("Inputs", f"{amount}, SHA-256 {name(report.inputs.sha256)}"))
     backends_of: dict[tuple[str, str], list[str]] = {}
     for run in report.runs:
@@ -102,19 +100,19 @@ def _on(report: Report, backend: str | None) -> str:
 
 
 def _backend_row(run: Run) -> list[Cell]:
-    output, before = headline_outputs(run)
-    current = run.current
-    accuracy = current.accuracy if current else None
-    now_db, before_db = (side.gated_db if side else None for side in (output, before))
+    row: list[Cell] = [name(run.backend), VERDICT_WORDS[run.verdict]]
+    shown, current = lead(run), run.current
+    if not (shown and current):
+        return [*row, "", "not measured", "", "", "", "", ""]
+    output, accuracy = shown.output, current.accuracy
     return [
-        name(run.backend),
-        f"{EMOJI[run.verdict]} {VERDICT_WORDS[run.verdict]}",
-        figures.decibels(before_db) if before else "",
-        figures.decibels(now_db) if current else "not measured",
-        figures.gain(before_db - now_db) if now_db is not None and before_db is not None else "",
-        figures.percent(output.top1_agreement, 1) if output and output.top1_agreement is not None else "",
+        *row,
+        figures.decibels(shown.before.gated_db) if shown.before else "",
+        figures.decibels(output.gated_db),
+        "" if shown.drop_db is None else figures.gain(shown.drop_db),
+        "" if output.top1_agreement is None else figures.percent(output.top1_agreement, 1),
         figures.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
-        figures.portion(current.coverage.quantized_weights, current.coverage.weights) if current else "",
+        figures.portion(current.coverage.quantized_weights, current.coverage.weights),
         names(run.change.culprits[:1]) if run.change else "",
     ]
 

@@ -9,8 +9,9 @@ from markupsafe import Markup, escape
 
 from nsreport.rendering import charts, diagnosis, layer_rows, overview, results
 from nsreport.rendering.advice import Advice
-from nsreport.rendering.headline import VERDICT_WORDS, headline, worst_first
+from nsreport.rendering.headline import VERDICT_WORDS, headline
 from nsreport.rendering.html_text import prose
+from nsreport.rendering.leading import worst_first
 from nsreport.rendering.notes import markdown_to_html
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
@@ -44,6 +45,7 @@ class RunPage:
     unlisted_layers: int
     kinds: list[str]
     has_shares: bool
+    was_blamed: bool
     outputs: list[Section]
     samples: list[Section]
     gaps: list[Section]
@@ -60,9 +62,7 @@ def render_html(report: Report, templates: Path | None = None) -> str:
         report=report,
         headline=headline(report),
         reasons=overview.reasons(report),
-        alerts=overview.errors(report)
-        + overview.gate_changes(report)
-        + listing("Some layer figures are in doubt", overview.doubts(report)),
+        alerts=overview.errors(report) + listing("Some layer figures are in doubt", overview.doubts(report)),
         backends=overview.backends(report),
         notes=listing("Notes", report.notes),
         command=overview.command(report),
@@ -108,6 +108,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         unlisted_layers=len(current.layers) - len(layers),
         kinds=sorted({visible(layer.kind) for layer in layers}),
         has_shares=diagnosis.has_shares(current),
+        was_blamed=current.blame is not None,
         outputs=cut_all(results.outputs(run), _SECTION_ROWS),
         samples=cut_all(results.samples(current), _SECTION_ROWS),
         gaps=cut_all(results.gaps(run), _SECTION_ROWS),

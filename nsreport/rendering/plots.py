@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering import figures
 from nsreport.schema import Histogram, Quantization, Weight
+from nsreport.sums import IDENTICAL_DB
 
 _HEIGHT = 40
 _MAX_BINS = 48
@@ -61,7 +62,7 @@ def value_plot(histogram: Histogram, stored: Quantization | None) -> ValuePlot |
 
 
 def channel_plot(weight: Weight) -> ChannelPlot | None:
-    inexact = [sqnr_db for sqnr_db in weight.channel_sqnr_db if sqnr_db < figures.IDENTICAL_DB]
+    inexact = [sqnr_db for sqnr_db in weight.channel_sqnr_db if sqnr_db < IDENTICAL_DB]
     if not inexact:
         return None
     top_db = max(10 * math.ceil(max(inexact) / 10), 10)

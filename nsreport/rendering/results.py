@@ -1,20 +1,22 @@
 """Sections of one backend's figures, and of what they leave out."""
 
 from nsreport.rendering import figures
-from nsreport.rendering.headline import gated_label, headline_outputs, output_named
+from nsreport.rendering.leading import is_centred, lead, previous_output
 from nsreport.rendering.section import Column, Section, figure, listing, table
 from nsreport.rendering.text import name, names
 from nsreport.schema import Accuracy, Measurement, Output, Run
+from nsreport.wording import counted
 
 
 def key_figures(run: Run) -> str:
     """What a reviewer wants beside the headline's figure, on one line."""
-    output, before = headline_outputs(run)
-    if not (output and run.current):
+    shown = lead(run)
+    if not (shown and run.current):
         return ""
+    output, before = shown.output, shown.before
     parts = []
-    if run.change and run.change.interval and run.change.output == output.name:
-        parts.append(f"95% interval of the change: {figures.gain_interval(run.change.interval)}")
+    if shown.drop_interval:
+        parts.append(f"95% interval of the change: {figures.gain_interval(shown.drop_interval)}")
     elif output.interval:
         parts.append(f"95% interval: {figures.interval(output.interval)}")
     if output.top1_agreement is not None:
@@ -24,7 +26,7 @@ def key_figures(run: Run) -> str:
         was = candidate_accuracy(run.previous.accuracy) if run.previous and run.previous.accuracy else ""
         parts.append(
             f"Accuracy: {_now_and_was(candidate_accuracy(accuracy), was)}, reference "
-            f"{reference_accuracy(accuracy)}, {figures.count(accuracy.flipped, 'prediction')} flipped"
+            f"{reference_accuracy(accuracy)}, {counted(accuracy.flipped, 'prediction')} flipped"
         )
     if metric := run.current.metric:
         earlier = run.previous.metric if run.previous else None
@@ -48,8 +50,8 @@ def coverage(run: Run) -> str:
     if run.current is None:
         return ""
     covered = run.current.coverage
-    compared = f"{covered.compared_layers:,} of {figures.count(covered.layers, 'layer')}"
-    quantized = figures.count(covered.quantized_layers, "layer")
+    compared = f"{covered.compared_layers:,} of {counted(covered.layers, 'layer')}"
+    quantized = counted(covered.quantized_layers, "layer")
     sizes = ""
     if covered.weights:
         compared += f" and {figures.portion(covered.compared_weights, covered.weights)} of the weights"
@@ -57,7 +59,7 @@ def coverage(run: Run) -> str:
         sizes = (
             f", from {figures.size(covered.reference_weight_bytes)} to {figures.size(covered.weight_bytes)}"
         )
-    samples = figures.count(run.current.samples, "sample")
+    samples = counted(run.current.samples, "sample")
     return f"Compared {compared} on {samples} with {name(run.backend)}. Quantized: {quantized}{sizes}."
 
 
@@ -65,10 +67,9 @@ def outputs(run: Run) -> list[Section]:
     current = run.current.outputs if run.current else []
     titles = ("SQNR", "Centred SQNR", "95% interval", "Previous", "Top-1 agreement", "KL", "Cosine")
     columns: list[Column | str] = ["Output", *map(figure, titles), figure("Largest error")]
-    rows = [_output_row(output, output_named(run.previous, output.name)) for output in current]
-    is_centred = any(gated_label(output) != "SQNR" for output in current)
+    rows = [_output_row(output, previous_output(run, output)) for output in current]
     footnote = "For logits, the gate, the interval and the previous figure use the centred SQNR."
-    return table("Outputs", columns, rows, footnote if is_centred else "")
+    return table("Outputs", columns, rows, footnote if any(map(is_centred, current)) else "")
 
 
 def samples(measurement: Measurement) -> list[Section]:
@@ -84,9 +85,7 @@ def samples(measurement: Measurement) -> list[Section]:
             [str(value) for value in (flip.batch, flip.index, flip.label, flip.reference, flip.candidate)]
             for flip in accuracy.flips
         ]
-        footnote = (
-            f"{accuracy.flipped:,} of {figures.count(accuracy.labelled, 'labelled prediction')} flipped."
-        )
+        footnote = f"{accuracy.flipped:,} of {counted(accuracy.labelled, 'labelled prediction')} flipped."
         titles = ["Batch", "Index", "Label", "Reference", "Candidate"]
         sections += table("Flipped predictions", titles, flips, footnote)
     return sections
@@ -100,7 +99,7 @@ def gaps(run: Run) -> list[Section]:
     return [
         *table("Not compared", ["Name", "In the", "Reason"], unmatched),
         *listing("Missed fusions", [names(layers, 8) for layers in run.current.missed_fusions]),
-        *listing("Notes on the measurement", [*run.current.notes, *(run.change.notes if run.change else [])]),
+        *listing("Notes on the measurement", run.current.notes),
     ]
 
 

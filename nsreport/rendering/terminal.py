@@ -9,9 +9,10 @@ import click
 
 from nsreport.progress import Progress, silent
 from nsreport.rendering import diagnosis, gfm, overview, results
-from nsreport.rendering.headline import headline, worst_first
+from nsreport.rendering.headline import headline
+from nsreport.rendering.leading import worst_first
 from nsreport.rendering.section import Bar, Cell, Section, cut_all, listing
-from nsreport.rendering.text import plain, visible, visible_lines, without_workflow_commands
+from nsreport.rendering.text import name, plain, visible, visible_lines, without_workflow_commands
 from nsreport.schema import Report, Run
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
@@ -56,7 +57,9 @@ def print_summary(report: Report, out: Path | None = None) -> None:
     _print_section(Section("", bullets=overview.reasons(report)).cut(2 * _ROWS))
     sections = [*overview.errors(report), *cut_all(overview.backends(report), 4 * _ROWS)]
     run = next((run for run in worst_first(report) if run.current), None)
-    sections += cut_all(_diagnosis(run), _ROWS) if run else []
+    if run:
+        sections += [Section(f"On {name(run.backend)}")] if len(report.runs) > 1 else []
+        sections += cut_all(_diagnosis(run), _ROWS)
     sections += cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), _ROWS)
     sections += cut_all(
         listing("Notes", report.notes + (run.current.notes if run and run.current else [])), _ROWS
@@ -73,11 +76,8 @@ def print_summary(report: Report, out: Path | None = None) -> None:
 
 def _diagnosis(run: Run) -> list[Section]:
     assert run.current
-    first = diagnosis.culprits(run) or (
-        diagnosis.other_changes(run) if run.change else diagnosis.blame(run.current)
-    )
     findings = diagnosis.findings(diagnosis.leading_findings(run)[:3], run.current.flow)
-    return [*first, *findings, *diagnosis.repair(run)]
+    return [*diagnosis.culprits(run), *findings, *diagnosis.repair(run), *diagnosis.instead_of_culprits(run)]
 
 
 def _print_section(section: Section) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from nsreport.rendering import figures, results
-from nsreport.rendering.headline import gated_label, headline_outputs
+from nsreport.rendering.leading import Lead, gated_label, lead
 from nsreport.rendering.text import name
-from nsreport.schema import Measurement, Output, Run
+from nsreport.schema import Measurement, Run
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Tile:
 def tiles(run: Run) -> list[Tile]:
     if run.current is None:
         return []
-    output, before = headline_outputs(run)
-    found = _output_tiles(run, output, before) if output else []
+    shown = lead(run)
+    found = _output_tiles(shown) if shown else []
     found += _quality_tiles(run.current, run.previous)
     covered = run.current.coverage
     if covered.reference_weight_bytes:
@@ -30,15 +30,15 @@ def tiles(run: Run) -> list[Tile]:
     return found
 
 
-def _output_tiles(run: Run, output: Output, before: Output | None) -> list[Tile]:
+def _output_tiles(shown: Lead) -> list[Tile]:
+    output, before = shown.output, shown.before
     label = gated_label(output)
     lines = [_interval(figures.interval(output.interval))] if output.interval else []
     found = [Tile(label[0].upper() + label[1:], figures.decibels(output.gated_db), lines)]
-    if before and before.gated_db is not None and output.gated_db is not None:
-        lines = [f"previous {figures.decibels(before.gated_db)}"]
-        if run.change and run.change.interval and run.change.output == output.name:
-            lines.insert(0, _interval(figures.gain_interval(run.change.interval)))
-        found.append(Tile("Change", figures.gain(before.gated_db - output.gated_db), lines))
+    if shown.drop_db is not None:
+        lines = [_interval(figures.gain_interval(shown.drop_interval))] if shown.drop_interval else []
+        lines += [f"previous {figures.decibels(before.gated_db)}"] if before else []
+        found.append(Tile("Change", figures.gain(shown.drop_db), lines))
     if output.top1_agreement is not None:
         lines = (
             [f"previous {figures.percent(before.top1_agreement, 1)}"] if before else ["with the reference"]

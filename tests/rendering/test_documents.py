@@ -105,6 +105,15 @@ def test_the_headline_names_the_output_that_dropped_not_the_lowest():
     assert "SQNR of boxes fell by 5.0 dB, from 40.0 dB to 35.0 dB" in headline(reports.regression(runs=[run]))
 
 
+def test_the_headline_shows_the_drop_that_was_judged_when_an_output_was_renamed():
+    previous = reports.measurement(None, [], outputs=[s.Output(name="scores", sqnr_db=34)])
+    assert "centred SQNR fell by 6.0 dB, to 18.0 dB" in unfolded(previous=previous)
+
+
+def test_the_comment_says_why_a_drop_has_no_culprit():
+    assert "It is spread out." in unfolded(change=s.Change(drop_db=6, notes=["It is spread out."]))
+
+
 def test_a_figure_that_cannot_be_told_is_not_shown_as_a_number():
     assert "centred SQNR could not be told" in unfolded(current=reports.measurement(None, []))
 

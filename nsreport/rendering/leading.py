@@ -1,0 +1,58 @@
+"""Which backend and which output a report leads with."""
+
+from dataclasses import dataclass
+
+from nsreport.schema import Interval, Output, Report, Run, Verdict
+from nsreport.sums import IDENTICAL_DB
+
+_SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
+
+
+@dataclass(frozen=True)
+class Lead:
+    output: Output
+    before: Output | None
+    drop_db: float | None
+    drop_interval: Interval | None = None
+
+
+def worst_first(report: Report) -> list[Run]:
+    """The first one decides the verdict."""
+
+    def badness(run: Run) -> tuple[int, float, float]:
+        output = run.current.worst_output if run.current else None
+        gated_db = output.gated_db if output else None
+        drop_db = run.change.drop_db if run.change else None
+        return _SEVERITY[run.verdict], round(drop_db or 0, 1), IDENTICAL_DB if gated_db is None else -gated_db
+
+    return sorted(report.runs, key=badness, reverse=True)
+
+
+def lead(run: Run) -> Lead | None:
+    """The output that has no figure, else the one that dropped most, else the lowest."""
+    output = run.current.worst_output if run.current else None
+    if run.current is None or output is None:
+        return None
+    change = run.change
+    if change and output.gated_db is not None and round(change.drop_db or 0, 1) > 0:
+        output = next((found for found in run.current.outputs if found.name == change.output), output)
+    before = previous_output(run, output)
+    if change and change.output in (None, output.name):
+        return Lead(output, before, change.drop_db, change.interval)
+    if before is None or before.gated_db is None or output.gated_db is None:
+        return Lead(output, before, None)
+    return Lead(output, before, before.gated_db - output.gated_db)
+
+
+def previous_output(run: Run, output: Output) -> Output | None:
+    """Its namesake in the previous model, if their gated figures are of one kind."""
+    earlier = run.previous.outputs if run.previous else []
+    return next((o for o in earlier if o.name == output.name and is_centred(o) == is_centred(output)), None)
+
+
+def is_centred(output: Output) -> bool:
+    return output.logits or output.centred_sqnr_db is not None
+
+
+def gated_label(output: Output) -> str:
+    return "centred SQNR" if is_centred(output) else "SQNR"
