@@ -73,7 +73,8 @@ class Workers:
         label = ", ".join(filter(None, [backend, "base commit" if checkout else None]))
         with self._process(backend, checkout) as process:
             answer = self._converse(process, request, label)
-        answer = json.loads(without_accidents(json.dumps(answer), self.folder, checkout and checkout.folder))
+        base_folder = checkout.folder if checkout else None
+        answer = json.loads(without_accidents(json.dumps(answer), self.folder, base_folder))
         if "error" in answer:
             raise WorkerError(answer["error"])
         return answer["result"]

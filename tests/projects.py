@@ -1,6 +1,7 @@
 """A user's project in a temporary folder, and the `nsreport` command run on it."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -48,6 +49,22 @@ blame-batches = 0
 """
 FILES = ["comment.md", "report.html", "report.json", "report.md"]
 _GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+
+
+def plain_sqnr_db(bits):
+    """Of the models in MODELS, by plain calls."""
+    import torch
+
+    def seeded(name, *arguments):
+        torch.manual_seed(0)
+        return names[name](*arguments)
+
+    exec(MODELS, names := {})
+    reference, candidate, batches = seeded("float_model"), seeded("rounded", bits), seeded("batches")
+    with torch.no_grad():
+        signal = sum(reference(x).double().square().sum() for x in batches)
+        error = sum((reference(x).double() - candidate(x)).square().sum() for x in batches)
+    return 10 * math.log10(signal / error)
 
 
 @dataclass

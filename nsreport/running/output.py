@@ -56,7 +56,7 @@ def publish(report: Report, out: Path, templates: Path | None = None) -> Report:
         try:
             return _write(report, out, templates)
         except NsreportError as error:
-            report = error_report(describe_failure(error), report)
+            report = report if report.error else error_report(describe_failure(error), report)
     return _write(report, out, None)
 
 
