@@ -19,11 +19,12 @@ _CAUSE_TITLES: dict[Cause, str] = {
     "shared-scale": "Unlike tensors share a scale",
     "weights-differ": "The weights differ",
     "left-float": "Left in float",
-    "non-finite": "Inf or NaN appears",
+    "non-finite": "The first inf or NaN",
     "saturation": "The integer kernel overflows",
     "batch-dependent": "Results depend on the batch",
     "unsupported-on-backend": "Not supported on this backend",
 }
+_MENDED_BY_FLOAT = {"clipping", "wide-range", "shared-scale", "non-finite"}
 _BY_LOCAL_ERROR = "Ranked by local error, which need not be what harms the output."
 
 
@@ -80,8 +81,8 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
     given = set()
     for finding in found:
         text = advice.text(finding.cause, flow, finding.variant) if advice else ""
-        where = f" in {names(finding.layers, 3)}" if finding.layers else ""
-        explains = f"An estimated {figures.percent(finding.explains)} of the output error."
+        where = f": {names(finding.layers, 3)}" if finding.layers else ""
+        explains = f"Estimated share of the output error: {figures.percent(finding.explains)}."
         sections.append(
             Section(
                 f"{_CAUSE_TITLES[finding.cause]}{where}",
@@ -133,6 +134,15 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
     ]
 
 
+def how_to_keep_float(run: Run, advice: Advice) -> list[Section]:
+    """For advice that says to keep a layer in float, where no repair shows how."""
+    if run.current is None or (run.repair and run.repair.keep_float):
+        return []
+    if not any(finding.cause in _MENDED_BY_FLOAT for finding in run.current.findings):
+        return []
+    return [Section("How to keep a layer in float", advice=advice.text("keep-float", run.current.flow))]
+
+
 def has_shares(measurement: Measurement) -> bool:
     return any(layer.share is not None for layer in measurement.layers)
 
@@ -141,18 +151,16 @@ def ranked_layers(measurement: Measurement) -> list[Layer]:
     """The layers that make error, worst first: by share where there are shares, else by local SQNR."""
     if has_shares(measurement):
         return sorted((x for x in measurement.layers if x.share), key=lambda x: -abs(x.share or 0))
-    noisy = (
-        layer
-        for layer in measurement.layers
-        if layer.local_sqnr_db is not None and layer.local_sqnr_db < IDENTICAL_DB
-    )
-    return sorted(noisy, key=lambda layer: layer.local_sqnr_db or 0)
+    levels = [(figures.local_db(layer), layer) for layer in measurement.layers]
+    noisy = [(level, layer) for level, layer in levels if level is not None and level < IDENTICAL_DB]
+    return [layer for _, layer in sorted(noisy, key=lambda pair: pair[0])]
 
 
 def blame_note(measurement: Measurement) -> str:
     blame = measurement.blame
     if not has_shares(measurement):
-        return f"{_BY_LOCAL_ERROR} {blame.reason if blame else 'Blame did not run.'}"
+        why = blame.reason.rstrip(".") if blame else "blame did not run"
+        return _BY_LOCAL_ERROR + (f" There are no shares: {why}." if why else "")
     if blame is None:
         return ""
     note = f"Shares were measured on {blame.samples:,} of {counted(measurement.samples, 'sample')}."
@@ -166,8 +174,7 @@ def blame(measurement: Measurement) -> list[Section]:
         [
             name(layer.name),
             "" if layer.share is None else Bar(layer.share, figures.percent(layer.share)),
-            figures.decibels(layer.local_sqnr_db),
-            figures.decibels(layer.cumulative_sqnr_db),
+            *figures.layer_sqnrs(layer, " dB"),
         ]
         for layer in ranked_layers(measurement)
     ]

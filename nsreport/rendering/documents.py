@@ -110,7 +110,7 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
         findings=findings[: len(leading)],
         repair=cut_all(repair, most),
         news=cut_all(news, open_rows),
-        advice=advised,
+        advice=advised + (diagnosis.how_to_keep_float(run, advice) if leading else []),
         details=cut_all(details, most),
     )
 
@@ -129,7 +129,7 @@ def _full_view(run: Run, advice: Advice, most: int | None) -> RunView:
         coverage=results.coverage(run),
         culprits=cut_all(diagnosis.culprits(run), most),
         findings=diagnosis.findings(run.current.findings[:most], run.current.flow, advice),
-        repair=cut_all(diagnosis.repair(run, advice), most),
+        repair=cut_all(diagnosis.repair(run, advice), most) + diagnosis.how_to_keep_float(run, advice),
         news=[],
         advice=[],
         details=cut_all(details, most),

@@ -8,6 +8,8 @@ from nsreport.sums import IDENTICAL_DB
 from nsreport.wording import counted
 
 MISSING = "–"
+# A layer with an inf or a NaN has no SQNR, and ranks below every layer that has.
+NOT_FINITE = float("-inf")
 
 
 def number(value: float, digits: int = 1, sign: str = "") -> str:
@@ -22,6 +24,8 @@ def significant(value: float | None, digits: int = 3) -> str:
 def decibels(value: float | None, unit: str = " dB") -> str:
     if value is None:
         return MISSING
+    if value == NOT_FINITE:
+        return "inf/NaN"
     return "exact" if value >= IDENTICAL_DB else number(value) + unit
 
 
@@ -68,6 +72,18 @@ def location(source: Source) -> str:
 
 def shape(sizes: Sequence[int]) -> str:
     return "×".join(map(str, sizes)) or "scalar"
+
+
+def local_db(layer: Layer) -> float | None:
+    return NOT_FINITE if layer.local.non_finite else layer.local_sqnr_db
+
+
+def cumulative_db(layer: Layer) -> float | None:
+    return NOT_FINITE if layer.cumulative.non_finite else layer.cumulative_sqnr_db
+
+
+def layer_sqnrs(layer: Layer, unit: str = "") -> list[str]:
+    return [decibels(local_db(layer), unit), decibels(cumulative_db(layer), unit)]
 
 
 def weight_name(weight: Weight) -> str:

@@ -13,7 +13,7 @@ _EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "e
 _QUALIFIERS: dict[ReasonCode, str] = {
     "base-failed": "base not built",
     "below-minimum": "minimum not met",
-    "non-finite": "inf or NaN in the outputs",
+    "non-finite": "not finite",
     "less-quantized": "less of the model is quantized",
     "metric": "metric too low",
     "accepted": "accepted",
@@ -67,6 +67,8 @@ def _sentence(run: Run, names_backend: bool) -> str:
         return f"no output could be compared{where}"
     output, before = shown.output, shown.before
     subject = gated_label(output) + (f" of {name(output.name)}" if len(run.current.outputs) > 1 else "")
+    if output.sums.raw.non_finite:
+        return f"the candidate gives inf or NaN{where}"
     if output.gated_db is None:
         return f"{subject} could not be told{where}"
     now = _level(output.gated_db)

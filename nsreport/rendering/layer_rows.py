@@ -10,7 +10,7 @@ from nsreport.rendering.text import name, names, visible
 from nsreport.schema import Layer, LayerChange, LayerInput, Run, Weight
 
 _MAX_LISTED = 12
-_MAX_CHANNEL_PLOTS = 4
+_MAX_CHANNEL_PLOTS = 2
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ def layer_rows(
         owner = by_name.get(layer.scale_owner or layer.name, layer)
         stored = layer.settings.output or owner.settings.output
         histogram = layer.sampled.histogram if layer.sampled else None
+        local, cumulative = figures.layer_sqnrs(layer)
+        worst_weights = sorted(layer.weights, key=lambda weight: weight.worst_channel_sqnr_db or 0)
         tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
         rows.append(
             LayerRow(
@@ -98,15 +100,15 @@ def layer_rows(
                 kind=visible(layer.kind),
                 storage=visible(figures.storage(layer)),
                 weight_sqnr=figures.weight_sqnr(layer),
-                local=figures.decibels(layer.local_sqnr_db, ""),
-                cumulative=figures.decibels(layer.cumulative_sqnr_db, ""),
+                local=local,
+                cumulative=cumulative,
                 share=figures.percent(layer.share, 1),
                 share_percent=None if layer.share is None else round(100 * layer.share, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
                 quantized=layer.quantized,
                 facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
                 histogram=value_plot(histogram, stored) if histogram else None,
-                channels=list(filter(None, map(channel_plot, layer.weights[:_MAX_CHANNEL_PLOTS]))),
+                channels=list(filter(None, map(channel_plot, worst_weights[:_MAX_CHANNEL_PLOTS]))),
             )
         )
     return rows
@@ -121,20 +123,28 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
     yield "Module", layer.module_class and f"{layer.module_class}, output {figures.shape(layer.shape)}"
     yield "Fuses", names(layer.ops, _MAX_LISTED) if len(layer.ops) > 1 else ""
     yield "Runs as", ", ".join(layer.candidate_ops[:_MAX_LISTED])
-    yield "Inputs", "; ".join(map(_input, layer.inputs[:_MAX_LISTED])) + _more(layer.inputs)
-    yield "Weights", "; ".join(map(_weight, layer.weights[:_MAX_LISTED])) + _more(layer.weights)
-    for title, part in (("Input as", "input"), ("Weights as", "weight"), ("Output as", "output")):
+    yield from (("Input", _input(entry)) for entry in layer.inputs[:_MAX_LISTED])
+    yield "Input", _more(layer.inputs)
+    yield from (("Weight", _weight(weight)) for weight in layer.weights[:_MAX_LISTED])
+    yield "Weight", _more(layer.weights)
+    for title, part in (("Input as", "input"), ("Weight as", "weight"), ("Output as", "output")):
         stored = getattr(layer.settings, part)
         now = figures.quantization(stored)
         was = figures.quantization(getattr(before.settings, part)) if before else now
         yield title, now if stored or was != now else ""
-        yield "before", was if was != now else ""
+        yield "… previously", was if was != now else ""
     if before:
-        local, cumulative = map(figures.decibels, (before.local_sqnr_db, before.cumulative_sqnr_db))
+        local, cumulative = figures.layer_sqnrs(before, " dB")
         yield "Previous", f"local {local}, cumulative {cumulative}"
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
     if layer.scale_owner:
-        yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with the error"
+        charged = f"its share of {figures.percent(layer.own_share, 1)}" if layer.own_share else "its error"
+        yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with {charged}"
+    elif (
+        layer.share is not None and layer.own_share is not None and abs(layer.share - layer.own_share) > 5e-4
+    ):
+        own = figures.percent(layer.own_share, 1)
+        yield "Share", f"{own} its own, and the rest from layers that inherit its scale"
     yield "Range", "fixed by the backend" if layer.fixed_range else ""
     yield "Float", "between two quantized layers" if layer.float_island else ""
     yield "Backend", layer.unsupported or ""
@@ -152,4 +162,4 @@ def _weight(weight: Weight) -> str:
 
 
 def _more(entries: Sequence[object]) -> str:
-    return f"; and {len(entries) - _MAX_LISTED} more" if len(entries) > _MAX_LISTED else ""
+    return f"and {len(entries) - _MAX_LISTED} more" if len(entries) > _MAX_LISTED else ""

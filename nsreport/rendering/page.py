@@ -7,13 +7,15 @@ from pathlib import Path
 
 from markupsafe import Markup, escape
 
-from nsreport.rendering import charts, diagnosis, layer_rows, overview, results
+from nsreport.rendering import diagnosis, layer_rows, overview, results
 from nsreport.rendering.advice import Advice
+from nsreport.rendering.depth_chart import DepthChart, depth_chart
 from nsreport.rendering.headline import VERDICT_WORDS, headline
 from nsreport.rendering.html_text import prose
 from nsreport.rendering.leading import worst_first
 from nsreport.rendering.notes import markdown_to_html
 from nsreport.rendering.section import Section, cut_all, listing
+from nsreport.rendering.share_chart import ShareChart, share_chart
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible, visible_lines
 from nsreport.rendering.tiles import Tile, tiles
@@ -39,8 +41,8 @@ class RunPage:
     findings: list[Section]
     repair: list[Section]
     changes: list[Section]
-    shares: charts.ShareChart | None
-    depth: charts.DepthChart | None
+    shares: ShareChart | None
+    depth: DepthChart | None
     layers: list[layer_rows.LayerRow]
     unlisted_layers: int
     kinds: list[str]
@@ -100,10 +102,10 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         coverage=results.coverage(run),
         culprits=diagnosis.culprits(run),
         findings=diagnosis.findings(current.findings, current.flow, advice),
-        repair=diagnosis.repair(run, advice),
+        repair=diagnosis.repair(run, advice) + diagnosis.how_to_keep_float(run, advice),
         changes=cut_all(diagnosis.other_changes(run), _CHANGED_ROWS),
-        shares=charts.share_chart(run, anchors),
-        depth=charts.depth_chart(run, before, anchors),
+        shares=share_chart(run, anchors),
+        depth=depth_chart(run, before, anchors),
         layers=layer_rows.layer_rows(run, layers, before, anchors),
         unlisted_layers=len(current.layers) - len(layers),
         kinds=sorted({visible(layer.kind) for layer in layers}),

@@ -110,8 +110,7 @@ def layers(measurement: Measurement) -> list[Section]:
             layer.kind,
             figures.storage(layer),
             figures.weight_sqnr(layer),
-            figures.decibels(layer.local_sqnr_db, ""),
-            figures.decibels(layer.cumulative_sqnr_db, ""),
+            *figures.layer_sqnrs(layer),
             "" if layer.share is None else figures.percent(layer.share, 1),
         ]
         for layer in measurement.layers

@@ -12,7 +12,7 @@ from nsreport.rendering import diagnosis, gfm, overview, results
 from nsreport.rendering.headline import headline
 from nsreport.rendering.leading import worst_first
 from nsreport.rendering.section import Bar, Cell, Section, cut_all, listing
-from nsreport.rendering.text import name, plain, visible, visible_lines, without_workflow_commands
+from nsreport.rendering.text import name, pieces, plain, visible, visible_lines, without_workflow_commands
 from nsreport.schema import Report, Run
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
@@ -53,7 +53,7 @@ def show_progress() -> Iterator[Progress]:
 def print_summary(report: Report, out: Path | None = None) -> None:
     top = headline(report)
     title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
-    _print(plain(title), bold=True, colour=_COLOURS[report.verdict])
+    _print(_sentence(title), bold=True, colour=_COLOURS[report.verdict])
     _print_section(Section("", bullets=overview.reasons(report)).cut(2 * _ROWS))
     sections = [*overview.errors(report), *cut_all(overview.backends(report), 4 * _ROWS)]
     run = next((run for run in worst_first(report) if run.current), None)
@@ -67,7 +67,7 @@ def print_summary(report: Report, out: Path | None = None) -> None:
     for section in sections:
         _print("")
         _print_section(section)
-    closing = [plain(results.key_figures(run)), plain(results.coverage(run))] if run else []
+    closing = [_sentence(results.key_figures(run)), _sentence(results.coverage(run))] if run else []
     if out:
         closing.append(f"Report: {visible(str(Path(out) / 'report.html'))}")
     if closing:
@@ -82,13 +82,13 @@ def _diagnosis(run: Run) -> list[Section]:
 
 def _print_section(section: Section) -> None:
     if section.title:
-        _print(plain(section.title) + (f" ({section.badge})" if section.badge else ""), bold=True)
-    lines = [plain(paragraph) for paragraph in section.paragraphs]
-    lines += [f"- {plain(bullet)}" for bullet in section.bullets]
+        _print(_sentence(section.title) + (f" ({section.badge})" if section.badge else ""), bold=True)
+    lines = [_sentence(paragraph) for paragraph in section.paragraphs]
+    lines += [f"- {_sentence(bullet)}" for bullet in section.bullets]
     lines += _table_lines(section)
     lines += [f"… and {section.omitted:,} more"] if section.omitted else []
     lines += visible_lines(section.block).split("\n") if section.block else []
-    lines += [plain(section.footnote)] if section.footnote else []
+    lines += [_sentence(section.footnote)] if section.footnote else []
     for line in lines:
         _print(f"  {line}")
 
@@ -105,6 +105,11 @@ def _table_lines(section: Section) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def _sentence(text: str) -> str:
+    """Names keep their backticks, as a layer may be called `0` or `output`."""
+    return "".join(f"`{part}`" if is_name else part for is_name, part in pieces(text))
 
 
 def _cell(cell: Cell) -> str:

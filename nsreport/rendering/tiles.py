@@ -6,6 +6,10 @@ from nsreport.rendering import figures, results
 from nsreport.rendering.leading import Lead, gated_label, lead
 from nsreport.rendering.text import name
 from nsreport.schema import Measurement, Run
+from nsreport.sums import IDENTICAL_DB
+from nsreport.wording import counted
+
+_ROOM_FOR_COVERAGE = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,11 @@ def tiles(run: Run) -> list[Tile]:
         if run.previous and run.previous.coverage.weight_bytes != covered.weight_bytes:
             lines.append(f"previous {figures.size(run.previous.coverage.weight_bytes)}")
         found.append(Tile("Weight size", figures.size(covered.weight_bytes), lines))
+    if covered.weights and len(found) < _ROOM_FOR_COVERAGE:
+        layers = f"{covered.quantized_layers:,} of {counted(covered.layers, 'layer')}"
+        found.append(
+            Tile("Weights quantized", figures.portion(covered.quantized_weights, covered.weights), [layers])
+        )
     return found
 
 
@@ -34,6 +43,9 @@ def _output_tiles(shown: Lead) -> list[Tile]:
     output, before = shown.output, shown.before
     label = gated_label(output)
     lines = [_interval(figures.interval(output.interval))] if output.interval else []
+    if output.gated_db is not None and output.gated_db > 0:
+        error = 10 ** (-output.gated_db / 20) if output.gated_db < IDENTICAL_DB else 0
+        lines.append(f"error: {figures.percent(error, 1)} of the signal")
     found = [Tile(label[0].upper() + label[1:], figures.decibels(output.gated_db), lines)]
     if shown.drop_db is not None:
         lines = [_interval(figures.gain_interval(shown.drop_interval))] if shown.drop_interval else []

@@ -12,6 +12,7 @@ function sortKey(layer, column) {
   const cell = layer.row.cells[column];
   if (column < FIRST_FIGURE) return cell.textContent;
   if (cell.textContent === "exact") return Infinity;
+  if (cell.textContent === "inf/NaN") return -Infinity;
   const text = column === SHARE ? cell.style.getPropertyValue("--share") : cell.textContent;
   return parseFloat(text.replace("−", "-"));
 }

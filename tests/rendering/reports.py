@@ -25,7 +25,9 @@ def grid(high: float) -> s.Quantization:
     )
 
 
-def layer(name: str, local: float | None, cumulative: float | None, share: float | None, **fields) -> s.Layer:
+def layer(
+    name: str, local: float | None, cumulative: float | None, share: float | None, /, **fields
+) -> s.Layer:
     noise = random.Random(name)
     weight = s.Weight(
         name=f"{name}.weight",

@@ -76,7 +76,7 @@ def test_a_steady_model_gets_a_headline_and_its_coverage_only():
         ("accepted", "accepted"),
         ("no-gate", "no gate"),
         ("partial", "one shard only"),
-        ("non-finite", "inf or NaN"),
+        ("non-finite", "not finite"),
     ],
 )
 def test_the_headline_gives_reasons_that_the_figure_hides(code, words):
@@ -116,6 +116,14 @@ def test_the_comment_says_why_a_drop_has_no_culprit():
 
 def test_a_figure_that_cannot_be_told_is_not_shown_as_a_number():
     assert "centred SQNR could not be told" in unfolded(current=reports.measurement(None, []))
+
+
+def test_a_layer_that_overflows_ranks_above_those_with_a_figure():
+    broken = s.Sums(non_finite=3)
+    layers = [reports.layer("stem", 60, 60, None), reports.layer("wide", None, None, None, local=broken)]
+    output = s.Output(name="output", sqnr_db=None, sums=s.OutputSums(raw=broken))
+    text = unfolded(current=reports.measurement(None, layers, outputs=[output]), change=None, repair=None)
+    assert re.search(r"gives inf or NaN.*wide\s+inf/NaN.*stem", text, re.DOTALL)
 
 
 def test_an_error_report_shows_its_traceback_once():

@@ -1,7 +1,7 @@
 import pytest
 
 from nsreport.rendering import figures
-from nsreport.rendering.charts import depth_chart
+from nsreport.rendering.depth_chart import depth_chart
 from nsreport.rendering.layer_rows import anchors_of, previous_layers
 from nsreport.rendering.plots import value_plot
 from nsreport.schema import Change, Histogram, LayerChange, Run
@@ -47,7 +47,7 @@ def test_the_overlay_follows_renames_and_skips_added_layers():
     run = Run(backend="x86", current=current, previous=previous, change=Change(drop_db=0, layers=changes))
     chart = depth_chart(run, previous_layers(run), anchors_of(current.layers, ""))
     assert chart.ticks == [(100, "20 dB"), (50, "30 dB"), (0, "40 dB")]
-    assert chart.previous_local == "M16.67 0.0h.001M83.33 100.0h.001"
+    assert chart.previous_local == "M2.0 0.0h.001M98.0 100.0h.001"
     assert [mark.y for mark in chart.marks] == [50, 50, 50]
 
 

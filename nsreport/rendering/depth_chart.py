@@ -1,38 +1,17 @@
-"""The page's two large charts, as coordinates in percent, so that text keeps its size at any width."""
+"""The chart of SQNR along the model. Coordinates are in percent, so text keeps its size at any width."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering import diagnosis, figures
+from nsreport.rendering import figures
 from nsreport.rendering.text import clip, visible
 from nsreport.schema import Layer, Run
 from nsreport.sums import IDENTICAL_DB
-from nsreport.wording import counted
 
-_BARS = 10
 # Above this lies only float rounding, which would squash the part of the axis that matters.
 _CEILING_DB = 80
 _LABELLED_CULPRITS = 1
-
-
-@dataclass(frozen=True)
-class ShareBar:
-    label: str
-    anchor: str
-    """Empty for a bar that is not one layer."""
-    value: str
-    length: float
-    kind: str = ""
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class ShareChart:
-    title: str
-    explanation: str
-    bars: list[ShareBar]
-    note: str
 
 
 @dataclass(frozen=True)
@@ -67,68 +46,27 @@ class DepthChart:
         return any(mark.is_culprit for mark in self.marks)
 
 
-def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
-    assert run.current
-    ranked = diagnosis.ranked_layers(run.current)
-    if not ranked:
-        return None
-    has_shares = diagnosis.has_shares(run.current)
-    culprits = set(run.change.culprits if run.change else [])
-    shown, rest = ranked[:_BARS], ranked[_BARS:]
-    sizes = [(x.share or 0) if has_shares else _relative_error(x) for x in shown]
-    extras = []
-    if has_shares and rest:
-        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest), "rest"))
-    if has_shares and run.current.blame and run.current.blame.unexplained is not None:
-        extras.append(("Unexplained", run.current.blame.unexplained, "rest"))
-    longest = max(abs(size) for size in [*sizes, *(share for _, share, _ in extras)])
-    bars = [
-        ShareBar(
-            visible(layer.name),
-            anchors.get(layer.name, ""),
-            figures.percent(size, 1) if has_shares else figures.decibels(layer.local_sqnr_db),
-            round(100 * abs(size) / longest, 1),
-            "negative" if size < 0 else "culprit" if layer.name in culprits else "",
-            "culprit" if layer.name in culprits else "",
-        )
-        for layer, size in zip(shown, sizes, strict=True)
-    ]
-    bars += [
-        ShareBar(label, "", figures.percent(share, 1), round(100 * abs(share) / longest, 1), kind)
-        for label, share, kind in extras
-    ]
-    note = diagnosis.blame_note(run.current)
-    if not has_shares:
-        explanation = "Each layer's own error, relative to its output. A longer bar is a lower SQNR."
-        return ShareChart("Layers with the most local error", explanation, bars, note)
-    explanation = "Each layer's share of the error in the model's output."
-    if any(size < 0 for size in sizes):
-        explanation += " A negative share cancels some of the others' error."
-    return ShareChart("Where the output error comes from", explanation, bars, note)
-
-
 def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str]) -> DepthChart | None:
     assert run.current
     layers = run.current.layers
     earlier = [before.get(layer.name) for layer in layers]
-    local = [layer.local_sqnr_db for layer in layers]
-    cumulative = [layer.cumulative_sqnr_db for layer in layers]
-    was_local = [layer.local_sqnr_db if layer else None for layer in earlier]
-    was_cumulative = [layer.cumulative_sqnr_db if layer else None for layer in earlier]
+    local, cumulative = [*map(figures.local_db, layers)], [*map(figures.cumulative_db, layers)]
+    was_local = [figures.local_db(layer) if layer else None for layer in earlier]
+    was_cumulative = [figures.cumulative_db(layer) if layer else None for layer in earlier]
     values = [value for value in local + cumulative + was_local + was_cumulative if value is not None]
     if not values:
         return None
     axis = _Axis(values)
-    xs = [round(100 * (position + 0.5) / len(layers), 2) for position in range(len(layers))]
+    xs = [round(2 + 96 * position / max(len(layers) - 1, 1), 2) for position in range(len(layers))]
     culprits = run.change.culprits if run.change else []
     named = set(culprits)
     marks, moves = [], []
-    for x, layer, was_db in zip(xs, layers, was_local, strict=True):
-        if layer.local_sqnr_db is None or layer.name not in anchors:
+    for x, layer, now_db, was_db in zip(xs, layers, local, was_local, strict=True):
+        if now_db is None or layer.name not in anchors:
             continue
-        y = axis.y(layer.local_sqnr_db)
+        y = axis.y(now_db)
         label = visible(layer.name)
-        title = f"{label}: {figures.decibels(layer.local_sqnr_db)}"
+        title = f"{label}: {figures.decibels(now_db)}"
         is_labelled = layer.name in culprits[:_LABELLED_CULPRITS]
         marks.append(
             Mark(
@@ -153,27 +91,34 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
 
 
 class _Axis:
-    """Decibels to percent from the top. Values past the ceiling get a row of their own."""
+    """Decibels to percent from the top. Values past the ceiling, and infs or NaNs, get rows of their own."""
 
     def __init__(self, values: Sequence[float]) -> None:
-        plotted = [max(value, -IDENTICAL_DB) for value in values if value <= _CEILING_DB] or [0]
+        plotted = [
+            max(value, -IDENTICAL_DB) for value in values if figures.NOT_FINITE < value <= _CEILING_DB
+        ] or [0]
         self._step = 10 if max(plotted) - min(plotted) <= 80 else 40
         self._low = self._step * math.floor(min(plotted) / self._step)
         self._high = max(self._step * math.ceil(max(plotted) / self._step), self._low + self._step)
         self._beyond = [value for value in values if value > _CEILING_DB]
         self._top = 12 if self._beyond else 0
+        self._bottom = 88 if figures.NOT_FINITE in values else 100
 
     def y(self, sqnr_db: float) -> float:
         if sqnr_db > _CEILING_DB:
             return 0
+        if sqnr_db == figures.NOT_FINITE:
+            return 100
         down = (self._high - max(sqnr_db, self._low)) / (self._high - self._low)
-        return round(self._top + (100 - self._top) * down, 1)
+        return round(self._top + (self._bottom - self._top) * down, 1)
 
     def ticks(self) -> list[tuple[float, str]]:
         levels = range(self._low, self._high + 1, self._step)
         ticks = [(self.y(level), f"{figures.number(level, 0)} dB") for level in levels]
         if self._beyond:
             ticks.append((0, "exact" if min(self._beyond) >= IDENTICAL_DB else f">{_CEILING_DB} dB"))
+        if self._bottom < 100:
+            ticks.append((100, figures.decibels(figures.NOT_FINITE)))
         return ticks
 
 
@@ -188,7 +133,3 @@ def _line(xs: Sequence[float], values: Sequence[float | None], axis: _Axis) -> s
             )
         is_drawing = value is not None
     return "".join(steps)
-
-
-def _relative_error(layer: Layer) -> float:
-    return math.pow(10, -max(layer.local_sqnr_db or 0, -IDENTICAL_DB) / 20)

@@ -1,0 +1,76 @@
+"""The chart of where the output error comes from."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nsreport.rendering import diagnosis, figures
+from nsreport.rendering.text import visible
+from nsreport.schema import Layer, Run
+from nsreport.wording import counted
+
+_BARS = 10
+
+
+@dataclass(frozen=True)
+class ShareBar:
+    label: str
+    anchor: str
+    """Empty for a bar that is not one layer."""
+    value: str
+    length: float
+    kind: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class ShareChart:
+    title: str
+    explanation: str
+    bars: list[ShareBar]
+    note: str
+
+
+def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
+    assert run.current
+    ranked = diagnosis.ranked_layers(run.current)
+    if not ranked:
+        return None
+    has_shares = diagnosis.has_shares(run.current)
+    culprits = set(run.change.culprits if run.change else [])
+    shown, rest = ranked[:_BARS], ranked[_BARS:]
+    sizes = [(x.share or 0) if has_shares else _relative_error(x) for x in shown]
+    extras = []
+    if has_shares and rest:
+        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest), "rest"))
+    if has_shares and run.current.blame and run.current.blame.unexplained is not None:
+        extras.append(("Unexplained", run.current.blame.unexplained, "rest"))
+    longest = max(abs(size) for size in [*sizes, *(share for _, share, _ in extras)])
+    bars = [
+        ShareBar(
+            visible(layer.name),
+            anchors.get(layer.name, ""),
+            figures.percent(size, 1) if has_shares else figures.decibels(figures.local_db(layer)),
+            round(100 * abs(size) / longest, 1),
+            "negative" if size < 0 else "culprit" if layer.name in culprits else "",
+            "culprit" if layer.name in culprits else "",
+        )
+        for layer, size in zip(shown, sizes, strict=True)
+    ]
+    bars += [
+        ShareBar(label, "", figures.percent(share, 1), round(100 * abs(share) / longest, 1), kind)
+        for label, share, kind in extras
+    ]
+    note = diagnosis.blame_note(run.current)
+    if not has_shares:
+        explanation = "Each layer's own error, relative to its output. A longer bar is a lower SQNR."
+        return ShareChart("Layers with the most local error", explanation, bars, note)
+    explanation = "Each layer's share of the error in the model's output."
+    if any(size < 0 for size in sizes):
+        explanation += " A negative share cancels some of the others' error."
+    return ShareChart("Where the output error comes from", explanation, bars, note)
+
+
+def _relative_error(layer: Layer) -> float:
+    """At most 1, so that one ruined layer does not flatten every other bar."""
+    return math.pow(10, -max(figures.local_db(layer) or 0, 0) / 20)
