@@ -69,6 +69,11 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
             "Install that code, or run from the folder that holds it."
         ) from problem
     except Exception as problem:
+        if re.search("Unknown builtin op|failed to resolve", str(problem)):
+            raise error(
+                f"`{path}` uses an op that is not registered ({first_line(problem)}). "
+                "Load it in a factory that first imports the op's library."
+            ) from problem
         raise error(
             f"`{path}` is cut short or damaged, or a newer version wrote it ({first_line(problem)}). "
             "Save or download it again."
@@ -118,7 +123,7 @@ def describe_archive(path: Path) -> bytes:
     parts = []
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
-            is_description = name.endswith((".pkl", ".json"))
+            is_description = name.endswith((".pkl", ".json", ".py"))
             if is_description or name.endswith(".pt") or "/weights/" in name or "/constants/" in name:
                 with archive.open(name) as entry:
                     parts.append(entry.read(10**8 if is_description else 4096))

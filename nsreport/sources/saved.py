@@ -117,5 +117,6 @@ def _load_torchscript(path: Path) -> torch.nn.Module:
                     f"`{path}` holds weights that fail their checksum. Either the file is damaged, or it is "
                     "a torchao model, whose weights TorchScript loses: use `torch.export.save`."
                 )
+        _import_what_the_graph_names(files.describe_archive(path))
         model: torch.nn.Module = torch.jit.load(os.fspath(path), map_location="cpu")
     return model

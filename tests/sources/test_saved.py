@@ -34,6 +34,12 @@ def assert_same(loaded, original):
     assert torch.equal(loaded(models.batch()), original(models.batch()))
 
 
+def run_fresh(code, folder):
+    result = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def save_export(model, path):
     with path.open("wb") as file:
         torch.export.save(torch.export.export(model, (models.batch(),)), file)
@@ -107,10 +113,9 @@ def test_exports_load_in_a_process_that_has_imported_nothing(tmp_path):
         from nsreport.sources.specs import load_model
         for name, (args, expected) in torch.load("expected").items():
             output = load_model(name, backend="x86")(*args)
-            assert torch.equal(getattr(output, "logits", output), expected), name
+            print(torch.equal(getattr(output, "logits", output), expected))
     """
-    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert run_fresh(code, tmp_path).split() == ["True"] * 3
 
 
 @needs_torchscript
@@ -118,6 +123,13 @@ def test_torchscript_restores_a_quantized_model(tmp_path):
     original = models.eager()
     torch.jit.script(original).save(tmp_path / "a.bin")
     assert_same(load(tmp_path / "a.bin"), original)
+
+
+@needs_torchscript
+def test_a_traced_pt2e_model_finds_its_ops_in_a_new_process(tmp_path):
+    torch.jit.trace(models.pt2e(), models.batch()).save(tmp_path / "a.pt")
+    code = "from nsreport.sources.specs import load_model; print(load_model('a.pt', backend='x86').code)"
+    assert "quantized_decomposed" in run_fresh(code, tmp_path)
 
 
 @needs_torchscript
