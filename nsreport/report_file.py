@@ -12,6 +12,7 @@ from nsreport.errors import ReportError
 from nsreport.schema import FORMAT, Report
 
 MAX_REPORT_BYTES = 256 * 2**20
+_MAX_DIGITS = 40
 # The report, its runs, a run, a measurement and its lists: so each layer takes one line.
 _INDENTED_LEVELS = 5
 
@@ -85,7 +86,7 @@ def _read_json(path: Path) -> object:
             "Build one report for each backend, or treat large modules as one layer with --skip."
         )
     try:
-        return json.loads(content, parse_constant=_refuse_constant)
+        return json.loads(content, parse_constant=_refuse_constant, parse_int=_bounded_int)
     except (ValueError, RecursionError) as error:
         raise ReportError(
             f"`{path}` is cut short or is not JSON ({error}). Download or build it again."
@@ -94,6 +95,13 @@ def _read_json(path: Path) -> object:
 
 def _refuse_constant(word: str) -> NoReturn:
     raise ValueError(f"strict JSON has no {word}")
+
+
+def _bounded_int(digits: str) -> int:
+    """Python reads integers of any size, and then overflows on dividing them."""
+    if len(digits) > _MAX_DIGITS:
+        raise ValueError(f"an integer has over {_MAX_DIGITS} digits")
+    return int(digits)
 
 
 def _encode(value: JsonValue, level: int) -> Iterator[str]:

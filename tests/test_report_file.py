@@ -42,10 +42,11 @@ def test_the_published_schema_is_that_of_the_code_and_fits_what_is_written():
         (WHOLE.replace('"drop_db": 6.0', '"drop_db": 1e999'), "drop_db"),
         ('{"format": 2, "all": "new"}', "has format 2.*Upgrade"),
         ('{"verdict": "pass", "runs": []}', "no `format`"),
+        (WHOLE.replace('"samples": 64', '"samples": ' + "9" * 400), "over 40 digits"),
         ("[]", "no `format`"),
         ('{"format": 1, "verdict": "great", "runs": []}', "at 'verdict'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "report.json").write_text(content)
