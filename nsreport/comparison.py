@@ -36,8 +36,8 @@ def measure_models(
 ) -> list[Measurement]:
     """Raw sums for each candidate; a second one is the baseline. `judge` makes figures of them."""
     progress("Tracing", 0, 0)
-    with _sessions(reference, candidates, batches, options, backend, backend_config) as sessions:
-        _measure_all(sessions, batches, options, progress, metric, sketches)
+    with open_sessions(reference, candidates, batches, options, backend, backend_config) as sessions:
+        measure_sessions(sessions, batches, options, progress, metric, sketches)
         return [session.measurement() for session in sessions]
 
 
@@ -56,7 +56,7 @@ def measure_base(
 ) -> tuple[Measurement, Sums]:
     """The base commit's measurement, and how far the head's reference is from its own."""
     progress("Tracing the base", 0, 0)
-    with _sessions(reference, [candidate], batches, options, backend, backend_config) as (session,):
+    with open_sessions(reference, [candidate], batches, options, backend, backend_config) as (session,):
         plan, drift = session.sites.plan, Sums()
         is_unchanged = _same_models(session.measurement(), head)
         indices = _own_indices(batches, options)
@@ -71,7 +71,7 @@ def measure_base(
             drift, is_unchanged = add(drift, distance), is_unchanged and is_same
         if is_unchanged:
             return head, drift
-        _measure_all([session], batches, options, progress, metric, None)
+        measure_sessions([session], batches, options, progress, metric)
         return session.measurement(), drift
 
 
@@ -83,7 +83,7 @@ def _same_models(base: Measurement, head: Measurement) -> bool:
 
 
 @contextmanager
-def _sessions(
+def open_sessions(
     reference: Model,
     candidates: Sequence[Model],
     batches: Sequence[Batch],
@@ -110,13 +110,13 @@ def _own_indices(batches: Sequence[Batch], options: Options) -> range:
     return range(shard - 1, len(batches), shards)
 
 
-def _measure_all(
+def measure_sessions(
     sessions: Sequence[Session],
     batches: Sequence[Batch],
     options: Options,
-    progress: Progress,
-    metric: Callable[..., Any] | None,
-    sketches: Path | None,
+    progress: Progress = silent,
+    metric: Callable[..., Any] | None = None,
+    sketches: Path | None = None,
 ) -> None:
     # Chosen among all the batches, so that shards together blame what one run would.
     blamed = blame_batches(len(batches), batches[0].size, options.blame_batches)

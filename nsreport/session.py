@@ -55,8 +55,8 @@ class Session:
         """Plans on the first batch of all, so that every shard describes the same layers."""
         self._store, self._subjects = store, (reference, candidate)
         plain, doubts = zip(*(first_call(subject, first) for subject in self._subjects), strict=True)
-        self._planner = Planner(reference, candidate, options, rules)
-        plan, traces = self._planner.plan(first, 0)
+        self.planner = Planner(reference, candidate, options, rules)
+        plan, traces = self.planner.plan(first, 0)
         self.sites = Sites(plan)
         doubts += tuple(map(differs_from_plain, self._subjects, plain, (traced.result for traced in traces)))
         maskable = bool(plan.reference.graph.outputs & plan.matching.wirings[0].maskable)
@@ -81,7 +81,7 @@ class Session:
 
     def log_candidate(self, batch: Batch, index: int, blamed: bool, *, afresh: bool = False) -> Logged:
         if afresh:
-            plan, traces = self._planner.plan(batch, index)
+            plan, traces = self.planner.plan(batch, index)
             self._description.extend(plan, traces)
             self.sites = Sites(plan)
             del traces

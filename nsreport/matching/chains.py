@@ -59,8 +59,7 @@ class Run:
     def is_quantized_at(self, position: int) -> bool:
         """Whether the ops up to here stand for one kernel, since only their last result is quantized."""
         ops = self.ops_before(position)
-        is_unary = all(len(op.real_operands) == 1 for op in ops[1:])
-        return is_unary and _owns_steps(self.wiring, ops) and bool(self.wiring.quantize_steps(ops[-1]))
+        return _owns_steps(self.wiring, ops) and bool(self.wiring.quantize_steps(ops[-1]))
 
     def absorbs(self, position: int, op: Op) -> bool:
         """Whether the other side's `op` is in this side's weights or range, having no counterpart after here."""
@@ -89,8 +88,6 @@ def fuse(reference: Run, candidate: Run) -> tuple[Chain, Chain] | None:
                     for run, p, ops in zip(runs, at, folded, strict=True)
                 )
                 end, must_extend = (left, right), False
-        else:
-            must_extend = True
         ahead = [run.atoms[p][1] if p < len(run.atoms) else None for run, p in zip(runs, at, strict=True)]
         absorbed = [
             side
@@ -102,7 +99,10 @@ def fuse(reference: Run, candidate: Run) -> tuple[Chain, Chain] | None:
             folded[side].append(runs[side].atoms[at[side]][1])
             at[side] += 1
             must_extend = True
-        elif reference.kind_at(at[0]) is not None and reference.kind_at(at[0]) == candidate.kind_at(at[1]):
+        elif ahead[0] and reference.kind_at(at[0]) == candidate.kind_at(at[1]):
+            # A second operand starts a new layer, unless one kernel does both.
+            if not must_extend and len(ahead[0].real_operands) > 1:
+                return end
             at = [at[0] + 1, at[1] + 1]
         else:
             return end

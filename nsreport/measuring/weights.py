@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,9 @@ _SHOWN_CHANNELS = 64
 # A channel that uses a sixteenth of the range has lost four bits.
 _STARVED = 16
 
+# For each side, what its weights are multiplied by, per channel.
+Folds = tuple[Tensor | None, Tensor | None]
+
 
 @dataclass(frozen=True)
 class Weighed:
@@ -35,6 +39,32 @@ def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
 
 
 def weigh(pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]) -> Weighed:
+    ours, matched, stored_bytes = _match(pair, traces, subjects)
+    compared = [
+        _compare(left.name or f"{pair.name}.weight{number or ''}", left, right, folds)
+        for number, (left, right, folds) in enumerate(matched)
+    ]
+    setting = next((setting for _, setting in compared if setting), None)
+    return Weighed([figure for figure, _ in compared], setting, ours, stored_bytes)
+
+
+def paired_weights(
+    pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]
+) -> list[list[Tensor]]:
+    """Both sides' real values, as they are compared, in the shape of the reference's."""
+    return [
+        [
+            left.as_stored(_folded(weight.values(), fold)).clone()
+            for weight, fold in zip((left, right), folds, strict=True)
+        ]
+        for left, right, folds in _match(pair, traces, subjects)[1]
+    ]
+
+
+def _match(
+    pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]
+) -> tuple[list[StoredWeight], list[tuple[StoredWeight, StoredWeight, Folds]], int]:
+    """The reference's weights, those that pair, and the bytes that the candidate stores."""
     ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
     stored_bytes = sum(weight.bytes for weight in theirs)
     module = _custom_module(pair, subjects)
@@ -43,22 +73,11 @@ def weigh(pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subj
         stored_bytes = sum(tensor.numel() * tensor.element_size() for tensor in state) or stored_bytes
         theirs = _read_custom(pair, module, state, ours, theirs, subjects[1])
     ours = _split_to_fit(ours, theirs)
-    if [weight.count for weight in ours] != [weight.count for weight in theirs]:
-        return Weighed([], None, ours, stored_bytes)
-    folds = [
-        _fold(chain, traced) for chain, traced in zip((pair.reference, pair.candidate), traces, strict=True)
-    ]
-    compared = [
-        _compare(
-            left.name or f"{pair.name}.weight{number or ''}",
-            left,
-            right,
-            folds if number == 0 else [None, None],
-        )
-        for number, (left, right) in enumerate(zip(ours, theirs, strict=True))
-    ]
-    setting = next((setting for _, setting in compared if setting), None)
-    return Weighed([figure for figure, _ in compared], setting, ours, stored_bytes)
+    if not ours or [weight.count for weight in ours] != [weight.count for weight in theirs]:
+        return ours, [], stored_bytes
+    folds = [(_fold(pair.reference, traces[0]), _fold(pair.candidate, traces[1]))]
+    folds += [(None, None)] * (len(ours) - 1)
+    return ours, list(zip(ours, theirs, folds, strict=True)), stored_bytes
 
 
 def _custom_module(pair: Pair, subjects: tuple[Subject, Subject]) -> nn.Module | None:
@@ -100,7 +119,7 @@ def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[
 
 def _fold(chain: Chain, traced: Trace) -> Tensor | None:
     factors = [traced.factors[op.index] for op in chain.folded if op.index in traced.factors]
-    return math.prod(factors[1:], start=factors[0]).reshape(-1, 1) if factors else None  # type: ignore[union-attr, call-overload, no-any-return, unused-ignore]
+    return reduce(torch.mul, factors).reshape(-1, 1) if factors else None
 
 
 def _folded(values: Tensor, factor: Tensor | None) -> Tensor:
@@ -108,7 +127,7 @@ def _folded(values: Tensor, factor: Tensor | None) -> Tensor:
 
 
 def _compare(
-    name: str, ours: StoredWeight, theirs: StoredWeight, folds: Sequence[Tensor | None]
+    name: str, ours: StoredWeight, theirs: StoredWeight, folds: Folds
 ) -> tuple[Weight, Quantization | None]:
     reference, stored = _folded(ours.values(), folds[0]), theirs.values()
     stored = stored.reshape(reference.shape)

@@ -38,18 +38,19 @@ def measure_head(bench: Workbench, sketches: str | None) -> Any:
 
 def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
     """Gives a `Repair`, or null where there is nothing to repair."""
-    from nsreport.explaining import repair
+    from nsreport.repairing import suggestion
 
     run = Run.model_validate(judged_run)
     assert run.current is not None
     reference = bench.reference()
-    found = repair.suggest_repair(
+    found = suggestion.suggest_repair(
         reference,
         bench.rebuilder(),
         run.current,
-        run.previous,
+        run.change.culprits if run.change else [],
         bench.batches(reference),
         bench.options,
+        backend=bench.engine,
         progress=bench.progress,
     )
     return found.model_dump(mode="json") if found else None

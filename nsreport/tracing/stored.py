@@ -69,6 +69,13 @@ class StoredWeight:
             values = values.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
         return values.reshape(len(values), -1) if values.ndim > 1 else values.reshape(1, -1)
 
+    def as_stored(self, rows: Tensor) -> Tensor:
+        """Undoes `by_channel`."""
+        shape = self.tensor.shape
+        if self.layout == "transposed-conv":
+            rows = rows.reshape(self.groups, shape[1], -1, *shape[2:]).transpose(1, 2)
+        return (rows.T if self.layout == "in-first" else rows).reshape(shape)
+
 
 def probe_linear(function: Callable[[Tensor], Any], features: int, dtype: torch.dtype) -> Tensor:
     """The matrix of a linear function, read by passing an identity matrix through it."""

@@ -1,0 +1,105 @@
+"""Comparing live models, in this process."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nsreport.comparison import measure_models
+from nsreport.config import Options
+from nsreport.errors import ConfigError
+from nsreport.judging.verdict import judge
+from nsreport.measuring.engine import describe_machine, use_engine
+from nsreport.schema import Inputs, Report, Run
+from nsreport.sources import spool
+from nsreport.sources.batch import Batch
+from nsreport.sources.inputs import as_batches
+
+
+def compare(
+    baseline: Callable[..., Any],
+    candidate: Callable[..., Any],
+    inputs: object,
+    *,
+    reference: Callable[..., Any] | None = None,
+    backend: str | None = None,
+    logits: bool = False,
+    outputs: Sequence[str] = (),
+    min_sqnr: float | None = None,
+    max_drop: float = 2,
+    accept_drop: bool = False,
+    metric: Callable[..., Any] | None = None,
+    min_metric: float | None = None,
+    max_metric_drop: float | None = None,
+    blame_batches: int | None = None,
+    skip: Sequence[str | type] = (),
+    patterns: Sequence[str] = (),
+    backend_config: object | None = None,
+    batch_size: int | None = None,
+    max_samples: int | None = None,
+    labels: str = "auto",
+    max_memory: int | str | None = None,
+    seed: int = 0,
+    name: str = "nsreport",
+) -> Report:
+    """Measures `candidate` against `baseline`, or both against `reference`, and judges the result.
+
+    The models are left as they were found. Each keyword is the command line's option of that name. Quantize
+    the models under the engine that `backend` names: their weights are packed when they are built.
+    Raises NsreportError if something cannot be measured.
+    """
+    for role, model in (
+        ("baseline", baseline),
+        ("candidate", candidate),
+        ("reference", baseline if reference is None else reference),
+    ):
+        if not callable(model):
+            raise ConfigError(
+                f"The {role} is a {type(model).__name__}. Pass the model itself, or a function of a batch."
+            )
+    skipped = [skip] if isinstance(skip, (str, type)) else skip
+    options = Options.model_validate(
+        {
+            "name": name,
+            "logits": logits,
+            "outputs": outputs,
+            "min_sqnr": min_sqnr,
+            "max_drop": max_drop,
+            "accept_drop": accept_drop,
+            "metric": None if metric is None else getattr(metric, "__name__", "metric"),
+            "min_metric": min_metric,
+            "max_metric_drop": max_metric_drop,
+            "blame_batches": blame_batches,
+            "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
+            "patterns": patterns,
+            "batch_size": batch_size,
+            "max_samples": max_samples,
+            "labels": labels,
+            "max_memory": max_memory,
+            "seed": seed,
+        }
+    )
+    truth, candidates = (baseline, [candidate]) if reference is None else (reference, [candidate, baseline])
+    with use_engine(backend) as engine, read_batches(inputs, options, truth) as (batches, described):
+        current, *previous = measure_models(
+            truth, candidates, batches, options, backend=engine, metric=metric, backend_config=backend_config
+        )
+    run = Run(
+        backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()
+    )
+    recorded = options.model_dump(mode="json", exclude={"out"})
+    return judge(Report(verdict="error", runs=[run], name=name, options=recorded, inputs=described), options)
+
+
+@contextmanager
+def read_batches(inputs: object, options: Options, model: object) -> Iterator[tuple[Sequence[Batch], Inputs]]:
+    """What is in memory already stays there. Anything else goes to disk, so that memory stays flat."""
+    batches = as_batches(inputs, options, model)
+    if isinstance(inputs, (list, tuple)) and options.batch_size is None:
+        held = list(batches)
+        yield held, spool.describe_batches(held)
+        return
+    with tempfile.TemporaryDirectory(prefix="nsreport-") as folder:
+        described = spool.write_batches(batches, Path(folder))
+        yield spool.SpooledBatches(Path(folder)), described

@@ -1,0 +1,24 @@
+"""`nsreport trace`."""
+
+from typing import Any
+
+import click
+
+from nsreport.cli.options import option_flags, read_options
+
+_FIELDS = (
+    *("inputs", "backends", "skip", "patterns", "batch_size", "tokenizer", "labels", "allow_pickle"),
+    *("timeout", "seed", "config"),
+)
+
+
+@click.command("trace")
+@click.argument("spec")
+@option_flags(*_FIELDS)
+def command(spec: str, **flags: Any) -> None:
+    """Print the ops of one forward pass on the first batch, and the layers that they form."""
+    from nsreport.workers import open_workers
+
+    options = read_options(flags).model_copy(update={"candidate": spec, "shard": None})
+    with open_workers(options) as workers:
+        click.echo(workers.run("nsreport.running.trace_job:run", backend=next(iter(options.backends), None)))

@@ -1,0 +1,1 @@
+"""A small model with a planted fault, which `nsreport demo` finds and repairs."""

@@ -1,0 +1,91 @@
+"""Keeps the tensors of a few layers, for users who want to look at them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from nsreport.matching.layers import Pair
+from nsreport.measuring.loggers import CandidateLogger, LocalLogger, Probe, Sites
+from nsreport.measuring.plan import Planner, Side
+from nsreport.measuring.store import Store
+from nsreport.measuring.weights import paired_weights
+from nsreport.schema import Sums
+from nsreport.sources.batch import Batch
+from nsreport.tracing.graph import Key
+from nsreport.tracing.interceptor import Call, Listener, run_pass
+from nsreport.tracing.tensors import real_tensors, real_values, tensors_in
+
+
+class Slot(NamedTuple):
+    layer: str
+    kind: str
+    number: int
+    side: int
+
+
+Kept = defaultdict[Slot, list[Tensor]]
+
+
+def keep_tensors(planner: Planner, batches: Sequence[Batch], names: Collection[str], shadow: bool) -> Kept:
+    """With `shadow`, the reference's outputs are those that it computes from the candidate's inputs."""
+    kept: Kept = defaultdict(list)
+    for index, batch in enumerate(batches if names else ()):
+        plan, traces = planner.plan(batch, index)
+        pairs = [pair for pair in plan.matching.pairs if pair.name in names]
+        for pair in pairs:
+            weights = paired_weights(pair, traces, (plan.reference.subject, plan.candidate.subject))
+            for number, both in enumerate(weights):
+                for side, weight in enumerate(both):
+                    kept[Slot(pair.name, "weight", number, side)] = [weight]
+        for side, model in enumerate((plan.reference, plan.candidate)):
+            _run(model, batch, _Keeper(pairs, side, kept, outputs=bool(side) or not shadow))
+        if shadow:
+            sites, store = Sites(plan), Store(None)
+            logger = CandidateLogger(sites, store, Probe())
+            _run(plan.candidate, batch, logger)
+            _run(plan.reference, batch, LocalLogger(sites, logger.log, _ShadowKeeper(names, kept)))
+            store.close()
+    return kept
+
+
+def _run(side: Side, batch: Batch, listener: Listener) -> None:
+    run_pass(side.subject, batch, listener, side.opaque)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return real_values(tensor.detach()).clone()
+
+
+class _Keeper(Listener):
+    def __init__(self, pairs: Sequence[Pair], side: int, kept: Kept, outputs: bool) -> None:
+        self._kept = kept
+        self._inputs: defaultdict[Key, list[tuple[Slot, int]]] = defaultdict(list)
+        self._outputs: defaultdict[Key, list[tuple[Slot, tuple[int, ...]]]] = defaultdict(list)
+        for pair in pairs:
+            for number, each in enumerate(pair.inputs):
+                slot = Slot(pair.name, "node_input", number, side)
+                self._inputs[each.ops[side].key].append((slot, each.operands[side].position))
+            if outputs:
+                value = (pair.reference, pair.candidate)[side].values[0]
+                shape = pair.reference.values[0].result.shape
+                self._outputs[value.key].append((Slot(pair.name, "node_output", 0, side), shape))
+
+    def before(self, call: Call) -> None:
+        for slot, position in self._inputs.get(call.key, ()):
+            self._kept[slot].append(_copy(tensors_in((call.args, call.kwargs))[position]))
+
+    def after(self, call: Call, result: object) -> object:
+        for slot, shape in self._outputs.get(call.key, ()):
+            self._kept[slot].append(_copy(real_tensors(result)[0]).reshape(shape))
+        return result
+
+
+class _ShadowKeeper(Probe):
+    def __init__(self, names: Collection[str], kept: Kept) -> None:
+        self._names, self._kept = names, kept
+
+    def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
+        if pair.name in self._names:
+            self._kept[Slot(pair.name, "node_output", 0, 0)].append(_copy(ours[0]))

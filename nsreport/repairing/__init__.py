@@ -1,0 +1,1 @@
+"""Finds layers to keep in float, and measures what that gains."""

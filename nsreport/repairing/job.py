@@ -1,0 +1,24 @@
+"""What the worker of `nsreport tune` does."""
+
+from typing import Any
+
+from nsreport.errors import SpecError
+from nsreport.repairing.trials import Bench
+from nsreport.repairing.tuning import tune
+from nsreport.running.workbench import Workbench
+
+
+def run(workbench: Workbench, request: Any) -> Any:
+    """Gives a `Tuning`."""
+    rebuild, options = workbench.rebuilder(), workbench.options
+    if rebuild is None:
+        raise SpecError(
+            f"`{options.candidate}` has no parameter `keep_float`, so `tune` cannot rebuild it. Add one, and "
+            "apply it with `nsreport.keep_float_in_mapping`, `keep_float_in_dynamic` or `keep_float_filter`."
+        )
+    reference = workbench.reference()
+    bench = Bench(reference, options, workbench.engine, workbench.progress)
+    batches = workbench.batches(reference)
+    return tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"]).model_dump(
+        mode="json"
+    )

@@ -1,0 +1,53 @@
+"""Measures a rebuilt model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nsreport.comparison import measure_models
+from nsreport.config import Options
+from nsreport.errors import ComparisonError
+from nsreport.judging.figures import with_figures
+from nsreport.progress import Progress
+from nsreport.schema import Measurement
+from nsreport.sources.batch import Batch
+from nsreport.tracing.subject import Model
+
+# Builds the candidate with these layers kept in float.
+Rebuild = Callable[[list[str]], Model]
+
+IGNORED = (
+    "The factory ignores `keep_float`: the layers that it was given are still quantized. Apply the list with "
+    "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic` or `keep_float_filter`."
+)
+
+
+@dataclass(frozen=True)
+class Bench:
+    reference: Model
+    options: Options
+    backend: str
+    progress: Progress
+
+    def measure(self, candidate: Model, batches: Sequence[Batch], *, blame: bool) -> Measurement:
+        blamed = (self.options.blame_batches or None) if blame else 0
+        options = self.options.model_copy(update={"blame_batches": blamed, "shard": None})
+        (raw,) = measure_models(
+            self.reference, [candidate], batches, options, backend=self.backend, progress=self.progress
+        )
+        return with_figures(raw, options.seed)
+
+
+def gated_db(measurement: Measurement) -> float:
+    worst = measurement.worst_output
+    if worst is None or worst.gated_db is None:
+        raise ComparisonError(
+            "The outputs are not finite, so there is no SQNR to improve. `nsreport build` names the first "
+            "layer that makes an inf or a NaN."
+        )
+    return worst.gated_db
+
+
+def still_quantized(measurement: Measurement, names: Sequence[str]) -> list[str]:
+    """Those of `names` that the rebuild did not turn to float. A layer's new input step does not count."""
+    layers = (layer for layer in measurement.layers if layer.name in names and layer.quantized)
+    return [layer.name for layer in layers if layer.settings.weight or not layer.weights]
