@@ -77,7 +77,7 @@ def imported(path, modules):
         elif isinstance(node, ast.ImportFrom) and node.module in modules:
             for alias in node.names:
                 yield name if (name := f"{node.module}.{alias.name}") in modules else node.module
-        elif isinstance(node, ast.FunctionDef) and node.name.startswith("_repr_"):
-            continue  # A notebook asks the report itself for its page.
+        elif isinstance(node, ast.ClassDef) and node.name == "Report":
+            continue  # The one exception: a report saves and displays itself, importing late.
         elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
             nodes += ast.iter_child_nodes(node)

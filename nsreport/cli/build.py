@@ -16,7 +16,7 @@ class _Build(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            _replace_stale_report(error.format_message(), _paths_among(words))
+            _replace_stale_report(error.format_message(), _salvaged_flags(words))
             raise
 
 
@@ -40,22 +40,26 @@ def command(**flags: Any) -> None:
         raise
     out = Path(options.out)
     output.clear(out)
-    with output.reporting_failure(out), show_progress() as progress:
+    with output.reporting_failure(out, options.name), show_progress() as progress:
         report = pipeline.build(options, progress, config=flags["config"])
     finish(report, out, options.templates)
 
 
-def _paths_among(words: list[str]) -> dict[str, str]:
-    """`--out` and `--config`, from a command line that click has refused."""
+def _salvaged_flags(words: list[str]) -> dict[str, str]:
+    """`--out`, `--name` and `--config`, from a command line that click has refused."""
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     pairs = pairwise(split)
-    return {flag[2:]: value for flag, value in pairs if flag in ("--out", "--config") and value[:2] != "--"}
+    return {
+        flag[2:]: value
+        for flag, value in pairs
+        if flag in ("--out", "--name", "--config") and value[:2] != "--"
+    }
 
 
 def _replace_stale_report(message: str, flags: Mapping[str, Any]) -> None:
-    from nsreport.running.output import configured_folder, leave_error
+    from nsreport.running.output import leave_error, salvage
 
-    out = Path(flags["out"]) if flags.get("out") else configured_folder(flags.get("config"))
+    out, name = (flags.get(key) or salvage(key, flags.get("config")) for key in ("out", "name"))
     # A slip on the command line does not deserve a new folder that nobody named.
-    if flags.get("out") or (out / "report.json").exists():
-        leave_error(message, out)
+    if flags.get("out") or Path(out, "report.json").exists():
+        leave_error(message, Path(out), name)

@@ -1,6 +1,7 @@
 """How a command that makes a report ends."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,5 +19,6 @@ def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
         # On a full disk the terminal is the only place left for the figures.
         print_summary(report)
         raise
-    print_summary(report, out)
+    with redirect_stdout(sys.stderr if report.verdict == "error" else sys.stdout):
+        print_summary(report, out)
     sys.exit(_EXIT_CODES[report.verdict])

@@ -64,7 +64,11 @@ def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Ru
     moved = {key: checkout.relocate(spec) for key in _SPECS if (spec := getattr(options, key))}
     options = options.model_copy(update={**moved, "threads": head.machine.threads or options.threads})
     sketches = SharedFiles(workers.folder).sketches(backend)
-    payload = {"head": head.current.model_dump(mode="json"), "sketches": str(sketches)}
+    payload = {
+        "head": head.current.model_dump(mode="json"),
+        "sketches": str(sketches),
+        "backend": head.backend,
+    }
     try:
         answer = dataclasses.replace(workers, options=options).run(
             "nsreport.running.base_job:measure_base", payload, backend=backend, checkout=checkout

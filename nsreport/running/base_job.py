@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from nsreport import comparison
 from nsreport.errors import SpecError
+from nsreport.running.backends import engine_of
 from nsreport.running.base_commit import BaseResult
 from nsreport.running.failures import describe_failure
 from nsreport.running.workbench import Workbench
@@ -34,6 +35,9 @@ def measure_base(bench: Workbench, payload: Any) -> Any:
         )
     except (Exception, SystemExit) as error:
         result = BaseResult(error=_with_advice(describe_failure(error), audit))
+    if result.previous and bench.engine != engine_of(payload["backend"]):
+        note = f"The base commit chose the engine `{bench.engine}`, and the head `{payload['backend']}`."
+        result = result.model_copy(update={"notes": (*result.notes, note)})
     if leaked := audit.head_files():
         result = BaseResult(
             leak=f"The base commit's run read the head's {some_of(leaked)}, so the head would be "

@@ -23,19 +23,19 @@ def error_report(message: str, like: Report | None = None) -> Report:
     return report.model_copy(update={"verdict": "error", "error": message, "reasons": reasons})
 
 
-def configured_folder(config: str | Path | None) -> Path:
-    """The output folder of a run whose options are wrong, as far as its configuration file tells."""
-    default = Path(Options.model_fields["out"].default)
+def salvage(key: str, config: str | Path | None) -> str:
+    """`out` or `name` for a run whose options are wrong, as far as its configuration file tells."""
     with suppress(NsreportError):
-        return Path(load_options(Path(config) if config else None, {}).out)
+        return str(getattr(load_options(Path(config) if config else None, {}), key))
     for path in map(Path, [config] if config else ["nsreport.toml", "pyproject.toml"]):
         with suppress(NsreportError):
             text = read_text(path, limit_mb=1, error=ReportError)
             if path.name == "pyproject.toml":
                 text = text.partition("[tool.nsreport]")[2].partition("\n[")[0]
-            found = re.search(r"""^\s*out\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE)
-            return path.parent / found[2] if found else default
-    return default
+            if found := re.search(rf"""^\s*{key}\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE):
+                return str(path.parent / found[2]) if key == "out" else found[2]
+            break
+    return str(Options.model_fields[key].default)
 
 
 def clear(out: Path) -> None:
@@ -61,23 +61,24 @@ def publish(report: Report, out: Path, templates: Path | None = None) -> Report:
 
 
 @contextmanager
-def reporting_failure(out: Path) -> Iterator[None]:
+def reporting_failure(out: Path, name: str = "nsreport") -> Iterator[None]:
     """Leaves an error report in `out` if the block raises."""
     try:
         yield
     except KeyboardInterrupt:
-        leave_error("The run was interrupted before it had a result.", out)
+        leave_error("The run was interrupted before it had a result.", out, name)
         raise
     except Exception as error:
-        leave_error(describe_failure(error), out)
+        leave_error(describe_failure(error), out, name)
         raise
 
 
-def leave_error(message: str, out: Path) -> None:
+def leave_error(message: str, out: Path, name: str) -> None:
+    """Under the run's name, so that its comment replaces the one that passed."""
     # The first failure is the one to tell.
     with suppress(NsreportError, OSError):
         clear(out)
-        publish(error_report(message), out)
+        publish(error_report(message, Report(verdict="error", runs=[], name=name)), out)
 
 
 def _write(report: Report, out: Path, templates: Path | None) -> Report:

@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import sys
@@ -80,5 +81,8 @@ def _hide_deprecations() -> None:
     warnings.simplefilter("ignore", DeprecationWarning)
     warnings.simplefilter("ignore", FutureWarning)
     warnings.filterwarnings("ignore", message=r"(?s).*deprecat")
-    # torchao's import logs these through torch.
+    # Importing torchao logs deprecations through torch, and that its GPU kernels do not load.
+    logging.getLogger("torchao").addFilter(
+        lambda record: not re.search("_C_(mxfp8|cutlass)", record.getMessage())
+    )
     logging.getLogger("torch.utils._pytree").addFilter(lambda record: "deprecat" not in record.getMessage())

@@ -111,10 +111,14 @@ def test_bad_option_exits_2_and_replaces_a_passing_report(project, words, messag
 
 def test_broken_configuration_replaces_the_report_in_the_folder_it_names(project):
     project.write(
-        {"nsreport.toml": 'out = "there"\nmin-snqr = 3', "there/report.json": '{"verdict": "pass"}'}
+        {
+            "nsreport.toml": 'out = "there"\nname = "vision"\nmin-snqr = 3',
+            "there/report.json": '{"verdict": "pass"}',
+        }
     )
     assert invoke("build")[0] == 2
     assert "min-sqnr" in project.report("there")["error"]
+    assert project.report("there")["name"] == "vision"
     assert not (project.root / "nsreport-out").exists()
 
 

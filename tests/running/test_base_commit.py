@@ -58,6 +58,15 @@ def test_unchanged_model_has_no_drop_even_on_random_inputs_and_shares_its_downlo
     assert "`download.bin`" in report["notes"][0]
 
 
+def test_change_of_engine_in_the_users_code_names_the_run_and_is_noted(project):
+    project.commit()
+    project.commit({"models.py": MODELS + "torch.backends.quantized.engine = 'qnnpack'"})
+    _, report, _ = build(project)
+    default = torch.backends.quantized.engine
+    notes = [f"The base commit chose the engine `{default}`, and the head `qnnpack`."]
+    assert (report["runs"][0]["backend"], report["notes"]) == ("qnnpack", notes * (default != "qnnpack"))
+
+
 def test_base_without_the_spec_gives_no_previous_and_the_minimum_still_applies(tmp_path):
     project = Project.create(tmp_path, {"README": ""})
     project.commit()

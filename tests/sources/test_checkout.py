@@ -70,6 +70,14 @@ def test_shallow_clone_and_linked_work_tree_can_be_checked_out(project, tmp_path
         assert (checkout_of(project).folder / "a.py").read_text() == "old"
 
 
+def test_sparse_work_tree_gives_an_equally_sparse_base(project):
+    project.commit({"other/c.py": "", "sub/b.py": "middle"})
+    project.commit({"sub/b.py": "new"})
+    project.git("sparse-checkout", "set", "--cone", "sub")
+    folder = checkout_of(project).folder
+    assert ((folder / "sub/b.py").read_text(), (folder / "other").exists()) == ("middle", False)
+
+
 def test_unknown_ref_and_missing_repository_say_what_to_do(project, monkeypatch):
     with pytest.raises(ConfigError, match=r"names no commit.*fetch it"):
         resolve_commit("no-such-branch")
