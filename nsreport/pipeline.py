@@ -7,6 +7,7 @@ from nsreport.config import Options
 from nsreport.errors import ConfigError
 from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
+from nsreport.rendering.notes import read_notes
 from nsreport.running.backends import UNNAMED
 from nsreport.running.base_commit import add_base
 from nsreport.running.failures import describe_failure
@@ -14,10 +15,7 @@ from nsreport.running.provenance import blank_report, command_for
 from nsreport.running.shared_files import SharedFiles
 from nsreport.schema import Base, Inputs, Repair, Report, Run
 from nsreport.sources.checkout import resolve_commit
-from nsreport.text_file import read_text
 from nsreport.workers import WorkerError, Workers, open_workers
-
-_NOTES_LIMIT_MB = 1
 
 
 def build(options: Options, progress: Progress = silent, *, config: Path | None = None) -> Report:
@@ -52,8 +50,7 @@ def _prepare(report: Report, options: Options, config: Path | None) -> Report:
         command = command_for(options.model_copy(update={"base_ref": base.commit}), config)
         report = report.model_copy(update={"base": base, "command": command})
     if options.notes:
-        notes = read_text(Path(options.notes), limit_mb=_NOTES_LIMIT_MB, error=ConfigError)
-        report = report.model_copy(update={"team_notes": notes})
+        report = report.model_copy(update={"team_notes": read_notes(Path(options.notes))})
     return report
 
 
