@@ -81,12 +81,14 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
     given = set()
     for finding in found:
         text = advice.text(finding.cause, flow, finding.variant) if advice else ""
-        where = f": {names(finding.layers, 3)}" if finding.layers else ""
+        is_many = len(finding.layers) > 1
+        where = counted(len(finding.layers), "layer") if is_many else names(finding.layers)
+        listed = f"Layers: {names(finding.layers, 5)}." if is_many else ""
         explains = f"Estimated share of the output error: {figures.percent(finding.explains)}."
         sections.append(
             Section(
-                f"{_CAUSE_TITLES[finding.cause]}{where}",
-                paragraphs=[finding.evidence] if finding.evidence else [],
+                _CAUSE_TITLES[finding.cause] + (f": {where}" if where else ""),
+                paragraphs=[*filter(None, [finding.evidence, listed])],
                 footnote=f"Cause: `{finding.cause}`. {explains if finding.explains else ''}",
                 badge="new" if finding.new else "",
                 advice="" if text in given else text,

@@ -1,6 +1,7 @@
 """comment.md and report.md: what goes in, and what gives way when there is no room."""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,7 @@ def _fit(
 
 
 def _overview(report: Report, most: int | None) -> dict[str, object]:
-    command = overview.command(report)
+    command = shlex.join(report.command)
     # A command that is cut would run something else.
     fits = most is None or len(command) <= 2000 * most
     notes = [Section("Team notes", block=report.team_notes)] if report.team_notes else []

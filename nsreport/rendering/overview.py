@@ -1,7 +1,6 @@
 """Sections about the report as a whole: why the verdict, the backends, and how it was made."""
 
 import json
-import shlex
 
 from nsreport.rendering import figures
 from nsreport.rendering.headline import VERDICT_WORDS
@@ -61,10 +60,6 @@ def backends(report: Report) -> list[Section]:
         ["Backend", "Verdict", *map(figure, titles), "First culprit"],
         [_backend_row(run) for run in report.runs],
     )
-
-
-def command(report: Report) -> str:
-    return shlex.join(report.command)
 
 
 def provenance(report: Report) -> list[Section]:

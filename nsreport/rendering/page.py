@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,7 +68,7 @@ def render_html(report: Report, templates: Path | None = None) -> str:
         alerts=overview.errors(report) + listing("Some layer figures are in doubt", overview.doubts(report)),
         backends=overview.backends(report),
         notes=listing("Notes", report.notes),
-        command=overview.command(report),
+        command=[shlex.quote(word) for word in report.command],
         provenance=overview.provenance(report),
         runs=[
             _run_page(run, index, most if index else None, loaded.advice) for index, run in enumerate(runs)

@@ -9,7 +9,8 @@ from nsreport.rendering.text import visible
 from nsreport.schema import Layer, Run
 from nsreport.wording import counted
 
-_BARS = 10
+_MIN_BARS = 3
+_MAX_BARS = 10
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,17 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         return None
     has_shares = diagnosis.has_shares(run.current)
     culprits = set(run.change.culprits if run.change else [])
-    shown, rest = ranked[:_BARS], ranked[_BARS:]
+    sliver = abs(ranked[0].share or 0) / 100
+    sizeable = sum(abs(layer.share or 0) >= sliver for layer in ranked)
+    bar_count = min(max(sizeable, _MIN_BARS), _MAX_BARS)
+    shown, rest = ranked[:bar_count], ranked[bar_count:]
     sizes = [(x.share or 0) if has_shares else _relative_error(x) for x in shown]
     extras = []
     if has_shares and rest:
-        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest), "rest"))
+        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest)))
     if has_shares and run.current.blame and run.current.blame.unexplained is not None:
-        extras.append(("Unexplained", run.current.blame.unexplained, "rest"))
-    longest = max(abs(size) for size in [*sizes, *(share for _, share, _ in extras)])
+        extras.append(("Unexplained", run.current.blame.unexplained))
+    longest = max(abs(size) for size in [*sizes, *(share for _, share in extras)])
     bars = [
         ShareBar(
             visible(layer.name),
@@ -58,8 +62,14 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         for layer, size in zip(shown, sizes, strict=True)
     ]
     bars += [
-        ShareBar(label, "", figures.percent(share, 1), round(100 * abs(share) / longest, 1), kind)
-        for label, share, kind in extras
+        ShareBar(
+            label,
+            "",
+            figures.percent(share, 1),
+            round(100 * abs(share) / longest, 1),
+            "rest negative" if share < 0 else "rest",
+        )
+        for label, share in extras
     ]
     note = diagnosis.blame_note(run.current)
     if not has_shares:

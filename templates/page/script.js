@@ -1,6 +1,7 @@
 "use strict";
 
 const NAME = 0, KIND = 1, FIRST_FIGURE = 3, SHARE = 6;
+const LONG_PATH = 9;
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -38,13 +39,25 @@ function groupByModule(layers, start, parents) {
   return items;
 }
 
+// Under its module's row a name need not repeat a long path, and it may break at its dots.
+function shorten(item) {
+  const code = item.row.querySelector("code");
+  const name = code.textContent;
+  const module = item.parents.at(-1)?.name ?? "";
+  const hidden = module.length > LONG_PATH && module.length < name.length ? module.length : 0;
+  const breakable = (text) => text.split(/(?=[.:])/).flatMap((part) => [part, element("wbr")]);
+  const path = element("span", { className: "path" }, ...breakable(name.slice(0, hidden)));
+  code.replaceChildren(path, ...breakable(name.slice(hidden)));
+  code.title = name;
+}
+
 function groupRow(group, toggle) {
   const total = group.members.reduce((sum, layer) => sum + (sortKey(layer, SHARE) || 0), 0);
   const label = element("small", {}, `${group.members.length} layers`);
   group.button = element("button", { type: "button", onclick: toggle }, element("code", {}, group.name), " ", label);
   const cells = Array.from({ length: SHARE + 1 }, () => element("td"));
   cells[NAME].append(group.button);
-  if (Math.abs(total) >= 0.05) cells[SHARE].append(`${total.toFixed(1).replace("-", "−")}%`);
+  cells[SHARE].append(`${(Math.round(total * 10) / 10 + 0).toFixed(1).replace("-", "−")}%`);
   return element("tr", { className: "group" }, ...cells);
 }
 
@@ -114,7 +127,10 @@ function enhance(card) {
   }
 
   for (const group of groups) group.row = groupRow(group, () => fold([group], !group.folded));
-  for (const item of tree) item.row.style.setProperty("--depth", item.parents.length);
+  for (const item of tree) {
+    item.row.style.setProperty("--depth", item.parents.length);
+    shorten(item);
+  }
   headings.forEach((heading, column) => {
     heading.append(element("button", { type: "button", onclick: () => sortBy(column) }, ...heading.childNodes));
   });

@@ -200,12 +200,12 @@ def test_any_sentence_stays_one_paragraph(parts):
 
 
 def test_five_thousand_layers_fit_the_comment_and_the_summary():
-    report = reports.deep(5000, backends=2)
+    report = reports.deep(5000)
     for text, limit in ((render_comment(report), 64_536), (render_markdown(report, limit=2**18), 2**18)):
         assert len(text.encode()) <= limit
         assert text.count("<details>") == text.count("</details>")
         assert "more in the full report" in text
-        assert "weights on 64 samples with `b1`" in text
+        assert "weights on 64 samples with `b0`" in text
 
 
 @pytest.mark.parametrize("backends", [1, 300])

@@ -91,6 +91,15 @@ def test_a_module_folds_and_shows_the_sum_of_its_shares(visit):
     assert listed(page) == ["stem", "head"]
 
 
+def test_a_long_path_is_left_to_its_module_row_until_the_table_is_sorted(visit):
+    page = visit(reports.deep(16))
+    path = page.locator("#layers summary .path").first
+    assert path.text_content() == "model.encoder.layers.0.attention"
+    assert path.bounding_box()["width"] <= 1
+    sort_by(page, "Layer")
+    assert path.bounding_box()["width"] > 100
+
+
 def test_a_deep_link_opens_its_layer_with_all_its_evidence(visit):
     layer = visit(reports.regression(), "#layer-body.0.conv").locator("tr:target")
     expect(layer).to_be_in_viewport()
