@@ -51,7 +51,10 @@ def culprits(run: Run) -> list[Section]:
     columns = ("Layer", added, figure("Local change"), "What changed", "Source")
     if not rows:
         return [Section("No culprit", paragraphs=run.change.notes)] if run.change.notes else []
-    return table("Culprits", columns, rows, " ".join([_BY_LOCAL_ERROR] * by_local_error + run.change.notes))
+    notes = [_BY_LOCAL_ERROR] if by_local_error else []
+    if any(round(change.growth or 0, 2) > 1 for change in changes.values()):
+        notes.append("Over 100% means that other layers offset some of it.")
+    return table("Culprits", columns, rows, " ".join(notes + run.change.notes))
 
 
 def other_changes(run: Run) -> list[Section]:

@@ -114,6 +114,13 @@ def test_the_comment_says_why_a_drop_has_no_culprit():
     assert "It is spread out." in unfolded(change=s.Change(drop_db=6, notes=["It is spread out."]))
 
 
+def test_a_part_over_the_whole_is_shown_and_explained():
+    change = s.Change(
+        drop_db=6, culprits=["stem"], layers=[s.LayerChange(name="stem", status="changed", growth=1.2)]
+    )
+    assert re.search("120%.*other layers offset", unfolded(change=change), re.DOTALL)
+
+
 def test_a_figure_that_cannot_be_told_is_not_shown_as_a_number():
     assert "centred SQNR could not be told" in unfolded(current=reports.measurement(None, []))
 
