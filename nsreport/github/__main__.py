@@ -34,7 +34,7 @@ def _report() -> None:
 def _summarize() -> None:
     plan = _plan()
     url = read_event(os.environ).artifacts_url if plan.mode == "comment" else None
-    summarize(plan, Path(os.environ["GITHUB_WORKSPACE"]), os.environ.get("NSREPORT_ARTIFACT_URL") or url)
+    summarize(plan, os.environ.get("NSREPORT_ARTIFACT_URL") or url)
 
 
 def _comment() -> None:

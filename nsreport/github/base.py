@@ -114,6 +114,6 @@ def _base_of_pull_request(checkout: Checkout, event: Event, pull: PullRequest) -
     if parents[1:] == [pull.head.sha]:
         return parents[0]
     raise GitHubError(
-        f"The checkout is at {head[:7]}, which is neither the pull request's head ({pull.head.sha[:7]}) nor its "
-        "merge commit. Check out one of them, or set `base-ref`."
+        f"The checkout is at {head[:7]}, which is neither the pull request's head ({pull.head.sha[:7]}) "
+        "nor its merge commit. Check out one of them, or set `base-ref`."
     )

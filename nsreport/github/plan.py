@@ -19,6 +19,7 @@ from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
 from nsreport.github.sticky import When
 from nsreport.github.workflow_gate import changed_gate_inputs
+from nsreport.running.failures import describe_failure
 from nsreport.schema import SettingChange
 
 Mode = Literal["build", "merge", "comment"]
@@ -33,6 +34,8 @@ class Plan(BaseModel):
     mode: Mode = "build"
     name: str = _DEFAULT_NAME
     folder: Path
+    subproject: str = "."
+    """`folder`, relative to the workspace."""
     scratch: Path
     when: When = "always"
     author: str = ""
@@ -88,13 +91,14 @@ def read_inputs(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporary: Path) -> Plan:
-    subproject = Path(os.path.normpath(inputs.get("working-directory", ".")))
-    folder = workspace / subproject
+    folder = Path(os.path.normpath(workspace / inputs.get("working-directory", ".")))
+    subproject = Path(os.path.relpath(folder, workspace)).as_posix()
     config = folder / inputs["config"] if "config" in inputs else None
-    default_name = _DEFAULT_NAME if folder == workspace else subproject.as_posix()
+    default_name = _DEFAULT_NAME if subproject == "." else subproject
     plan = Plan(
         name=inputs.get("name") or _configured_name(config, folder) or default_name,
         folder=folder,
+        subproject=subproject,
         scratch=Path(tempfile.mkdtemp(prefix="nsreport-", dir=temporary)),
         author=inputs.get("comment-author", ""),
         backends=inputs.get("backends", "").replace(",", " ").split(),
@@ -113,8 +117,8 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
         plan.flags = _flags(plan, inputs)
         plan.backends = plan.backends or list(options.backends)
         _add_base(plan, inputs, event, options)
-    except NsreportError as error:
-        plan.error = str(error)
+    except Exception as error:
+        plan.error = describe_failure(error)
     return plan
 
 

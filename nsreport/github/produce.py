@@ -12,6 +12,7 @@ from nsreport.github.commands import commands_stopped
 from nsreport.github.cpu_torch import provide_torch
 from nsreport.github.plan import Plan
 from nsreport.github.sticky import distrust
+from nsreport.judging.verdict import judge
 from nsreport.report_file import read_report
 from nsreport.running.failures import describe_failure
 from nsreport.running.output import error_report, publish
@@ -51,12 +52,18 @@ def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
 def _build(plan: Plan) -> None:
     provide_torch()
     report = _run_nsreport(plan, "build", *plan.flags)
-    if plan.gate_changes and report.base:
-        from nsreport.judging.verdict import judge
+    if (amended := _with_what_the_job_knows(plan, report)) is not report:
+        publish(amended, plan.out, plan.templates)
 
+
+def _with_what_the_job_knows(plan: Plan, report: Report) -> Report:
+    if plan.gate_changes and report.base and report.verdict != "error":
         base = report.base.model_copy(update={"gate_changes": report.base.gate_changes + plan.gate_changes})
-        judged = judge(report.model_copy(update={"base": base}), Options.model_validate(report.options))
-        publish(judged, plan.out, plan.templates)
+        report = judge(report.model_copy(update={"base": base}), Options.model_validate(report.options))
+    if plan.subproject != "." and report.command:
+        note = f"Paths, and the command that reproduces this report, start from `{plan.subproject}`."
+        report = report.model_copy(update={"notes": [*report.notes, note]})
+    return report
 
 
 def _merge(plan: Plan) -> None:
@@ -98,9 +105,15 @@ def _run_nsreport(plan: Plan, *arguments: str) -> Report:
         errors="replace",
     ) as process:
         tail = ""
-        for line in process.stdout or []:
-            print(line, end="", flush=True)
-            tail = (tail + line)[-2000:]
+        try:
+            for line in process.stdout or []:
+                print(line, end="", flush=True)
+                tail = (tail + line)[-2000:]
+        except KeyboardInterrupt:
+            # A cancelled job signals only this process, and the build has workers and a checkout to clean up.
+            process.terminate()
+            process.communicate()
+            raise
     path = plan.out / "report.json"
     report = read_report(path) if path.exists() else None
     if report is None or EXIT_CODES[report.verdict] != process.returncode:

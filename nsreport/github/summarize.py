@@ -1,6 +1,5 @@
 """The step that shows the report: the job's summary, annotations, outputs and the comment's text."""
 
-import os
 from pathlib import Path
 
 from nsreport.errors import NsreportError, ReportError
@@ -16,7 +15,7 @@ from nsreport.schema import Report
 MAX_SUMMARY_BYTES = 1024 * 1024
 
 
-def summarize(plan: Plan, workspace: Path, artifact_url: str | None) -> None:
+def summarize(plan: Plan, artifact_url: str | None) -> None:
     report = _read(plan)
     with commands_stopped():
         try:
@@ -34,9 +33,7 @@ def summarize(plan: Plan, workspace: Path, artifact_url: str | None) -> None:
         # The run that measured has given the verdict and marked the lines.
         outputs["exit-code"] = "2" if plan.error else "0"
     else:
-        for annotation in choose_annotations(
-            report, Path(os.path.relpath(plan.folder, workspace)).as_posix()
-        ):
+        for annotation in choose_annotations(report, plan.subproject):
             annotate(annotation)
     if plan.when != "never" and not plan.shard:
         outputs["comment"] = "create" if plan.when == "always" or has_news(report) else "update"

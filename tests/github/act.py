@@ -60,8 +60,10 @@ class Runner:
         """Updates `github` with what the workflow did."""
         self._runs += 1
         folder = self._folder / f"run-{self._runs}"
-        for name in ("home", "results", "empty"):
+        for name in ("home", "results"):
             (folder / name).mkdir(parents=True)
+        # act wants to start in a repository. The job's own comes from the stand-in for actions/checkout.
+        world.Origin(folder / "empty").commit({})
         (folder / "workflow.yml").write_text(_recording_outputs(workflow))
         (folder / "event.json").write_text(json.dumps({"repository": world.OWN_REPOSITORY, **payload}))
         (folder / "github.pickle").write_bytes(pickle.dumps(github))
@@ -92,6 +94,7 @@ class Runner:
             "GITHUB_REF": ref,
             "GITHUB_RUN_ID": self._runs,
             "GIT_PAGER": "cat",
+            "OMP_NUM_THREADS": 1,
             "PIP_NO_INDEX": 1,
             # To pip, 0 means that the job's own hatchling builds the wheel.
             "PIP_NO_BUILD_ISOLATION": 0,
@@ -133,7 +136,8 @@ def python_without(folder, *packages):
 
 
 def _recording_outputs(workflow):
-    document = yaml.load(workflow, yaml.BaseLoader)
+    document = yaml.safe_load(workflow)
+    document["on"] = document.pop(True)  # To YAML 1.1, `on` is a boolean.
     for job in document["jobs"].values():
         job["steps"][-1]["id"] = "nsreport"
         job["steps"].append(_OUTPUTS_STEP)

@@ -95,7 +95,8 @@ class GitHub:
         size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
 
         def link(number, relation):
-            return f'<{self.link_origin or self.url}{path}?{urlencode({**query, "page": number})}>; rel="{relation}"'
+            url = f"{self.link_origin or self.url}{path}?{urlencode({**query, 'page': number})}"
+            return f'<{url}>; rel="{relation}"'
 
         links = [link(page - 1, "prev")] if page > 1 else []
         if page * size < len(items):

@@ -11,10 +11,12 @@ from nsreport.rendering import render_comment
 from tests.github import world
 from tests.github.mock_github import TOKEN
 
+OPENED = ("pull_request", {"pull_request": world.pull_request()})
+
 
 @pytest.fixture
 def comment(github, tmp_path):
-    def run(report, *flags, event=("pull_request", {"pull_request": world.pull_request()}), **changes):
+    def run(report, *flags, event=OPENED, **changes):
         path = tmp_path / "report.json"
         path.write_text(report if isinstance(report, str) else report.model_dump_json())
         environment = world.variables(github, tmp_path, *event) | changes
@@ -27,7 +29,7 @@ def test_a_failing_report_is_posted_without_torch_and_the_marker_is_hidden(githu
     report = world.report(world.run("fail", drop_db=5))
     (tmp_path / "report.json").write_text(report.model_dump_json())
     script = "import sys; sys.modules['torch'] = None; from nsreport.cli import main; main()"
-    environment = world.variables(github, tmp_path, "pull_request", {"pull_request": world.pull_request()})
+    environment = world.variables(github, tmp_path, *OPENED)
     command = [sys.executable, "-c", script, "comment", "report.json"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 

@@ -1,10 +1,12 @@
 import importlib.metadata
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from click.testing import CliRunner
 
@@ -43,10 +45,6 @@ def test_what_init_writes_builds_and_passes_as_it_is():
 
 
 def test_the_examples_factory_honours_keep_float():
-    import runpy
-
-    import torch
-
     init()
     model = runpy.run_path("nsreport_models.py")["int8_model"](torch.backends.quantized.engine, ["head"])
     assert type(model.head) is torch.nn.Linear

@@ -11,12 +11,11 @@ from tests.github.act import Runner
 from tests.github.mock_github import TOKEN, GitHub
 
 MODELS = "nsreport_models.py"
-# One scale for all of conv2's weights, where a few channels are far larger than the rest.
+# conv2 gets one large weight between two unused channels. It does no harm until all channels share a scale.
 UNEVEN = """    model = Net().eval()
     with torch.no_grad():
-        model.conv2.weight[:2] *= 64
-        model.head.weight[:, : 2 * 6 * 6] /= 64
-        model.conv2.bias[:2] = -1000
+        model.conv1.weight[0] = model.conv1.bias[0] = model.head.weight[:, : 6 * 6] = 0
+        model.conv2.weight[0, 0] = 3
     return model
 """
 PER_TENSOR = """    from torch.ao.quantization import QConfig, default_weight_observer

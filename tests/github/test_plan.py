@@ -1,0 +1,111 @@
+import fnmatch
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from nsreport.cli.build import command
+from nsreport.cli.options import read_options
+from nsreport.github.__main__ import main
+from nsreport.report_file import read_report
+from tests.github import world
+from tests.github.job import ACTION, CONFIG
+from tests.github.mock_github import TOKEN
+
+
+def test_every_input_reaches_a_step_through_env_and_none_is_pasted_into_a_script():
+    steps = ACTION["runs"]["steps"]
+    passed = {name for step in steps for name in re.findall(r"inputs\.([\w-]+)", str(step.get("env")))}
+    assert passed == set(ACTION["inputs"])
+    assert not [step for step in steps if "${{" in step.get("run", "")]
+
+
+def test_inputs_become_the_options_of_the_build(start, origin, monkeypatch):
+    specs = {"baseline": "a b.py:f", "candidate": "-c.py:g", "inputs": "$(touch x).pt"}
+    plan = start().prepare(
+        **specs, backends="x86:avx2,\n qnnpack", logits="true", min_sqnr="-3", max_drop="0"
+    )
+    monkeypatch.chdir(plan.folder)
+    options = read_options(command.make_context("build", list(plan.flags)).params)
+    assert options.model_dump(include=set(specs)) == specs
+    assert (options.backends, options.logits) == (("x86:avx2", "qnnpack"), True)
+    assert (options.min_sqnr, options.max_drop, options.accept_drop) == (-3, 0, False)
+    assert options.base_ref == world.git(origin.folder, "rev-parse", "main")
+    assert TOKEN not in plan.model_dump_json()
+
+
+def test_a_three_way_configuration_builds_no_base(start):
+    plan = start({"nsreport.toml": CONFIG + 'reference = "m.py:r"'}).prepare()
+    assert plan.error is None
+    assert not [flag for flag in plan.flags if flag.startswith("--base-ref")]
+
+
+@pytest.mark.parametrize(("label", "expected"), [("accept-drop", True), ("other", False), ("", False)])
+def test_the_label_accepts_a_drop(start, label, expected):
+    plan = start(labels=["Accept-Drop"]).prepare(accept_label=label)
+    assert ("--accept-drop" in plan.flags) is expected
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        ("push", {"after": "c" * 40}),
+        ("merge_group", {"merge_group": {"base_sha": "main", "head_ref": "gh-readonly-queue/main/pr-7-abc"}}),
+    ],
+)
+def test_the_queue_and_the_push_keep_the_label_and_get_only_the_summary(start, github, event):
+    job = start(event=event, labels=["accept-drop"])
+    github.pulls[7]["merge_commit_sha"] = "c" * 40
+    assert "--accept-drop" in job.prepare().flags
+    assert job.publish(world.report()) == 0
+    assert job.summary
+    assert github.writes == []
+
+
+def test_subprojects_and_shards_get_artifacts_of_their_own_that_only_their_merge_matches(start):
+    job = start({"a/nsreport.toml": CONFIG, "a/b/nsreport.toml": CONFIG, "a-b/nsreport.toml": CONFIG})
+    plans = [
+        job.prepare(working_directory=folder, shard=shard, backends=backend)
+        for folder in ("a", "a/b", "a-b")
+        for shard, backend in [("", ""), ("1/2", "x86"), ("2/2", "x86"), ("1/2", "x86:avx2")]
+    ]
+    names = [plan.artifact for plan in plans]
+    assert len(set(names)) == 12
+    assert not re.search(r'["/:<>|*?\\]', "".join(names))
+    assert (
+        fnmatch.filter(names, job.prepare(working_directory="a", mode="merge").artifacts_to_download)
+        == names[1:4]
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("nsreport.toml", 'name = "vision"\n'),
+        ("pyproject.toml", "[project]\nname = 'p'\n[tool.nsreport]\nname = 'vision'\n"),
+    ],
+)
+@pytest.mark.parametrize("fault", ["max-dorp = 1", "max-drop = = 1"])
+def test_a_broken_configuration_still_reports_under_its_name(start, file, text, fault):
+    plan = start({file: text}, {file: text + fault}).prepare()
+    assert plan.name == "vision"
+    assert file in plan.error
+
+
+def test_no_model_runs_under_pull_request_target(start):
+    job = start()
+    job.set({"GITHUB_EVENT_NAME": "pull_request_target"})
+    plan = job.prepare()
+    main("report")
+    assert "pull_request_target" in read_report(plan.out / "report.json").error
+
+
+def test_files_in_the_checkout_are_not_imported_by_a_step(start):
+    job = start(head={"httpx.py": "raise SystemExit('imported')"})
+    (step,) = [step for step in ACTION["runs"]["steps"] if step.get("id") == "prepare"]
+    environment = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": "."}
+    subprocess.run(["bash", "-c", step["run"]], cwd=job.folder / "job", env=environment, check=True)
+    assert json.loads(job.outputs["plan"])["error"] is None
