@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nsreport.api import read_batches
-from nsreport.comparison import open_sessions, measure_sessions
+from nsreport.comparison import measure_sessions, open_sessions
 from nsreport.config import Options
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.judging.figures import with_figures

@@ -59,6 +59,11 @@ class Session:
         plan, traces = self.planner.plan(first, 0)
         self.sites = Sites(plan)
         doubts += tuple(map(differs_from_plain, self._subjects, plain, (traced.result for traced in traces)))
+        if reference.model is candidate.model:
+            doubts += (
+                f"The reference and the {candidate.role} are one object. `quantize_` works in place: "
+                "quantize a copy.",
+            )
         maskable = bool(plan.reference.graph.outputs & plan.matching.wirings[0].maskable)
         self.counted = choose_outputs(traces[0].result, traces[1].result, options, maskable)
         self._output_weights = self._weigh_outputs(traces[0].result, traces[1].result, first)
@@ -148,7 +153,7 @@ class Session:
         )
 
     def _weigh_outputs(self, reference: Any, candidate: Any, batch: Batch) -> list[float]:
-        """In the blame, several outputs count by relative error, so that the largest does not drown the rest."""
+        """In the blame, outputs count by relative error, so that the largest does not drown the rest."""
         pairs = [OutputPair(each, reference, candidate, batch) for each in self.counted]
         if unlike := [pair.counted.name for pair in pairs if not pair.comparable]:
             raise ComparisonError(

@@ -74,7 +74,7 @@ class Blamer:
     def attribute(
         self, directions: Mapping[str, Tensor], total: float, reference: Any, rerouted: Counter[Key]
     ) -> Attribution:
-        """`directions` holds d by output, each times its output's weight, and `total` is the weighted |d|²."""
+        """`directions` holds d by output, times that output's weight; `total` is the weighted |d|²."""
         routing = self._routing_parts(directions, reference, rerouted)
         sums: Counter[str] = Counter()
         done: set[float] = set()
@@ -161,7 +161,7 @@ class _Injector(Listener):
                 if errors and len(errors) == len(ours):
                     record = _recorder(self.products, pair.name)
                     moved = [
-                        _AddError.apply(tensor, self.anchor, error, self._alpha, record)
+                        _AddError.apply(tensor, self.anchor, error, self._alpha, record)  # type: ignore[no-untyped-call]
                         for tensor, error in zip(ours, errors, strict=True)
                     ]
                     result = substitute(call, result, moved)

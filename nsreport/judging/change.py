@@ -11,7 +11,7 @@ from nsreport.sums import sqnr_db
 
 # Past this only float rounding is left, and a difference there is no drop.
 _EXACT_DB = 100
-# A layer's own noise has changed if it has grown by half.
+# A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75
 _CULPRIT_PART = 0.1
 
@@ -114,7 +114,7 @@ def _with_culprits(
                 "carry most of it. Raise --blame-batches to find the layers."
             )
     suspects = [name for name, growth in growths.items() if total > 0 and growth >= _CULPRIT_PART * total]
-    changed = _changed_layers(current, rows)
+    changed = _changed_layers(current, rows, min(_LOCAL_CHANGE_DB, 0.9 * (change.drop_db or 0)))
     culprits = sorted((name for name in suspects if name in changed), key=lambda name: -growths[name])
     if not culprits and not notes:
         notes.append("No changed layer makes a tenth of the added error: it is spread over many layers.")
@@ -139,11 +139,11 @@ def _harm(measurement: Measurement, has_shares: bool) -> dict[str, float]:
     return harm
 
 
-def _changed_layers(current: Measurement, rows: Mapping[str, LayerChange]) -> set[str]:
+def _changed_layers(current: Measurement, rows: Mapping[str, LayerChange], least_db: float) -> set[str]:
     """The layers whose own error or settings changed, or those of a layer that inherits their scale."""
     changed = set()
     for layer in current.layers:
         row = rows[layer.name]
-        if row.settings or row.local_drop_db is None or row.local_drop_db > _LOCAL_CHANGE_DB:
+        if row.settings or row.local_drop_db is None or row.local_drop_db > least_db:
             changed.add(layer.scale_owner or layer.name)
     return changed

@@ -36,7 +36,7 @@ def doubts_about(measurement: Measurement) -> list[str]:
         layer.name for layer in layers if layer.cumulative.incomparable and layer.local_sqnr_db is not None
     ]:
         doubts.append(
-            f"{_REROUTED}, because the two models routed rows differently or took other paths: {listed(missing)}."
+            f"{_REROUTED}, since the models routed rows differently or took other paths: {listed(missing)}."
         )
     return doubts
 

@@ -27,12 +27,15 @@ def report_reasons(report: Report, runs: Sequence[Run], options: Options) -> Ite
         yield _reason(
             "partial", "warn", f"This is shard {shard}. `nsreport merge` joins the shards and judges."
         )
-    elif options.min_sqnr is None and options.min_metric is None:
-        if any(
+    elif (
+        options.min_sqnr is None
+        and options.min_metric is None
+        and any(
             run.current and not run.previous and (not run.base_error or options.accept_drop) for run in runs
-        ):
-            why = "there is no previous model and no --min-sqnr"
-            yield _reason("no-gate", "warn", f"Nothing gates this run: {why}.")
+        )
+    ):
+        why = "there is no previous model and no --min-sqnr"
+        yield _reason("no-gate", "warn", f"Nothing gates this run: {why}.")
 
 
 def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
@@ -53,7 +56,7 @@ def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
         drift_db = figure_db(run.reference_drift)
         if drift_db is None or drift_db < _SAME_REFERENCE_DB:
             distance = "they no longer compare" if drift_db is None else f"{drift_db:.1f} dB from the base's"
-            text = f"The reference's own outputs changed ({distance}), so the two figures measure different models."
+            text = f"The reference's own outputs changed ({distance}), so the figures are of two models."
             yield _reason("reference-changed", "warn", text)
 
 
@@ -129,5 +132,5 @@ def _against_previous(
     if previous.metric and current.metric and options.max_metric_drop is not None:
         drop = previous.metric.candidate - current.metric.candidate
         if drop > options.max_metric_drop:
-            text = f"`{current.metric.name}` dropped by {drop:.4g}, more than the {options.max_metric_drop:g} allowed."
+            text = f"`{current.metric.name}` dropped by {drop:.4g}; {options.max_metric_drop:g} is allowed."
             yield _reason("metric", "fail", text)

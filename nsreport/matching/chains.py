@@ -62,7 +62,7 @@ class Run:
         return _owns_steps(self.wiring, ops) and bool(self.wiring.quantize_steps(ops[-1]))
 
     def absorbs(self, position: int, op: Op) -> bool:
-        """Whether the other side's `op` is in this side's weights or range, having no counterpart after here."""
+        """Whether the other side's `op` has no counterpart after here, and is in the weights or range."""
         if len(op.real_operands) != 1 or not self.is_boundary(position):
             return False
         later = [o for _, o in self.atoms[position:]] + self.wiring.readers(self.atoms[position - 1][1])
@@ -81,13 +81,14 @@ def fuse(reference: Run, candidate: Run) -> tuple[Chain, Chain] | None:
     end: tuple[Chain, Chain] | None = None
     must_extend = True
     while True:
-        if all(run.is_boundary(position) for run, position in zip(runs, at, strict=True)):
-            if must_extend or any(run.is_quantized_at(p) for run, p in zip(runs, at, strict=True)):
-                left, right = (
-                    chain_of(run.wiring, run.ops_before(p), tuple(ops))
-                    for run, p, ops in zip(runs, at, folded, strict=True)
-                )
-                end, must_extend = (left, right), False
+        if all(run.is_boundary(position) for run, position in zip(runs, at, strict=True)) and (
+            must_extend or any(run.is_quantized_at(p) for run, p in zip(runs, at, strict=True))
+        ):
+            left, right = (
+                chain_of(run.wiring, run.ops_before(p), tuple(ops))
+                for run, p, ops in zip(runs, at, folded, strict=True)
+            )
+            end, must_extend = (left, right), False
         ahead = [run.atoms[p][1] if p < len(run.atoms) else None for run, p in zip(runs, at, strict=True)]
         absorbed = [
             side

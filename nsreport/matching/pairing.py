@@ -1,5 +1,6 @@
 """Pairs the ops of two graphs into layers."""
 
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
@@ -33,6 +34,7 @@ class Pairing:
         self.reasons: tuple[dict[int, str], dict[int, str]] = ({}, {})
         self._scopes = ScopeMatcher(self.unpaired(REFERENCE), self.unpaired(CANDIDATE))
         self._pair_inputs()
+        self._pair_unrolled_linears()
         self._pair_anchors()
         self._pair_by_dataflow()
         self._pair_rest()
@@ -83,6 +85,27 @@ class Pairing:
                 values = wiring.real_results(steps)
                 chains.append(Chain((op,), tuple(values), tuple(steps)) if values else Chain((op,), (op,)))
             self._add(chains[0], chains[1], "dataflow")
+
+    def _pair_unrolled_linears(self) -> None:
+        """An export spells a torchao linear out as a product, its scales and its bias: together one layer."""
+        calls: defaultdict[tuple[str, int], list[Op]] = defaultdict(list)
+        for op in self.wirings[CANDIDATE].ops:
+            if op.scope.leaf and op.kind not in kinds.GLUE:
+                calls[op.scope.path, op.visit].append(op)
+        unrolled = {
+            op.index: ops
+            for ops in calls.values()
+            for op in ops
+            if op.kind == "linear" and op.quantized_weights and "linear" not in op.function and len(ops) > 1
+        }
+        products = [self.wirings[CANDIDATE].ops[index] for index in unrolled]
+        linears = [op for op in self.unpaired(REFERENCE) if op.kind == "linear" and op.scope.leaf]
+        for reference, product in self._scopes.pair(linears, products):
+            rest = [op for op in unrolled[product.index] if op is not product]
+            if same_shape(reference.result.shape, rest[-1].result.shape):
+                scales = tuple(op for op in rest if op.index > product.index)
+                chain = chain_of(self.wirings[CANDIDATE], (product, *rest), scales)
+                self._add(chain_of(self.wirings[REFERENCE], (reference,)), chain, "scope")
 
     def _pair_anchors(self) -> None:
         def anchors(side: int) -> list[Op]:
@@ -158,7 +181,7 @@ class Pairing:
                 self._join(reference, candidate, "scope")
         self._pair_by_dataflow()
         for reference, candidate in pair_by_position(
-            *map(self.unpaired, (REFERENCE, CANDIDATE)), self._anchors()
+            self.unpaired(REFERENCE), self.unpaired(CANDIDATE), self._anchors()
         ):
             self._join(reference, candidate, "position")
         self._pair_lone_ops()

@@ -63,8 +63,8 @@ def parse_pattern(text: str) -> Pattern:
         return _steps(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise ConfigError(
-            f"The fusion pattern `{text}` cannot be read. Write kinds as nested calls, with `_` for any other "
-            "operand and constants by name, such as `hardtanh(add(conv, _), min_val=0)`."
+            f"The fusion pattern `{text}` cannot be read. Write kinds as nested calls, with `_` for any "
+            "other operand and constants by name, such as `hardtanh(add(conv, _), min_val=0)`."
         ) from error
 
 

@@ -128,8 +128,9 @@ def flow_of(plan: Plan, traced: Trace) -> Flow:
     if not any(pair.quantized for pair in plan.matching.pairs):
         return "float"
     tests: tuple[tuple[Flow, bool], ...] = (
+        ("pt2e", any(op.function.startswith("quantized_decomposed.") for op in ops)),
         ("torchscript", subject.scripted),
-        ("pt2e", any(op.function.startswith("aten.") and op.kind in ("conv", "linear") for op in ops)),
+        ("torchao", any(op.function.startswith("aten.") and op.kind == "linear" for op in ops)),
         ("torchao", any(is_subclass(w.tensor) for weights in traced.weights.values() for w in weights)),
         ("qat", any(modules.derives_from(module, "FakeQuantizeBase") for module in classes)),
         ("fx", any(modules.derives_from(module, "GraphModule") for module in classes)),

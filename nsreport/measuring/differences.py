@@ -36,11 +36,11 @@ def in_memory_order(values: Tensor, like: Tensor) -> Tensor:
     """With its axes ordered so that `like` would be contiguous."""
     if like.is_contiguous():
         return values
-    return values.permute(sorted(range(like.ndim), key=lambda axis: -like.stride(axis)))
+    return values.permute(sorted(range(like.ndim), key=lambda axis: -like.stride()[axis]))
 
 
 def laid_out_like(reference: Tensor, candidate: Tensor) -> Tensor:
-    """The candidate's real values, in the reference's shape and memory order. It may be `candidate` itself."""
+    """The candidate's real values, in the reference's shape and memory order. It may be no copy."""
     if candidate.shape != reference.shape:
         candidate = candidate.reshape(reference.shape)
     if candidate.is_quantized and reference.is_contiguous():

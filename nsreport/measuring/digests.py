@@ -72,7 +72,7 @@ def compare_sketches(folder: Path, index: int, reference: Any, candidate: Any) -
     saved, *hashes = torch.load(folder / f"{index}.pt", weights_only=True)
     ours = sketch(reference)
     shared = [name for name in ours if name in saved]
-    drift = Sums() if shared else INCOMPARABLE
+    drift = Sums() if list(ours) == list(saved) else INCOMPARABLE
     for name in shared:
         drift = add(drift, compare(ours[name], saved[name]))
     return drift, hashes == [_exact(reference), _exact(candidate)]

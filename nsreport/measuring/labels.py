@@ -31,10 +31,14 @@ def accuracy(output: OutputPair, batch: Batch, index: int) -> Accuracy | None:
         return None
     labels = labels.long()
     tokens = batch.kwargs.get("input_ids")
-    if isinstance(tokens, Tensor) and tokens.shape == labels.shape and labels.ndim == 2:
-        if ((labels == tokens) | (labels < 0)).all() and labels.shape[1] > 1:
-            # A language model's labels are its inputs: each position predicts the next.
-            labels = torch.cat([labels[:, 1:], torch.full_like(labels[:, :1], -1)], 1)
+    if (
+        isinstance(tokens, Tensor)
+        and tokens.shape == labels.shape
+        and labels.ndim == 2
+        and ((labels == tokens) | (labels < 0)).all()
+    ):
+        # A language model's labels are its inputs: each position predicts the next.
+        labels = torch.cat([labels[:, 1:], torch.full_like(labels[:, :1], -1)], 1)
     labels = labels.flatten()
     ours, theirs = _predictions(output.reference), _predictions(output.candidate)
     counted = labels >= 0

@@ -112,8 +112,8 @@ class CumulativeLogger(Listener):
         if call.key in self._sites.routers:
             ours, theirs = choices_of(result), self._log.choices.get(self._sites.routers[call.key])
             if theirs is None or not torch.equal(ours, theirs):
-                fits = theirs is not None and ours.shape == theirs.shape
-                self.rerouted[call.key] = int((ours != theirs).sum()) if fits else ours.numel()
+                differs = ours.ne(theirs) if theirs is not None and ours.shape == theirs.shape else None
+                self.rerouted[call.key] = ours.numel() if differs is None else int(differs.sum())
         for pair in self._sites.outputs.get(call.key, ()):
             if pair.name not in self.outputs and not (self.rerouted and pair.routed):
                 for ours, held in zip(real_tensors(result)[:1], self._log.of(pair), strict=False):

@@ -111,8 +111,9 @@ def differs_from_plain(subject: Subject, plain: Any, traced: Any) -> str | None:
         figure = figure_db(sums) if sums else None
         if figure is not None and figure < SAME_RESULT_DB:
             return (
-                f"The {subject.role}'s `{name}` differs between a plain call and a traced one ({figure:.1f} dB): "
-                "the model keeps state, or takes a fused path when nothing watches. The figures are the traced call's."
+                f"The {subject.role}'s `{name}` differs between a plain call and a traced one "
+                f"({figure:.1f} dB): the model keeps state, or takes a fused path when nothing watches. "
+                "The figures are the traced call's."
             )
     return None
 

@@ -49,7 +49,8 @@ class Store:
         if self._max_memory is not None and working > self._max_memory:
             raise ComparisonError(
                 f"Comparing the largest layer takes {_size(working)} for a batch of {batch_size}, and "
-                f"--max-memory is {_size(self._max_memory)}. {_advice(batch_size * self._max_memory // working)}"
+                f"--max-memory is {_size(self._max_memory)}. "
+                + _advice(batch_size * self._max_memory // working)
             )
         self._reserved_bytes = working
         room = max(self._free_bytes - working, 0) + shutil.disk_usage(tempfile.gettempdir()).free

@@ -20,7 +20,7 @@ def describe_tuning(tuning: Tuning) -> str:
     verdict = {
         "already": f"{target} is met with no layer kept in float.",
         "confirmed": f"{target} is reached, and confirmed.",
-        "unconfirmed": f"{target} is reached in the search, but not confirmed. Give more inputs, or aim higher.",
+        "unconfirmed": f"{target} is reached in the search, but not confirmed. Aim higher.",
         "unreached": f"{target} cannot be reached. The best found is {chosen.sqnr_db:.2f} dB.",
     }[tuning.outcome]
     lines += [

@@ -8,17 +8,19 @@ from typing import Any
 _FUNCTIONS = {
     "conv": "conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d conv_transpose3d",
     "linear": "linear addmm",
-    "matmul": "matmul mm bmm",
+    "matmul": "matmul mm bmm int_mm",
     "embedding": "embedding embedding_byte embedding_4bit",
     "embedding_bag": "embedding_bag embedding_bag_byte embedding_bag_4bit",
     "rnn": "rnn_tanh rnn_relu",
     "rnn_cell": "rnn_tanh_cell rnn_relu_cell",
     "attention": "scaled_dot_product_attention multi_head_attention_forward",
-    "batch_norm": "batch_norm1d batch_norm2d batch_norm3d native_batch_norm native_batch_norm_legit_no_training",
+    "batch_norm": "batch_norm1d batch_norm2d batch_norm3d native_batch_norm "
+    "native_batch_norm_legit_no_training",
     "layer_norm": "native_layer_norm",
     "max_pool": "max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices "
     "max_pool3d_with_indices adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
-    "avg_pool": "avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
+    "avg_pool": "avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d "
+    "adaptive_avg_pool3d",
     "interpolate": "upsample upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
     "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d",
     "pad": "constant_pad_nd",

@@ -17,7 +17,7 @@ class ScriptedOps(TorchDispatchMode):
     """An op's scope is the module that owns its weights."""
 
     def __init__(self, subject: Subject, handle: Callable[[Any, Any, Any, Scope], Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._handle = handle
         self._owners: dict[int, Scope] = {}
         for module, scope in subject.scopes.items():
@@ -35,7 +35,8 @@ class ScriptedOps(TorchDispatchMode):
     @contextmanager
     def installed(self) -> Iterator[None]:
         # Inference mode keeps ops such as `linear` whole; the optimiser would add ops of its own.
-        with torch.jit.optimized_execution(False), torch.inference_mode(), self:
+        unoptimized = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with unoptimized, torch.inference_mode(), self:
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

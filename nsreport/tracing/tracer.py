@@ -104,7 +104,8 @@ class _Tracer(Listener):
             self._note_static(call, arguments, results)
             return
         kind = self._refined_kind(call, arguments)
-        for weight in self._weights(kind, call, arguments):
+        is_folded = kind in kinds.NORMS and call.key.kind in kinds.WEIGHTED
+        for weight in () if is_folded else self._weights(kind, call, arguments):
             contents.weights.setdefault(id(weight.tensor), weight)
         contents.input_grid = contents.input_grid or coding.input_grid(call.name, arguments)
         for tensor in results:

@@ -13,10 +13,8 @@ def detect(suspects: Suspects) -> list[Finding]:
     sampled = suspects.measurement.batch_dependence
     if sampled is None or not sampled.alone or sampled.together < _WORSE_TOGETHER * sampled.alone:
         return []
-    evidence = (
-        f"Run alone, {sampled.samples} samples are {10 * math.log10(sampled.together / sampled.alone):.1f} dB "
-        "better than inside their batches."
-    )
+    gain_db = 10 * math.log10(sampled.together / sampled.alone)
+    evidence = f"Run alone, {sampled.samples} samples are {gain_db:.1f} dB better than inside their batches."
     settings = ((layer, layer.settings.input) for layer in suspects)
     layers = [layer for layer, q in settings if q and q.dynamic and q.granularity == "per-tensor"]
     part = 1 - sampled.alone / sampled.together

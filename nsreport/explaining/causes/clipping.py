@@ -19,8 +19,8 @@ def detect(suspects: Suspects) -> list[Finding]:
             # Observers clip on purpose. It is a fault only if a range that clips nothing is two bits better.
             if part > MOST and sampled.clipping_error > LOST_LEVELS * sampled.fitted_error:
                 evidence = (
-                    f"{sampled.clipped_values / sampled.values:.2%} of the {side} values of `{layer.name}` lie "
-                    f"outside its range, {setting.low or 0:.3g} to {setting.high or 0:.3g}, and make "
+                    f"{sampled.clipped_values / sampled.values:.2%} of the {side} values of `{layer.name}` "
+                    f"lie outside its range, {setting.low or 0:.3g} to {setting.high or 0:.3g}, and make "
                     f"{part:.0%} of its error."
                 )
                 owner = suspects.owner(layer)

@@ -20,8 +20,8 @@ def detect(suspects: Suspects) -> list[Finding]:
             if (part := weights_part(layer)) > MOST:
                 starved = weight.starved_channels
                 evidence = (
-                    f"With one scale, the worst channel of `{weight.name}` is at {now_db:.1f} dB; with a scale "
-                    f"for each, the worst would be at {better_db:.1f} dB."
+                    f"With one scale, the worst channel of `{weight.name}` is at {now_db:.1f} dB; with "
+                    f"a scale for each, the worst would be at {better_db:.1f} dB."
                 ) + (
                     f" {counted(starved, 'channel')} got under a sixteenth of the levels." if starved else ""
                 )

@@ -1,11 +1,16 @@
 """Layers that the backend's own rules keep in float, or refuse."""
 
+from nsreport.explaining.causes.left_float import MUCH, float_part
 from nsreport.explaining.causes.suspects import Suspects
 from nsreport.schema import Finding
 
 
 def detect(suspects: Suspects) -> list[Finding]:
-    layers = [layer for layer in suspects.measurement.layers if layer.unsupported]
+    # Why a small layer stayed float in a dynamic model is on the layer, and no finding.
+    is_much = float_part(suspects.measurement) > MUCH
+    layers = [
+        k for k in suspects.measurement.layers if k.unsupported and (is_much or k.quantized or k.float_island)
+    ]
     if not layers:
         return []
     reasons = list(dict.fromkeys(layer.unsupported or "" for layer in layers))

@@ -9,8 +9,8 @@ def detect(suspects: Suspects) -> list[Finding]:
         Hit(
             layer,
             1,
-            f"`{weight.name}` is at {weight.sqnr_db:.1f} dB, and {weight.beyond_rounding:.0%} of its error comes "
-            "from values that are more than one step from the reference's.",
+            f"`{weight.name}` is at {weight.sqnr_db:.1f} dB, and {weight.beyond_rounding:.0%} of its "
+            "error comes from values that are more than one step from the reference's.",
         )
         for layer in suspects
         for weight in layer.weights

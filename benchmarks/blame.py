@@ -1,0 +1,173 @@
+"""How often the blame is right: python -m benchmarks.blame [faults] [correlation] [recalibration] [tuning]"""
+
+import random
+import sys
+import warnings
+from collections import Counter
+from itertools import pairwise
+
+import torch
+from torch.ao.quantization import get_default_qconfig_mapping
+
+import nsreport
+from benchmarks import faults as planting
+from benchmarks.subjects import call, int8_resnet, photos, sentences, text, vision
+from nsreport.config import Options
+from nsreport.demo import models as demo
+from nsreport.judging.verdict import judge
+from nsreport.progress import silent
+from nsreport.repairing.trials import Bench
+from nsreport.repairing.tuning import tune
+from nsreport.sources.batch import Batch
+
+FAULTS_EACH = 34
+RECALIBRATIONS = 21
+
+
+def architectures():
+    yield "ResNet-18, FX static", vision.float_model(), int8_resnet(), photos(64, 16, 8)
+    yield "DistilBERT, dynamic", text.float_model(), text.int8_model(), sentences(64, 32, 8)
+    yield (
+        "The demo's net, FX static",
+        demo.float_model(),
+        demo.int8_model("x86"),
+        [x for x, _ in demo.batches()[:4]],
+    )
+
+
+@torch.no_grad()
+def logits(model, batches):
+    outputs = torch.cat([getattr(y, "logits", y) for y in (call(model, batch) for batch in batches)]).double()
+    return outputs - outputs.mean(1, keepdim=True)
+
+
+def sqnr_db(truth, outputs):
+    return float(10 * torch.log10(truth.square().sum() / (outputs - truth).square().sum()))
+
+
+def faults():
+    """The rivals rank by the largest fall from the healthy model, and by the lowest figure."""
+    totals = Counter()
+    for seed, (title, reference, model, batches) in enumerate(architectures()):
+        generator, layers, hits = random.Random(seed), planting.weighted_layers(model), Counter()
+        truth = logits(reference, batches)
+        healthy_db = sqnr_db(truth, logits(model, batches))
+        previous = nsreport.compare(reference, model, batches, logits=True).runs[0].current
+        while hits["faults"] < FAULTS_EACH:
+            name = generator.choice(list(layers))
+            kind = generator.choice(planting.kinds_for(layers[name]))
+            with planting.planted(layers[name], kind, generator):
+                if healthy_db - sqnr_db(truth, logits(model, batches)) <= 2:
+                    continue
+                report = nsreport.compare(reference, model, batches, logits=True)
+            runs = [report.runs[0].model_copy(update={"previous": previous})]
+            run = judge(report.model_copy(update={"runs": runs}), Options()).runs[0]
+            hits.update(["faults", kind], **{label: first == name for label, first in firsts(run).items()})
+            if run.change.culprits[:1] != [name]:
+                print(f"  missed {kind} at {name}: {run.change.culprits[:3]}", flush=True)
+        print(f"{title}: {dict(hits)}", flush=True)
+        totals.update(hits)
+    print(f"All: {dict(totals)}")
+
+
+def firsts(run):
+    found = {"culprit": next(iter(run.change.culprits), None)}
+    for label in ("local", "cumulative"):
+        before, after = (
+            {k.name: getattr(k, f"{label}_sqnr_db") for k in m.layers} for m in (run.previous, run.current)
+        )
+        found[f"lowest {label}"] = min(after, key=after.get)
+        found[f"largest fall in {label}"] = max(after, key=lambda name: before[name] - after[name])
+    return found
+
+
+def correlation():
+    """The truth is each layer's local error added alone to the float model, by a forward hook."""
+    for title, reference, model, batches in architectures():
+        layers = (
+            nsreport.compare(reference, model, batches, logits=True, blame_batches=len(batches))
+            .runs[0]
+            .current.layers
+        )
+        weighted = [layer for layer in layers if layer.name in planting.weighted_layers(model)]
+        truth = logits(reference, batches)
+        harms = [-sqnr_db(truth, injected(reference, model, layer, batches)) for layer in weighted]
+        rankings = {
+            "share": [layer.own_share for layer in weighted],
+            "local SQNR": [-layer.local_sqnr_db for layer in weighted],
+            "cumulative SQNR": [-layer.cumulative_sqnr_db for layer in weighted],
+        }
+        figures = ", ".join(f"{label} {spearman(values, harms):.2f}" for label, values in rankings.items())
+        print(f"{title}, {len(weighted)} layers: {figures}", flush=True)
+
+
+def injected(reference, model, layer, batches):
+    modules, errors = [reference.get_submodule(name) for name in layer.ops], []
+
+    def record(module, args, result):
+        exact = torch.nn.Sequential(*modules)(args[0].dequantize())
+        errors.append(result.dequantize() - exact)
+
+    with model.get_submodule(layer.name).register_forward_hook(record):
+        logits(model, batches)
+    with modules[-1].register_forward_hook(lambda module, args, result: result + errors.pop(0)):
+        return logits(reference, batches)
+
+
+def spearman(left, right):
+    return float(torch.corrcoef(torch.tensor([left, right]).argsort(1).argsort(1).double())[0, 1])
+
+
+def recalibration():
+    """Each model is calibrated on 16 other photos, and judged against the one before it."""
+    reference, batches = vision.float_model(), photos(96, 32, 8)
+    mapping, figures = get_default_qconfig_mapping("x86"), []
+    for seed in range(RECALIBRATIONS):
+        chosen = random.Random(seed).sample(range(96), 16)
+        model = vision.quantize(
+            vision.float_model(), mapping, torch.cat([vision.pictures(n, 1) for n in chosen])
+        )
+        report = nsreport.compare(reference, model, batches, logits=True, blame_batches=0)
+        figures.append(report.runs[0].current.outputs[0].centred_sqnr_db)
+    for label, drops in (
+        ("in sequence", [a - b for a, b in pairwise(figures)]),
+        (
+            "every ordered pair",
+            [a - b for i, a in enumerate(figures) for j, b in enumerate(figures) if i != j],
+        ),
+    ):
+        limit = Options().max_drop
+        fails, warns = sum(drop > limit for drop in drops), sum(limit / 2 < drop <= limit for drop in drops)
+        print(
+            f"Recalibrations, {label}: {len(drops)}, {fails} fail, {warns} warn, largest drop {max(drops):.2f} dB"
+        )
+
+
+def tuning():
+    def resnet(names):
+        return int8_resnet(nsreport.keep_float_in_mapping(get_default_qconfig_mapping("x86"), names))
+
+    subjects = (
+        ("ResNet-18", vision.float_model(), resnet, photos(64, 64, 8)),
+        ("DistilBERT", text.float_model(), text.int8_model, sentences(0, 256, 16)),
+    )
+    for title, reference, rebuild, batches in subjects:
+        truth = logits(reference, batches)
+        start_db = sqnr_db(truth, logits(rebuild([]), batches))
+        wrapped = [Batch(kwargs=batch) if isinstance(batch, dict) else Batch((batch,)) for batch in batches]
+        found = tune(Bench(reference, Options(logits=True), "x86", silent), rebuild, wrapped, start_db + 3)
+        gain_db = sqnr_db(truth, logits(rebuild(found.chosen.keep_float), batches)) - start_db
+        print(
+            f"{title}: {found.outcome} after {len(found.trials) - 1} rebuilds; {gain_db:.1f} dB gained on all "
+            f"batches, {found.held_out_db - found.held_out_before_db:.1f} on those held out, for "
+            f"{found.chosen.weight_bytes / found.trials[0].weight_bytes - 1:.1%} more bytes: {found.chosen.keep_float}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.backends.quantized.engine = "x86"
+    for benchmark in (faults, correlation, recalibration, tuning):
+        if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            benchmark()
