@@ -138,9 +138,7 @@ def recalibration():
     ):
         limit = Options().max_drop
         fails, warns = sum(drop > limit for drop in drops), sum(limit / 2 < drop <= limit for drop in drops)
-        print(
-            f"Recalibrations, {label}: {len(drops)}, {fails} fail, {warns} warn, largest drop {max(drops):.2f} dB"
-        )
+        print(f"{len(drops)} recalibrations, {label}: {fails} fail, {warns} warn, worst {max(drops):.2f} dB")
 
 
 def tuning():
@@ -157,10 +155,11 @@ def tuning():
         wrapped = [Batch(kwargs=batch) if isinstance(batch, dict) else Batch((batch,)) for batch in batches]
         found = tune(Bench(reference, Options(logits=True), "x86", silent), rebuild, wrapped, start_db + 3)
         gain_db = sqnr_db(truth, logits(rebuild(found.chosen.keep_float), batches)) - start_db
+        added = found.chosen.weight_bytes / found.trials[0].weight_bytes - 1
         print(
-            f"{title}: {found.outcome} after {len(found.trials) - 1} rebuilds; {gain_db:.1f} dB gained on all "
+            f"{title}: {found.outcome} after {len(found.trials) - 1} rebuilds; {gain_db:.1f} dB on all "
             f"batches, {found.held_out_db - found.held_out_before_db:.1f} on those held out, for "
-            f"{found.chosen.weight_bytes / found.trials[0].weight_bytes - 1:.1%} more bytes: {found.chosen.keep_float}",
+            f"{added:.1%} more bytes: {found.chosen.keep_float}",
             flush=True,
         )
 

@@ -89,9 +89,7 @@ def unchanged_pull_request(folder):
 
     for flags in ((), ("--blame-batches=0",)):
         alone, against_base = build(*flags), build(*flags, "--base-ref=HEAD")
-        print(
-            f"ResNet-18, 256 photos {' '.join(flags)}: {alone:.1f} s; with --base-ref {against_base / alone:.2f} times"
-        )
+        print(f"256 photos {flags}: {alone:.1f} s; with --base-ref {against_base / alone:.2f} times")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def language():
         peak, seconds, result = build(specs, *flags)
         results.append(result)
         print(
-            f"SmolLM2-135M, int4, a batch of 2 x 512 tokens, with blame {' '.join(flags)}: {peak / 1e9:.2f} GB, "
+            f"SmolLM2-135M, int4, 2 x 512 tokens, with blame {flags}: {peak / 1e9:.2f} GB, "
             f"{seconds:.0f} s, {len(result['layers'])} layers, unexplained {result['blame']['unexplained']}",
             flush=True,
         )

@@ -1,6 +1,7 @@
 """Time against the floor, which is one plain pass of each model: python -m benchmarks.speed [NAME ...]"""
 
 import copy
+import logging
 import statistics
 import sys
 import tempfile
@@ -92,7 +93,7 @@ def pt2e():
     batches = photos(0, 64, 8)
     exported = torch.export.export(vision.float_model(), (batches[0],))
     quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
-    prepared = prepare_pt2e(copy.deepcopy(exported).module(), quantizer)
+    prepared = prepare_pt2e(exported.module(), quantizer)
     prepared(batches[0])
     models = exported.module(), convert_pt2e(prepared)
 
@@ -128,6 +129,7 @@ def depth():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     for benchmark in (resnet, distilbert, pt2e, depth):
         if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             benchmark()

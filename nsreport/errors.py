@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
-_LIBRARY_PARTS = {"importlib", "torch", "torchao"}
+_LIBRARY_PARTS = {"click", "importlib", "torch", "torchao"}
 
 
 class NsreportError(Exception):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 FORMAT = 1
 MOST_FLIPS = 50
+EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
 
 Verdict = Literal["pass", "warn", "fail", "error"]
 Cause = Literal[

@@ -20,7 +20,7 @@ def models():
 
 def figures(results, kind):
     return {
-        entry["fqn"].partition(".")[0]: float(entry["comparisons" if "comparisons" in entry else "sqnr"][0])
+        entry["fqn"].partition(".")[0]: float(entry["sqnr" if "sqnr" in entry else "comparisons"][0])
         for layer in results.values()
         for entry in layer.get(kind, {}).get("int8", [])
         if entry["fqn"]

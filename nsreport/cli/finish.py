@@ -7,9 +7,7 @@ from typing import NoReturn
 
 from nsreport.rendering.terminal import print_summary
 from nsreport.running.output import publish
-from nsreport.schema import Report
-
-_EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
+from nsreport.schema import EXIT_CODES, Report
 
 
 def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
@@ -21,4 +19,4 @@ def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
         raise
     with redirect_stdout(sys.stderr if report.verdict == "error" else sys.stdout):
         print_summary(report, out)
-    sys.exit(_EXIT_CODES[report.verdict])
+    sys.exit(EXIT_CODES[report.verdict])

@@ -45,7 +45,7 @@ _FLAGS = {
     "metric": _value("--metric", "SPEC", "Your own metric; higher is better."),
     "min_metric": _value("--min-metric", "VALUE", "Fail if the metric is below this.", float),
     "max_metric_drop": _value("--max-metric-drop", "VALUE", "Fail if the metric drops by more.", float),
-    "batch_size": _value("--batch-size", "N", "Samples a batch, for inputs that are not batched yet.", int),
+    "batch_size": _value("--batch-size", "N", "Samples a batch. Larger batches are cut to it.", int),
     "max_samples": _value("--max-samples", "N", "Use only the first N samples.", int),
     "tokenizer": _value("--tokenizer", "SPEC", "The tokenizer for a text file of inputs."),
     "labels": _value(

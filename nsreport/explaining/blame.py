@@ -26,8 +26,10 @@ from nsreport.tracing.interceptor import Call, Listener, run_pass
 from nsreport.tracing.tensors import map_tensors, real_tensors, storage_of
 
 # Each grid of midpoints contains the one before, so no step is wasted.
-_STEPS = (4, 12, 36)
-_TOLERANCE = 0.1
+# With each is how near the parts must sum to the whole; the coarsest has to prove itself.
+_STEPS = {2: 0.04, 6: 0.1, 18: 0.1, 54: 0.1}
+# Two grids that agree this well have converged, and the rest is error that no gradient reaches.
+_CONVERGED = 0.01
 _MOST_DEFAULT_BATCHES = 4
 _DEFAULT_SAMPLES = 32
 
@@ -78,16 +80,19 @@ class Blamer:
         routing = self._routing_parts(directions, reference, rerouted)
         sums: Counter[str] = Counter()
         done: set[float] = set()
-        for steps in _STEPS:
+        before = math.inf
+        for steps, tolerance in _STEPS.items():
             for alpha in (round((i + 0.5) / steps, 12) for i in range(steps)):
                 if alpha not in done:
                     done.add(alpha)
                     sums.update(self._step(alpha, directions))
             parts = {name: sums[name] / steps + routing.get(name, 0) for name in {**sums, **routing}}
-            if not math.isfinite(sum(parts.values())):
+            explained = sum(parts.values()) / total
+            if not math.isfinite(explained):
                 raise ArithmeticError("the gradient is not finite")
-            if abs(sum(parts.values()) - total) <= _TOLERANCE * total:
+            if abs(explained - 1) <= tolerance or abs(explained - before) <= _CONVERGED:
                 break
+            before = explained
         return Attribution(parts, steps)
 
     def _step(self, alpha: float, directions: Mapping[str, Tensor]) -> dict[str, float]:

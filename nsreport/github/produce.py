@@ -16,9 +16,8 @@ from nsreport.judging.verdict import judge
 from nsreport.report_file import read_report
 from nsreport.running.failures import describe_failure
 from nsreport.running.output import error_report, publish
-from nsreport.schema import Report
+from nsreport.schema import EXIT_CODES, Report
 
-EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
 _WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUT_", "NSREPORT_PLAN")
 _WITHHELD = {
     *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),

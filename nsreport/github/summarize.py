@@ -6,11 +6,11 @@ from nsreport.errors import NsreportError, ReportError
 from nsreport.github.annotations import choose_annotations
 from nsreport.github.commands import annotate, commands_stopped, set_outputs, write_summary
 from nsreport.github.plan import Plan
-from nsreport.github.produce import EXIT_CODES, not_measured
+from nsreport.github.produce import not_measured
 from nsreport.github.sticky import has_news
 from nsreport.rendering import render_comment, render_markdown
 from nsreport.report_file import read_report, write_atomically
-from nsreport.schema import Report
+from nsreport.schema import EXIT_CODES, Report
 
 MAX_SUMMARY_BYTES = 1024 * 1024
 

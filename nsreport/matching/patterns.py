@@ -6,6 +6,7 @@
 import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from nsreport.errors import ConfigError
 from nsreport.tracing.graph import Op
@@ -58,6 +59,7 @@ class Step:
 Pattern = tuple[Step, ...]
 
 
+@cache
 def parse_pattern(text: str) -> Pattern:
     try:
         return _steps(ast.parse(text.strip(), mode="eval").body)
@@ -90,10 +92,14 @@ class Patterns:
 
     def match(self, run: Sequence[tuple[str, Op, Op | None]]) -> int:
         """How many of the run's (kind, op, feeding op) the longest pattern covers; at least the first."""
-        for pattern in self._patterns:
-            if len(pattern) <= len(run) and all(
-                step.fits(op, kind, previous)
-                for step, (kind, op, previous) in zip(pattern, run, strict=False)
+        for pattern in self._patterns if len(run) > 1 else ():
+            if (
+                len(pattern) <= len(run)
+                and pattern[0].kind in (run[0][0], _WILDCARD)
+                and all(
+                    step.fits(op, kind, previous)
+                    for step, (kind, op, previous) in zip(pattern, run, strict=False)
+                )
             ):
                 return len(pattern)
         return 1

@@ -8,6 +8,7 @@ from torch import Tensor
 from nsreport.matching.alignment import same_shape
 from nsreport.schema import Sums
 from nsreport.sums import coarse
+from nsreport.tracing.coding import grid_of
 from nsreport.tracing.tensors import real_values
 
 INCOMPARABLE = Sums(incomparable=1)
@@ -52,21 +53,25 @@ def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sum
     """`maskable` if the reference may hold an additive mask, whose positions then do not count."""
     if not comparable(reference, candidate):
         return INCOMPARABLE
-    ours = real_values(reference.detach())
-    theirs = laid_out_like(ours, candidate.detach())
-    signal, error = _energies(ours, theirs)
+    reference, candidate = reference.detach(), candidate.detach()
+    ours = real_values(reference)
+    signal, error = _energies(ours, candidate)
     low, high = _SAFE_ENERGY
     if low < signal < high and error < high and not (maskable and signal >= _MASK_BELOW**2):
         return Sums(signal=coarse(signal), error=coarse(error), count=ours.numel())
-    return _compare_carefully(ours, theirs, maskable)
+    return _compare_carefully(ours, laid_out_like(ours, candidate), maskable)
 
 
 def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
-    signal = error = 0.0
+    """The candidate becomes real numbers a chunk at a time, which then never leaves the cache."""
+    if candidate.shape != reference.shape or (candidate.is_quantized and not grid_of(candidate)):
+        candidate = laid_out_like(reference, candidate)
     ours, theirs = (in_memory_order(values, reference).reshape(-1) for values in (reference, candidate))
-    scratch = torch.empty(min(len(ours), _CHUNK), dtype=torch.result_type(ours, theirs))
-    for left, right in zip(ours.split(_CHUNK), theirs.split(_CHUNK), strict=True):
-        difference = torch.sub(right, left, out=scratch[: len(left)])
+    signal = error = 0.0
+    for start in range(0, ours.numel(), _CHUNK):
+        left, stored = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
+        right = real_values(stored)
+        difference = right.sub_(left) if right is not stored and right.dtype == left.dtype else right - left
         signal += float(torch.dot(left, left))
         error += float(torch.dot(difference, difference))
     return signal, error

@@ -12,7 +12,7 @@ from nsreport.tracing.interceptor import Call
 from nsreport.tracing.stored import unpack
 
 _INT16_MAX = 2**15 - 1
-_SAMPLES = 4
+_SAMPLES = 2
 
 
 def kernel_error(call: Call, result: Any) -> float:

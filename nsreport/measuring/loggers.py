@@ -25,12 +25,12 @@ class Sites:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.logged_outputs: set[Key] = set()
+        self.logged_outputs: Counter[Key] = Counter()  # by how many of the reference's ops each is used
         self.logged_inputs: defaultdict[Key, set[int]] = defaultdict(set)
         self.outputs: defaultdict[Key, list[Pair]] = defaultdict(list)
         self.inputs: defaultdict[Key, list[tuple[Pair, int, InputPair]]] = defaultdict(list)
         for pair in plan.matching.pairs:
-            self.logged_outputs.add(pair.candidate.values[0].key)
+            self.logged_outputs[pair.candidate.values[0].key] += len(pair.reference.values)
             for op in pair.reference.values:
                 self.outputs[op.key].append(pair)
             for number, operand in enumerate(pair.inputs):
@@ -162,7 +162,8 @@ class LocalLogger(Listener):
                 self.outputs[pair.name] = sums
                 self._probe.layer(pair, ours, theirs, sums)
             if sums.error or sums.non_finite or sums.incomparable or len(ours) > 1 or ours[0].is_quantized:
-                new = [_stand_in(o, t, pair.maskable) for o, t in zip(ours, theirs, strict=True)]
+                is_spare = self._sites.logged_outputs[pair.candidate.values[0].key] == 1
+                new = [_stand_in(o, t, pair.maskable, is_spare) for o, t in zip(ours, theirs, strict=True)]
                 result = substitute(call, result, new)
         return result
 
@@ -187,8 +188,8 @@ def substitute(call: Call, result: Any, values: Sequence[Tensor]) -> Any:
     return map_tensors(put, result)
 
 
-def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool) -> Tensor:
-    """The candidate's values in a new tensor of the reference's type and layout."""
+def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool, is_spare: bool) -> Tensor:
+    """The candidate's values in the reference's type and layout; `is_spare` if the log can give them up."""
     if ours.is_quantized:
         if theirs.dtype == ours.dtype:
             return theirs.reshape(ours.shape).clone()
@@ -196,6 +197,12 @@ def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool) -> Tensor:
         return torch.quantize_per_tensor(values, ours.q_scale(), ours.q_zero_point(), ours.dtype)
     if maskable:
         theirs = torch.where(differences.left_out(ours, theirs, maskable), ours, theirs)
+    if (
+        is_spare
+        and (theirs.dtype, theirs.stride()) == (ours.dtype, ours.stride())
+        and not theirs.is_inference()
+    ):
+        return theirs
     return torch.empty_like(ours).copy_(theirs)
 
 

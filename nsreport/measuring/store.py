@@ -65,7 +65,7 @@ class Store:
         tensor = tensor.detach()
         size = tensor.numel() * tensor.element_size()
         if size <= self._free_bytes - self._reserved_bytes or size < 4096:
-            held = Held(tensor.clone() if copy else tensor)
+            held = Held(_copy(tensor) if copy else tensor)
             self._free_bytes -= size
             weakref.finalize(held, self._release, size)
             return held
@@ -84,6 +84,11 @@ class Store:
 
     def _release(self, size: int) -> None:
         self._free_bytes += size
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """Quantized kernels put channels last and float ones first: reorder the bytes once, while copying."""
+    return tensor.contiguous() if tensor.is_quantized and not tensor.is_contiguous() else tensor.clone()
 
 
 def _size(count: int) -> str:

@@ -151,34 +151,45 @@ def _compare(
         shape=shape,
         channel_sqnr_db=[round(min(channels[i : i + run]), 1) for i in range(0, len(channels), run)],
     )
-    steps = [
-        _step(weight, values, fold)
-        for weight, values, fold in zip((ours, theirs), (reference, candidate), folds, strict=True)
-    ]
     extra: dict[str, object] = {}
+    steps = [_step(ours, reference, folds[0]), _step(theirs, candidate, folds[1])]
     if steps[0] is not None and steps[1] is not None:
-        explained = error <= steps[0] + steps[1]
-        if levels is not None:  # a value at either end of the range may have been clipped
-            outside = reference.abs() > candidate.abs()
-            explained |= outside & ((levels == levels.min()) | (levels == levels.max()))
-        extra["beyond_rounding"] = round(
-            sum(_row_energies(error.masked_fill_(explained, 0))) / sum(errors), 4
-        )
+        beyond = _beyond_rounding(reference, candidate, error, steps[0] + steps[1], levels)
+        extra["beyond_rounding"] = round(beyond / sum(errors), 4) if beyond else 0.0
     if setting and setting.granularity == "per-tensor" and len(channels) > 1:
         extra |= _per_channel_alternative(reference, signals, setting.bits or 8)
     return figure.model_copy(update=extra), setting
 
 
+def _beyond_rounding(
+    reference: Tensor, candidate: Tensor, error: Tensor, step: Tensor, levels: Tensor | None
+) -> float:
+    """The energy of the errors that are larger than a step, and not from clipping."""
+    if (error.amax(1, keepdim=True) <= step.amin(1, keepdim=True)).all():
+        return 0
+    explained = error <= step
+    if levels is not None:
+        at_an_end = (levels == levels.min()) | (levels == levels.max())
+        explained |= at_an_end & (reference.abs() > candidate.abs())
+    return sum(_row_energies(error.masked_fill(explained, 0)))
+
+
 def _row_energies(values: Tensor) -> list[float]:
-    rows = values.split(max(1, (1 << 18) // values.shape[1]))
-    return [energy for chunk in rows for energy in chunk.double().square_().sum(1).tolist()]
+    norms = torch.linalg.vector_norm(values, dim=1)
+    if not 1e-12 < norms.max() < 1e15:  # float32 squares would vanish or overflow
+        norms = torch.linalg.vector_norm(values, dim=1, dtype=torch.float64)
+    return norms.double().square().tolist()
+
+
+def _peaks(values: Tensor) -> Tensor:
+    return torch.maximum(values.amax(1, keepdim=True), -values.amin(1, keepdim=True))
 
 
 def _step(weight: StoredWeight, values: Tensor, fold: Tensor | None) -> Tensor | None:
     """The distance between neighbouring values that the weight can take."""
     coding = weight.coding
     if coding is None:
-        return values.abs().amax(1, keepdim=True) * 1e-5  # folding in another order
+        return _peaks(values) * 1e-5  # folding in another order
     if coding.scale is not None:
         return _folded(weight.per_element(coding.scale).expand(len(values), -1), fold).abs()
     if coding.dtype in ("float16", "bfloat16"):
@@ -207,7 +218,7 @@ def _describe(weight: StoredWeight, levels: Tensor | None) -> Quantization | Non
         return Quantization(dtype=coding.dtype, granularity=granularity, bits=coding.bits)
     zero_point = coding.zero_point if coding.zero_point is not None else torch.zeros(1)
     is_symmetric = not zero_point.any()
-    span = 2 * int(levels.abs().max()) - 1 if is_symmetric else int(levels.max() - levels.min())
+    span = 2 * int(_peaks(levels).max()) - 1 if is_symmetric else int(levels.max() - levels.min())
     return Quantization(
         dtype=coding.dtype,
         granularity=granularity,
@@ -220,7 +231,7 @@ def _describe(weight: StoredWeight, levels: Tensor | None) -> Quantization | Non
 
 
 def _per_channel_alternative(reference: Tensor, signals: list[float], bits: int) -> dict[str, object]:
-    peaks = reference.abs().amax(1, keepdim=True)
+    peaks = _peaks(reference)
     scales = (peaks / (2 ** max(bits - 1, 1) - 1)).clamp_min(torch.finfo(torch.float32).tiny)
     errors = _row_energies((reference / scales).round_().mul_(scales).sub_(reference))
     return {

@@ -67,7 +67,7 @@ def real_values(tensor: Tensor) -> Tensor:
     """Real numbers of at least float32's precision, never raw integers."""
     if tensor.is_quantized:
         return tensor.dequantize()
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def dtype_name(dtype: object) -> str:
