@@ -8,11 +8,12 @@ from typing import TypeVar
 
 from nsreport.config import Options
 from nsreport.errors import ReportError
-from nsreport.judging.merging import add_sums, merge_measurements
+from nsreport.judging.merging import merge_measurements
 from nsreport.judging.verdict import judge
 from nsreport.running.backends import UNNAMED, in_usual_order
 from nsreport.running.provenance import command_for_whole
 from nsreport.schema import Measurement, Report, Run
+from nsreport.sums import add
 
 _Item = TypeVar("_Item")
 _SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
@@ -117,7 +118,7 @@ def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> R
         current=_merged(run.current for run in runs),
         previous=None if base_error else _merged(run.previous for run in runs),
         base_error=base_error,
-        reference_drift=reduce(add_sums, drifts) if drifts and not base_error else None,
+        reference_drift=reduce(add, drifts) if drifts and not base_error else None,
         machine=first.machine.model_copy(update={"cpu": cpu}),
     )
 

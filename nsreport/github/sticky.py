@@ -44,7 +44,7 @@ def has_news(report: Report) -> bool:
 
 
 def distrust(report: Report) -> Report:
-    """A fork's report without its Markdown, which is the only part that renders as more than text."""
+    """A fork's report, marked as such and without its author's own text."""
     note = "The pull request's own workflow made these figures, and its author could have changed them."
     notes = [note, *(other for other in report.notes if other != note)]
     return report.model_copy(update={"team_notes": None, "notes": notes})

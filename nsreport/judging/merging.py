@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from nsreport.ordering import interleave
-from nsreport.schema import MOST_FLIPS, Layer, Measurement, Output, Sums
+from nsreport.schema import MOST_FLIPS, Layer, Measurement, Output
 from nsreport.sums import add, add_optional
-
-
-def add_sums(left: Sums, right: Sums) -> Sums:
-    return add(left, right)
 
 
 def merge_measurements(parts: Sequence[Measurement]) -> Measurement:

@@ -21,7 +21,9 @@ class TensorRule:
         is_too_fine = self.smallest_scale and setting.scale and setting.scale < self.smallest_scale
         span = None if self.lowest is None or self.highest is None else self.highest - self.lowest
         is_too_wide = span is not None and (setting.bits or 0) > span.bit_length()
-        return self.dtype == setting.dtype and not is_too_fine and not is_too_wide
+        # A fake-quantize op says int8 where the converted model says qint8.
+        is_alike = self.dtype.removeprefix("q") == setting.dtype.removeprefix("q")
+        return is_alike and not is_too_fine and not is_too_wide
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ class _PairBuilder:
         input_grid = self._input_grid(candidate)
         narrower = bool(candidate.ops) and _bits(candidate.values[0]) < _bits(reference.values[0])
         quantized = narrower or bool(input_grid or candidate.grid)
-        quantized |= any(op.quantized_weights or "fp16" in op.function for op in candidate.ops)
+        quantized |= any(op.quantized_weights or op.halved_weights for op in candidate.ops)
         owner = self._owner(link)
         return Pair(
             name=self._names[link],

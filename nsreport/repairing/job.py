@@ -19,6 +19,9 @@ def run(workbench: Workbench, request: Any) -> Any:
     reference = workbench.reference()
     bench = Bench(reference, options, workbench.engine, workbench.progress)
     batches = workbench.batches(reference)
-    return tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"]).model_dump(
-        mode="json"
+    tuning = tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"])
+    *trials, chosen = (
+        trial.model_copy(update={"keep_float": workbench.to_paste(trial.keep_float)})
+        for trial in (*tuning.trials, tuning.chosen)
     )
+    return tuning.model_copy(update={"trials": trials, "chosen": chosen}).model_dump(mode="json")

@@ -12,6 +12,8 @@ from nsreport.tracing.subject import Model
 
 # With no culprit, it aims to halve the error.
 _DEFAULT_GAIN_DB = 3
+# Shares are good to about a hundredth, so they cannot promise more.
+_MOST_ESTIMATED_DB = 20
 
 
 def suggest_repair(
@@ -31,10 +33,11 @@ def suggest_repair(
     if worst is None or worst.gated_db is None or not names:
         return None
     has_shares = any(layer.share is not None for layer in current.layers)
+    gain_db = min(chooser.gain_db(names), _MOST_ESTIMATED_DB)
     repair = Repair(
         keep_float=chooser.in_order(names),
         before_db=worst.gated_db,
-        estimated_db=round(worst.gated_db + chooser.gain_db(names), 1) if has_shares else None,
+        estimated_db=round(worst.gated_db + gain_db, 1) if has_shares else None,
         added_bytes=chooser.added_bytes(names),
     )
     if rebuild is None:

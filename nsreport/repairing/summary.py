@@ -18,7 +18,7 @@ def describe_tuning(tuning: Tuning) -> str:
     change = "" if chosen == start else f", from {tuning.held_out_before_db:.2f} dB"
     target = f"The target of {tuning.target_db:g} dB"
     verdict = {
-        "already": f"{target} is met with no layer kept in float.",
+        "already": f"{target} is met by the model as it is.",
         "confirmed": f"{target} is reached, and confirmed.",
         "unconfirmed": f"{target} is reached in the search, but not confirmed. Aim higher.",
         "unreached": f"{target} cannot be reached. The best found is {chosen.sqnr_db:.2f} dB.",
@@ -29,6 +29,6 @@ def describe_tuning(tuning: Tuning) -> str:
         f"On {held_out}: {tuning.held_out_db:.2f} dB{change}.",
         f"{verdict} {tuning.note}".strip(),
     ]
-    if chosen.keep_float:
+    if chosen != start:
         lines += ["", f"keep_float = {chosen.keep_float!r}"]
     return "\n".join(lines)

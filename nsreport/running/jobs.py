@@ -53,4 +53,6 @@ def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
         backend=bench.engine,
         progress=bench.progress,
     )
-    return found.model_dump(mode="json") if found else None
+    if found is None:
+        return None
+    return found.model_copy(update={"keep_float": bench.to_paste(found.keep_float)}).model_dump(mode="json")

@@ -63,6 +63,10 @@ class Workbench:
             return None
         return lambda keep_float: self.model("candidate", keep_float)
 
+    def to_paste(self, keep_float: Sequence[str]) -> list[str]:
+        """The list that takes the place of the factory's default, which every rebuild got too."""
+        return list(dict.fromkeys([*specs.default_keep_float(str(self.options.candidate)), *keep_float]))
+
     def batches(self, model: Model) -> Sequence[Batch]:
         """The run's batches. The first worker to ask writes them to disk for all."""
         if self.files.read_inputs() is None:

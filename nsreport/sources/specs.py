@@ -14,7 +14,7 @@ from nsreport.sources.sharing import guarding_earlier_models, remember_model
 from nsreport.sources.state_dicts import load_state_into
 from nsreport.sources.syntax import CodeSpec, HubSpec, parse_spec
 
-__all__ = ["SpecNotFound", "accepts_keep_float", "load_model", "load_object"]
+__all__ = ["SpecNotFound", "accepts_keep_float", "default_keep_float", "load_model", "load_object"]
 
 _SUPPLIED = {"backend", "keep_float"}
 
@@ -48,6 +48,18 @@ def accepts_keep_float(spec: str) -> bool:
         return False
     found = import_object(parsed)
     return _is_factory(found) and "keep_float" in (_named_parameters(found) or {})
+
+
+def default_keep_float(spec: str) -> list[str]:
+    """The layers that a factory keeps in float as it ships, such as a list pasted from `nsreport tune`."""
+    if not accepts_keep_float(spec):
+        return []
+    return _shipped((_named_parameters(load_object(spec)) or {})["keep_float"])
+
+
+def _shipped(parameter: inspect.Parameter) -> list[str]:
+    default = parameter.default
+    return sorted(default) if isinstance(default, list | tuple | set | frozenset) else []
 
 
 def load_object(spec: str) -> object:
@@ -91,10 +103,7 @@ def _call_factory(spec: str, factory: Any, backend: str, keep_float: Sequence[st
     if "backend" in parameters:
         arguments["backend"] = backend.partition(":")[0]
     if "keep_float" in parameters:
-        # The default is the model as it ships, such as a list pasted from `nsreport tune`.
-        default = parameters["keep_float"].default
-        shipped = sorted(default) if isinstance(default, list | tuple | set | frozenset) else []
-        arguments["keep_float"] = list(dict.fromkeys([*shipped, *keep_float]))
+        arguments["keep_float"] = list(dict.fromkeys([*_shipped(parameters["keep_float"]), *keep_float]))
     with running_user_code(f"Building `{spec}`"):
         return factory(**arguments)
 

@@ -145,8 +145,6 @@ def grid_of_module(module: nn.Module) -> Grid:
 
 def input_grid(name: str, arguments: Mapping[str, Any]) -> Grid | None:
     """The grid onto which a dynamically quantized kernel puts its own input."""
-    if "fp16" in name or arguments.get("dtype") == torch.float16:
-        return None
     if name.endswith("_dynamic") or name in ("aten.quantized_lstm", "aten.quantized_gru"):
         return Grid("quint8", 0, 127 if arguments.get("reduce_range", True) else 255)
     weight = arguments.get("weight")

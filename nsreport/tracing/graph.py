@@ -99,6 +99,7 @@ class Op:
     input_grid: Grid | None = None  # where the kernel quantizes its own input
     has_weights: bool = False
     quantized_weights: bool = False
+    halved_weights: bool = False  # a float32 kernel whose packed weights are float16
     opaque: bool = False
 
     @property

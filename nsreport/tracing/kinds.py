@@ -47,7 +47,8 @@ _FUNCTIONS = {
     "dequantize_per_channel_group dequantize_affine",
     "qparams": "choose_qparams choose_qparams_symmetric choose_qparams_affine choose_qparams_per_token "
     "choose_qparams_per_token_asymmetric",
-    "blank": "zeros_like ones_like empty_like full_like new_zeros new_ones new_empty new_full new_tensor",
+    "blank": "zeros ones empty zeros_like ones_like empty_like full_like new_zeros new_ones new_empty "
+    "new_full new_tensor",
 }
 _KIND_OF = {name: kind for kind, names in _FUNCTIONS.items() for name in names.split()}
 _QUANTIZED_AFFIXES = re.compile(r"^quantized_|_dynamic(_fp16)?$")

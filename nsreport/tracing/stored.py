@@ -37,6 +37,11 @@ class StoredWeight:
         return self.tensor.numel()
 
     @property
+    def is_halved(self) -> bool:
+        """Stored as float16 for a kernel that works in float32."""
+        return bool(self.coding and self.coding.dtype == "float16" and self.tensor.dtype == torch.float32)
+
+    @property
     def bytes(self) -> int:
         """With the integers packed, whether or not the flow packs them, and the scales."""
         if self.coding is None:

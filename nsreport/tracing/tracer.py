@@ -159,6 +159,7 @@ class _Tracer(Listener):
                 self.factors[index] = factor
         if weights:
             self.weights[index] = weights
+        halved = any(weight.is_halved for weight in weights)
         op = Op(
             index=index,
             key=call.key,
@@ -172,9 +173,10 @@ class _Tracer(Listener):
             declared=declared,
             results=tuple(map(type_of, results)),
             grid=grid,
-            input_grid=input_grid,
+            input_grid=None if halved else input_grid,
             has_weights=bool(weights),
             quantized_weights=quantized or any(w.coding and w.coding.bits <= 8 for w in weights),
+            halved_weights=halved,
             opaque=call.module is not None,
         )
         self.ops.append(op)

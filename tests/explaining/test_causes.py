@@ -30,7 +30,7 @@ def test_a_healthy_model_has_no_findings():
     assert measured(model, flows.fx(model, DATA), DATA).findings == []
 
 
-@pytest.mark.parametrize(("factor", "cause"), [(1 / 16, "clipping"), (16, "wide-range")])
+@pytest.mark.parametrize(("factor", "cause"), [(1 / 16, "clipping"), (16, "wide-range"), (8, "wide-range")])
 def test_a_wrong_range(factor, cause):
     model = flows.ConvNet()
     candidate = flows.fx(model, IMAGES)

@@ -13,6 +13,7 @@ from tests.oracle import causes, layers, measured, outputs, sqnr, tapped, total_
 
 FUSED = [["stem", "bn", "relu"], ["block.conv1", "block.bn1"], ["block.conv2", "block.bn2"]]
 CONVS = ("stem", "block.conv1", "block.conv2")
+NEVER_HEALTHY = {"weights-differ", "uncalibrated", "left-float", "saturation", "unsupported-on-backend"}
 STATIC = {
     "eager": lambda model, data: flows.eager(model, data, FUSED),
     "fx": flows.fx,
@@ -54,7 +55,7 @@ def test_static_flows_pair_every_layer_with_folded_weights(flow):
     assert found["pool"].scale_owner == "block:add"
     assert total_share(result) == approx(1, abs=0.1)
     assert result.coverage.quantized_weights == result.coverage.weights == 8 * 27 + 2 * 8 * 72 + 80
-    assert not set(causes(result)) & {"weights-differ", "uncalibrated", "left-float", "saturation"}
+    assert not set(causes(result)) & NEVER_HEALTHY
 
 
 @pytest.mark.parametrize("flow", WEIGHT_ONLY_OR_DYNAMIC)
@@ -144,6 +145,27 @@ def test_recurrent_weights_pair_by_layer_and_direction(recurrent):
         sqnr([model.embed.weight], [candidate.embed.weight()]), abs=0.01
     )
     assert "weights-differ" not in causes(result)
+
+
+class PackedTagger(Tagger):
+    def forward(self, tokens):
+        lengths = torch.tensor([6, 5, 3, 2])
+        packed = nn.utils.rnn.pack_padded_sequence(self.embed(tokens), lengths, batch_first=True)
+        return self.head(nn.utils.rnn.pad_packed_sequence(self.rnn(packed)[0], batch_first=True)[0])
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+@pytest.mark.parametrize("recurrent", [nn.LSTM, nn.GRU])
+def test_packed_sequences_and_half_precision_cells(recurrent, dtype):
+    model, data = PackedTagger(recurrent), flows.tokens(4, 6)
+    candidate = flows.dynamic(model, dtype=dtype)
+    result = measured(model, candidate, data)
+    rnn = layers(result)["rnn"]
+    assert (rnn.quantized, rnn.settings.input is None) == (True, dtype == torch.float16)
+    assert rnn.cumulative_sqnr_db == approx(
+        sqnr(tapped(model, "rnn", data), tapped(candidate, "rnn", data)), abs=0.01
+    )
+    assert not result.unmatched and not set(causes(result)) & NEVER_HEALTHY
 
 
 def test_a_statically_quantized_lstm_is_one_layer():

@@ -169,3 +169,19 @@ def test_tune_and_trace_from_the_command_line(tmp_path):
         in listing
     )
     assert "0  linear + relu  %1 %2" in listing
+
+
+def test_the_list_to_paste_keeps_the_layers_that_the_factory_ships_with(tmp_path):
+    models = MODELS.replace("keep_float=()", "keep_float=['2']").replace(
+        "torch.nn.ReLU()", "torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)"
+    )
+    (tmp_path / "m.py").write_text(models)
+    specs = "--baseline=m.py:model", "--candidate=m.py:int8", "--inputs=m.py:batches"
+    run("build", *specs, "--suggest", cwd=tmp_path)
+    repair = json.loads((tmp_path / "nsreport-out/report.json").read_text())["runs"][0]["repair"]
+    exec(models, names := {})
+    expected = sqnr(
+        *(outputs(m, names["batches"]) for m in (names["model"](), names["int8"](repair["keep_float"])))
+    )
+    assert "2" in repair["keep_float"] and repair["measured_db"] == approx(expected, abs=1)
+    assert "keep_float = ['2', " in run("tune", *specs, f"--target-sqnr={expected - 1}", cwd=tmp_path).stdout

@@ -30,7 +30,7 @@ def detect(suspects: Suspects) -> list[Finding]:
         )
         evidence += counted(len(floats), "layer") + (f" of class {listed(classes)}." if classes else ".")
         return [Finding(cause="left-float", layers=[layer.name for layer in floats], evidence=evidence)]
-    islands = [layer.name for layer in layers if layer.float_island and not layer.unsupported]
+    islands = [layer.name for layer in layers if layer.float_island]
     if not islands:
         return []
     evidence = f"Values are dequantized for {listed(islands)} and quantized again afterwards."

@@ -12,6 +12,9 @@ from nsreport.explaining.causes.suspects import (
 )
 from nsreport.schema import Finding, GridEvidence, Layer, Quantization
 
+# Three bits: one that `reduce_range` gives up on purpose, and two more.
+_UNUSED_RANGE = 8
+
 
 def detect(suspects: Suspects) -> list[Finding]:
     hits: defaultdict[str, list[Hit]] = defaultdict(list)
@@ -19,7 +22,9 @@ def detect(suspects: Suspects) -> list[Finding]:
         for side, setting, sampled in grids_of(layer):
             levels = sampled.levels / sampled.batches
             part = part_of_local_error(layer, side, sampled, sampled.rounding_error)
-            if levels * LOST_LEVELS <= sampled.available_levels and part > MOST and layer.scale_owner is None:
+            is_coarse = levels * LOST_LEVELS <= sampled.available_levels
+            is_unused = sampled.rounding_error > _UNUSED_RANGE**2 * sampled.fitted_error
+            if (is_coarse or is_unused) and part > MOST and layer.scale_owner is None:
                 evidence = (
                     f"99% of the {side} values of `{layer.name}` fall on {levels:.0f} of its "
                     f"{sampled.available_levels} levels."
