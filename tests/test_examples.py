@@ -1,0 +1,39 @@
+"""The examples run as the README gives them. The first run downloads their weights."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from pytest import approx
+
+from tests.oracle import outputs, sqnr
+from tests.projects import Project
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_pretrained_resnet_gives_the_figure_of_plain_calls(tmp_path, monkeypatch):
+    pytest.importorskip("huggingface_hub")
+    from examples.vision import models
+
+    monkeypatch.delenv("PHOTOS", raising=False)
+    project = Project.create(tmp_path, {})
+    code, printed = project.run("build", "--config", str(ROOT / "examples/vision/nsreport.toml"))
+    assert code == 0, printed
+    current = project.report()["runs"][0]["current"]
+    batches = list(models.batches())
+    plain = (
+        outputs(m, batches)
+        for m in (models.float_model(), models.int8_model(torch.backends.quantized.engine))
+    )
+    assert current["outputs"][0]["sqnr_db"] == approx(sqnr(*plain), abs=0.01)
+    assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in current["layers"]) == 20
+    assert not current["unmatched"]
+
+
+def test_the_librarys_first_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("pass\n")
+    assert (tmp_path / "nsreport-out/report.html").exists()
