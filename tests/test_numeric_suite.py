@@ -20,10 +20,10 @@ def models():
 
 def figures(results, kind):
     return {
-        entry["fqn"].partition(".")[0]: float(entry["sqnr" if "sqnr" in entry else "comparisons"][0])
+        entry["ref_node_name"].lstrip("_"): float(entry["sqnr" if "sqnr" in entry else "comparisons"][0])
         for layer in results.values()
         for entry in layer.get(kind, {}).get("int8", [])
-        if entry["fqn"]
+        if entry["ref_node_name"] != "quantize"
     }
 
 

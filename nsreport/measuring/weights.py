@@ -178,7 +178,8 @@ def _row_energies(values: Tensor) -> list[float]:
     norms = torch.linalg.vector_norm(values, dim=1)
     if not 1e-12 < norms.max() < 1e15:  # float32 squares would vanish or overflow
         norms = torch.linalg.vector_norm(values, dim=1, dtype=torch.float64)
-    return norms.double().square().tolist()
+    energies: list[float] = norms.double().square().tolist()
+    return energies
 
 
 def _peaks(values: Tensor) -> Tensor:
