@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+# Pins of the test dependencies, for a torch that their newest releases refuse.
+PINS ?=
 CONDA_TOOL ?= micromamba
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test pytest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/nsreport demo
 
-test: lint .tools/.installed
+test: lint pytest
+
+pytest: $(VENV)/.installed-for-tests .tools/.installed
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-for-tests
@@ -25,7 +29,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-for-tests: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --editable ".[test]" $(PINS)
 	touch $@
 
 # Without these programs the Action's tests are skipped, and say why.

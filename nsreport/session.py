@@ -58,7 +58,10 @@ class Session:
         self.planner = Planner(reference, candidate, options, rules)
         plan, traces = self.planner.plan(first, 0)
         self.sites = Sites(plan)
-        doubts += tuple(map(differs_from_plain, self._subjects, plain, (traced.result for traced in traces)))
+        watched = [traced.result for traced in traces]
+        if traces[0].choices:  # that trace followed the candidate's routing, and a plain call does not
+            watched[0] = run_side(plan.reference, first, 0, Listener())[0]
+        doubts += tuple(map(differs_from_plain, self._subjects, plain, watched))
         if reference.model is candidate.model:
             doubts += (
                 f"The reference and the {candidate.role} are one object. `quantize_` works in place: "

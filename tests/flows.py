@@ -10,6 +10,10 @@ from torch.ao.quantization import quantize_fx
 
 from tests.oracle import call
 
+needs_recent_export = pytest.mark.skipif(
+    torch.__version__ < "2.7", reason="this torch cannot export tensor subclasses or Hugging Face models"
+)
+
 
 def noise(*shape, count=3, seed=0):
     generator = torch.Generator().manual_seed(seed)
@@ -32,10 +36,10 @@ def ready(model):
     return model.eval()
 
 
-def mlp(width=32):
+def mlp(width=32, inputs=16):
     return ready(
         nn.Sequential(
-            nn.Linear(16, width), nn.ReLU(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 8)
+            nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 8)
         )
     )
 
@@ -122,10 +126,17 @@ def converted_qat(model, batches):
 
 
 def pt2e(model, batches, strict=True, **settings):
-    flow = pytest.importorskip("torchao.quantization.pt2e.quantize_pt2e")
-    x86 = pytest.importorskip("torchao.quantization.pt2e.quantizer.x86_inductor_quantizer")
+    try:
+        from torchao.quantization.pt2e import quantize_pt2e as flow
+        from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+    except ImportError:  # before the flow moved to torchao
+        from torch.ao.quantization import quantize_pt2e as flow
+        from torch.ao.quantization.quantizer import x86_inductor_quantizer as x86
+    export = torch.export.export
+    if torch.__version__ < "2.7":  # its quantizers see the modules only in this kind of graph
+        export, strict = torch.export.export_for_training, True
     args, kwargs = ((), batches[0]) if isinstance(batches[0], dict) else ((batches[0],), {})
-    graph = torch.export.export(copy.deepcopy(model), args, kwargs, strict=strict).module()
+    graph = export(copy.deepcopy(model), args, kwargs, strict=strict).module()
     config = x86.get_default_x86_inductor_quantization_config(**settings)
     return flow.convert_pt2e(
         calibrated(flow.prepare_pt2e(graph, x86.X86InductorQuantizer().set_global(config)), batches)
@@ -139,6 +150,8 @@ def torchao(model, scheme="int8", filter_fn=None):
         "int8-dynamic": ao.Int8DynamicActivationInt8WeightConfig,
         "int4": lambda: ao.IntxWeightOnlyConfig(weight_dtype=torch.int4, granularity=ao.PerGroup(16)),
     }
+    if scheme == "int4" and not hasattr(ao, "IntxWeightOnlyConfig"):
+        pytest.skip("this torchao has no int4 weights for CPUs")
     model = copy.deepcopy(model)
     ao.quantize_(model, configs[scheme](), filter_fn)
     return model

@@ -20,7 +20,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.5.1", "2.13.0", "2.14.1"]
+        torch: ["2.5.1", "2.13.0", "2.16.0"]
+        include:
+          - torch: "2.5.1"
+            pins: torchao==0.9.0 transformers==4.49.0
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -31,6 +34,11 @@ jobs:
       - name: Allow the network namespace that act runs in
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       # The runner's image has conda, which fetches act and actionlint as micromamba does.
-      - run: make test TORCH="torch==$VERSION" CONDA_TOOL="$CONDA/bin/conda"
+      - if: matrix.torch == '2.13.0'
+        run: make test CONDA_TOOL="$CONDA/bin/conda"
+      # torch's type annotations differ between releases, so mypy runs on the pinned one alone.
+      - if: matrix.torch != '2.13.0'
+        run: make pytest TORCH="torch==$VERSION" PINS="$PINS" CONDA_TOOL="$CONDA/bin/conda"
         env:
           VERSION: ${{ matrix.torch }}
+          PINS: ${{ matrix.pins }}

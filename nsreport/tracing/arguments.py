@@ -63,7 +63,7 @@ def _schemas(function: Any) -> list[Any]:
 
 def _fits(schema: Any, are_tensors: tuple[bool, ...], keywords: tuple[str, ...]) -> bool:
     positional = [argument for argument in schema.arguments if not argument.kwarg_only]
-    rest = [argument for argument in schema.arguments if argument not in positional[: len(are_tensors)]]
+    rest = schema.arguments[len(are_tensors) :]
     return (
         len(are_tensors) <= len(positional)
         and all(argument.has_default_value() or argument.name in keywords for argument in rest)

@@ -58,7 +58,7 @@ def test_every_linear_agrees_with_hooks(name, flow):
     result = measured(model, candidate, data)
     found = layers(result)
     for path, module in model.named_modules():
-        if isinstance(module, nn.Linear):
+        if isinstance(module, nn.Linear) and ".experts." not in path:  # experts get different rows
             expected = sqnr(tapped(model, path, data), tapped(candidate, path, data))
             assert min(found[path].cumulative_sqnr_db, 100) == approx(min(expected, 100), abs=0.01), path
     assert not result.unmatched
@@ -70,6 +70,7 @@ def test_every_linear_agrees_with_hooks(name, flow):
     assert total_share(result) == approx(1, abs=0.1)
 
 
+@flows.needs_recent_export
 @pytest.mark.parametrize("name", ["bert-eager-attention", "llama", "swin", "convnext"])
 def test_an_export_pairs_with_its_model(name):
     model, data = built(name)

@@ -60,7 +60,7 @@ def test_static_flows_pair_every_layer_with_folded_weights(flow):
 
 @pytest.mark.parametrize("flow", WEIGHT_ONLY_OR_DYNAMIC)
 def test_linears_agree_with_hooks(flow):
-    model, data = flows.mlp(), flows.noise(8, 16)
+    model, data = flows.mlp(inputs=32), flows.noise(8, 32)  # older torchao passes over narrower linears
     candidate = WEIGHT_ONLY_OR_DYNAMIC[flow](model)
     result = measured(model, candidate, data)
     fed = [batch.to(getattr(torch, flow)) for batch in data] if "float16" in flow[:8] else data
@@ -226,6 +226,7 @@ def test_dynamic_pt2e_quantizes_at_the_linears_input():
     assert not result.unmatched and total_share(result) == approx(1, abs=0.1)
 
 
+@flows.needs_recent_export
 @pytest.mark.parametrize("scheme", ["int8", "int8-dynamic", "int4"])
 def test_an_exported_torchao_model_gives_the_live_models_figures(scheme):
     model, data = flows.mlp(), flows.noise(2, 4, 16)

@@ -235,6 +235,7 @@ def test_a_quantized_attention_module_is_one_layer_with_its_weights():
     candidate = copy.deepcopy(model)
     candidate.qconfig = tq.default_qconfig
     candidate = tq.convert(flows.calibrated(tq.prepare(candidate), data))
-    layer = layers(measured(model, candidate, data))["attention"]
+    _, layer = measured(model, candidate, data).layers
+    assert layer.kind == "attention"
     assert layer.cumulative_sqnr_db == approx(sqnr(outputs(model, data), outputs(candidate, data)), abs=0.01)
     assert [weight.sqnr_db > 40 for weight in layer.weights] == [True] * 4

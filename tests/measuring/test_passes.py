@@ -95,6 +95,7 @@ def test_rerouted_layers_have_no_cumulative_figure_and_routing_has_its_own_share
         sqnr(tapped(model, "head", data), tapped(candidate, "head", data)), abs=0.01
     )
     assert found["topk"].share > 0.3 and total_share(result) == approx(1, abs=0.1)
+    assert [doubt.partition(",")[0] for doubt in result.doubts] == ["Some layers have no cumulative figure"]
 
 
 def test_a_small_memory_budget_spills_to_disk_and_gives_the_same_figures(monkeypatch):

@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.ao import quantization as tq
 
+from tests import flows
+
 
 def batch():
     return torch.randn(4, 3, 4, 4, generator=torch.Generator().manual_seed(0))
@@ -63,13 +65,7 @@ def int8_weights():
 
 
 def pt2e():
-    pytest.importorskip("torchao")
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
-
-    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
-    graph = torch.export.export(plain(), (batch(),)).module()
-    return convert_pt2e(calibrated(prepare_pt2e(graph, quantizer)))
+    return flows.pt2e(plain(), [batch()], strict=False)
 
 
 def tied():

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file, save_model
 
 from nsreport.errors import SpecError
 from nsreport.sources.specs import load_model
+from tests import flows
 from tests.sources import saved_models as models
 
 FACTORY = "tests.sources.saved_models:"
@@ -98,6 +99,7 @@ def test_an_export_loads_under_any_name(tmp_path):
     assert_same(load(tmp_path / "a.pt"), original)
 
 
+@flows.needs_recent_export
 def test_exports_load_in_a_process_that_has_imported_nothing(tmp_path):
     expected = {}
     for name in ("int8_weights", "pt2e"):
@@ -220,6 +222,7 @@ def test_a_hugging_face_folder_keeps_its_head_and_dtype(tmp_path, dtype):
 
 def test_a_hugging_face_folder_quantized_by_torchao_stays_quantized(tmp_path):
     pytest.importorskip("torchao")
+    pytest.importorskip("transformers", minversion="4.50")  # which takes torchao's own configurations
     from torchao.quantization import Int8WeightOnlyConfig
     from transformers import TorchAoConfig
 
