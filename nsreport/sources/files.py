@@ -104,6 +104,11 @@ def refusing_pickles(path: Path, error: type[NsreportError], *, allow_pickle: bo
     try:
         yield
     except pickle.UnpicklingError as problem:
+        if "not in the zipfile format" in str(problem):
+            raise error(
+                f"`{path}` is in torch's old file format, which this torch loads only as a pickle that can "
+                "run any code. If you trust the file, pass `--allow-pickle`, or save it again."
+            ) from problem
         if allow_pickle or "eights only" not in str(problem):
             raise
         named = re.search(r"GLOBAL ([\w.]+)", str(problem))

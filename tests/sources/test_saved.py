@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -71,9 +72,21 @@ def test_files_are_told_by_content_and_tied_weights_need_one_name(tmp_path):
     original = models.tied()
     save_model(original, tmp_path / "really-safetensors.pt")
     torch.save(original.state_dict(), tmp_path / "really-torch.safetensors")
-    torch.save(original.state_dict(), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    for name in ("really-safetensors.pt", "really-torch.safetensors", "old.pt"):
+    for name in ("really-safetensors.pt", "really-torch.safetensors"):
         assert_same(load(f"{FACTORY}tied+{tmp_path / name}"), original)
+
+
+def test_the_old_file_format_needs_permission_only_where_torch_cannot_load_it_safely(tmp_path):
+    original, spec = models.plain(), f"{FACTORY}plain+{tmp_path}/old.pt"
+    torch.save(original.state_dict(), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    assert_same(load(spec, allow_pickle=True), original)
+    try:
+        torch.load(tmp_path / "old.pt", weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(SpecError, match=r"old file format.*--allow-pickle"):
+            load(spec)
+    else:
+        assert_same(load(spec), original)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +203,7 @@ def test_a_cut_file_is_named_as_such(tmp_path, save, part):
     save(models.plain(), path)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * part)])
     with pytest.raises(SpecError, match="cut short"):
-        load(path)
+        load(path, allow_pickle=path.read_bytes().startswith(b"\x80\x02"))  # the old format may need it
 
 
 @pytest.mark.parametrize(
