@@ -11,6 +11,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/nsreport demo
 
+example-%: $(VENV)/.installed-for-tests
+	$(BIN)/nsreport build --config examples/$*/nsreport.toml
+
 test: lint pytest
 
 pytest: $(VENV)/.installed-for-tests .tools/.installed

@@ -1,4 +1,4 @@
-"""The examples run as the README gives them. The first run downloads their weights."""
+"""The examples run as `make` runs them. The first run downloads their weights."""
 
 import re
 from pathlib import Path

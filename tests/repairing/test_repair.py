@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 from torch import nn
 from torch.ao import quantization as tq
+from torch.ao.quantization import quantize_fx
 
 import nsreport
 from nsreport.config import Options
@@ -35,9 +36,10 @@ def floats(model, candidate, data):
 @pytest.mark.parametrize(
     "names", [["block.conv2"], ["block:add", "pool", "flatten"], ["pool", "flatten", "fc"]]
 )
-def test_a_list_applies_to_a_mapping(names):
+@pytest.mark.parametrize("convert", [quantize_fx.convert_fx, quantize_fx.convert_to_reference_fx])
+def test_a_list_applies_to_a_mapping(names, convert):
     model, data = flows.ConvNet(), flows.images()
-    candidate = flows.fx(model, data, nsreport.keep_float_in_mapping(flows.mapping(), names))
+    candidate = flows.fx(model, data, nsreport.keep_float_in_mapping(flows.mapping(), names), convert)
     found = measured(model, candidate, data, blame_batches=0).layers
     every = {"quantize", "stem", "block.conv1", "block.conv2", "block:add", "pool", "flatten", "fc"}
     assert {layer.name for layer in found if layer.quantized} == every - set(names)
