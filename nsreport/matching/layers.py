@@ -35,6 +35,7 @@ class Pair:
     op_names: tuple[str, ...]
     inputs: tuple[InputPair, ...]
     input_grid: Grid | None  # a quantize step on the way in, which the producer does not own
+    grid_operand: tuple[Op, Operand] | None  # the reference's operand that this step quantizes
     scale_owner: str | None
     quantized: bool
     float_island: bool
@@ -123,7 +124,8 @@ class _PairBuilder:
     def _pair(self, link: Link) -> Pair:
         reference, candidate = link.chains
         base = (reference.ops or candidate.ops)[0]
-        input_grid = self._input_grid(candidate)
+        inputs = self._inputs(link)
+        input_grid, gridded = self._input_grid(candidate)
         narrower = bool(candidate.ops) and _bits(candidate.values[0]) < _bits(reference.values[0])
         quantized = narrower or bool(input_grid or candidate.grid)
         quantized |= any(op.quantized_weights or op.halved_weights for op in candidate.ops)
@@ -135,8 +137,9 @@ class _PairBuilder:
             candidate=candidate,
             paired_by=link.paired_by,
             op_names=tuple(self._op_names[REFERENCE][op.index] for op in reference.ops if op.kind != "input"),
-            inputs=tuple(self._inputs(link)),
+            inputs=tuple(inputs),
             input_grid=input_grid,
+            grid_operand=_reference_operand(link, inputs, gridded) if input_grid else None,
             scale_owner=None if owner is None else self._names[owner],
             quantized=quantized,
             float_island=not quantized and self._is_island(candidate),
@@ -145,14 +148,16 @@ class _PairBuilder:
             routed=reference.values[0].index in self._reference.routed,
         )
 
-    def _input_grid(self, chain: Chain) -> Grid | None:
+    def _input_grid(self, chain: Chain) -> tuple[Grid | None, Operand | None]:
+        """The grid, and the operand that is put on it."""
         for op in chain.ops[:1]:
-            edges = (
-                step for operand in op.real_operands for step in self._candidate.upstream(operand.producer)
-            )
-            own = (step.grid for step in edges if step.kind == "quantize" and step.index not in self._owned)
-            return op.input_grid or next(own, None)
-        return None
+            if op.input_grid:
+                return op.input_grid, next(iter(op.real_operands), None)
+            for operand in op.real_operands:
+                for step in self._candidate.upstream(operand.producer):
+                    if step.kind == "quantize" and step.index not in self._owned:
+                        return step.grid, operand
+        return None, None
 
     def _owner(self, link: Link) -> Link | None:
         """The layer that chose the scale which this one's output keeps."""
@@ -214,6 +219,17 @@ class _PairBuilder:
             if op.index in self._by_value[side] and len([r for r in op.results if r.real]) == 1:
                 return self._by_value[side][op.index]
         return None
+
+
+def _reference_operand(
+    link: Link, inputs: list[InputPair], theirs: Operand | None
+) -> tuple[Op, Operand] | None:
+    for each in inputs:
+        if each.operands[1] is theirs:
+            return each.ops[0], each.operands[0]
+    # Where the operands did not pair, only the input of a layer with weights is sure.
+    weighted = [op for op in link.chains[REFERENCE].ops[:1] if op.kind in kinds.WEIGHTED and op.real_operands]
+    return (weighted[0], weighted[0].real_operands[0]) if weighted else None
 
 
 def _is_input(link: Link) -> bool:

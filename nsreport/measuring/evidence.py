@@ -17,7 +17,7 @@ from nsreport.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.sums import HISTOGRAM_BINS, add, coarse
 from nsreport.tracing.graph import Grid
 from nsreport.tracing.interceptor import Call
-from nsreport.tracing.tensors import real_tensors, real_values
+from nsreport.tracing.tensors import real_values, tensors_in
 
 _MOST_VALUES = 1 << 15
 
@@ -31,7 +31,7 @@ class Gatherer(Probe):
         self._store, self._keep_errors = store, keep_errors
         pairs = [pair for pair in sites.plan.matching.pairs if pair.reference.ops and pair.candidate.ops]
         self._kernels = {pair.candidate.ops[0].key: pair for pair in pairs}
-        self._quantizing = {pair.reference.ops[0].key: pair for pair in pairs if pair.input_grid}
+        self._quantizing = {pair.grid_operand[0].key: pair for pair in pairs if pair.grid_operand}
 
     def candidate_op(self, call: Call, result: Any) -> None:
         if call.key in self._kernels and (error := kernel_error(call, result)):
@@ -39,9 +39,8 @@ class Gatherer(Probe):
 
     def reference_op(self, call: Call) -> None:
         pair = self._quantizing.get(call.key)
-        if pair and pair.input_grid and pair.reference.ops[0].real_operands:
-            position = pair.reference.ops[0].real_operands[0].position
-            values = real_values(real_tensors((call.args, call.kwargs))[position])
+        if pair and pair.input_grid and pair.grid_operand:
+            values = real_values(tensors_in((call.args, call.kwargs))[pair.grid_operand[1].position])
             self._add(pair, Sampled(input=grid_evidence(values, pair.input_grid)))
 
     def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:

@@ -38,6 +38,25 @@ def test_a_wrong_range(factor, cause):
     assert top(model, candidate, IMAGES) == (cause, "block.conv1")
 
 
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("top_of_range", [0.25, 8])
+def test_an_inputs_range_is_held_against_the_operand_that_is_put_on_it(top_of_range, swapped):
+    def residual(round_off):
+        def formula(m, x):
+            shortcut = m.a(x).relu()
+            operands = [m.b(shortcut), round_off(shortcut)]
+            return torch.add(*operands[:: -1 if swapped else 1])
+
+        return Formula(formula)
+
+    model = residual(lambda x: x)
+    candidate = residual(lambda x: torch.fake_quantize_per_tensor_affine(x, top_of_range / 255, 0, 0, 255))
+    result = measured(model, candidate, DATA)
+    outside = sum(int((model.a(x) > top_of_range).sum()) for x in DATA)
+    assert result.layers[-1].sampled.input.clipped_values == outside
+    assert ("clipping" in causes(result)) == (outside > 0)
+
+
 def test_an_outlier_under_a_run_time_scale():
     model = Formula(lambda m, x: m.b(m.a(x)))
     data = flows.noise(1, 200, 16)

@@ -18,8 +18,10 @@ def detect(suspects: Suspects) -> list[Finding]:
             part = part_of_local_error(layer, side, sampled, sampled.clipping_error)
             # Observers clip on purpose. It is a fault only if a range that clips nothing is two bits better.
             if part > MOST and sampled.clipping_error > LOST_LEVELS * sampled.fitted_error:
+                outside = sampled.clipped_values / sampled.values
+                amount = f"{outside:.2%}" if outside >= 1e-4 else f"{sampled.clipped_values:,}"
                 evidence = (
-                    f"{sampled.clipped_values / sampled.values:.2%} of the {side} values of `{layer.name}` "
+                    f"{amount} of the {side} values of `{layer.name}` "
                     f"lie outside its range, {setting.low or 0:.3g} to {setting.high or 0:.3g}, and make "
                     f"{part:.0%} of its error."
                 )

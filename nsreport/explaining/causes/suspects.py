@@ -10,6 +10,7 @@ _MATTERS = 0.1
 # A cause is named only if it costs a layer four of its bits, or makes most of its error.
 LOST_LEVELS = 16
 MOST = 0.5
+_PASS_ERRORS_ON = ("add", "sub", "cat", "stack")
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ def grids_of(layer: Layer) -> Iterator[tuple[str, Quantization, GridEvidence]]:
 
 
 def part_of_local_error(layer: Layer, side: str, evidence: GridEvidence, error: float) -> float:
-    """An input's error is taken to pass through the layer at its relative size."""
+    """An input's error is taken to pass through the layer at its relative size, or as it is."""
     sampled = layer.sampled
     if sampled is None or not sampled.local_error:
         return 0
-    if side == "input":
+    if side == "input" and layer.kind not in _PASS_ERRORS_ON:
         error *= sampled.local_signal / evidence.signal if evidence.signal else 0
     return min(error / sampled.local_error, 1)
 
