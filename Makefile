@@ -17,7 +17,7 @@ example-%: $(VENV)/.installed-for-tests
 test: lint pytest
 
 pytest: $(VENV)/.installed-for-tests .tools/.installed
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-for-tests
 	$(BIN)/ruff check .

@@ -11,3 +11,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def seeded():
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(0)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no core idles at the end."""
+    longest = ("test_under_act.py", "test_packaging.py", "test_examples.py")
+    items.sort(key=lambda item: item.path.name not in longest)
