@@ -4,6 +4,8 @@ import random
 import sys
 import warnings
 from collections import Counter
+from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -84,34 +86,52 @@ def firsts(run):
 def correlation():
     """The truth is each layer's local error added alone to the float model, by a forward hook."""
     for title, reference, model, batches in architectures():
-        layers = (
-            nsreport.compare(reference, model, batches, logits=True, blame_batches=len(batches))
-            .runs[0]
-            .current.layers
-        )
-        weighted = [layer for layer in layers if layer.name in planting.weighted_layers(model)]
-        truth = logits(reference, batches)
-        harms = [-sqnr_db(truth, injected(reference, model, layer, batches)) for layer in weighted]
-        rankings = {
-            "share": [layer.own_share for layer in weighted],
-            "local SQNR": [-layer.local_sqnr_db for layer in weighted],
-            "cumulative SQNR": [-layer.cumulative_sqnr_db for layer in weighted],
-        }
-        figures = ", ".join(f"{label} {spearman(values, harms):.2f}" for label, values in rankings.items())
-        print(f"{title}, {len(weighted)} layers: {figures}", flush=True)
+        correlate(title, reference, model, batches)
+    correlate("DistilBERT, dynamic", text.float_model(), text.int8_model(), sentences(64, 256, 8))
 
 
-def injected(reference, model, layer, batches):
-    modules, errors = [reference.get_submodule(name) for name in layer.ops], []
+def correlate(title, reference, model, batches):
+    report = nsreport.compare(reference, model, batches, logits=True, blame_batches=len(batches))
+    current = report.runs[0].current
+    weighted = [layer for layer in current.layers if layer.name in planting.weighted_layers(model)]
+    truth = logits(reference, batches)
+    moves = torch.cat([moves_alone(reference, model, weighted, batch) for batch in batches], 1) - truth
+    harms = moves.square().sum((1, 2)).tolist()
+    shares = [layer.own_share for layer in weighted]
+    rankings = {
+        "share": shares,
+        "size of the share": list(map(abs, shares)),
+        "local SQNR": [-layer.local_sqnr_db for layer in weighted],
+        "cumulative SQNR": [-layer.cumulative_sqnr_db for layer in weighted],
+    }
+    figures = ", ".join(f"{label} {spearman(values, harms):.2f}" for label, values in rankings.items())
+    along = (moves * (logits(model, batches) - truth)).sum((1, 2)).tolist()
+    print(
+        f"{title}, {len(weighted)} layers, {current.samples} samples: {figures}; "
+        f"share against the harm along the whole error {spearman(shares, along):.2f}",
+        flush=True,
+    )
 
-    def record(module, args, result):
-        exact = torch.nn.Sequential(*modules)(args[0].dequantize())
-        errors.append(result.dequantize() - exact)
 
-    with model.get_submodule(layer.name).register_forward_hook(record):
-        logits(model, batches)
-    with modules[-1].register_forward_hook(lambda module, args, result: result + errors.pop(0)):
-        return logits(reference, batches)
+def moves_alone(reference, model, layers, batch):
+    """For each layer, the reference's logits with only that layer's local error added."""
+    errors, moved = {}, []
+
+    def record(layer, module, args, result):
+        exact = torch.nn.Sequential(*map(reference.get_submodule, layer.ops))(args[0].dequantize())
+        errors[layer.name] = result.dequantize() - exact
+
+    def inject(layer, module, args, result):
+        return result + errors[layer.name]
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(model.get_submodule(layer.name).register_forward_hook(partial(record, layer)))
+        logits(model, [batch])
+    for layer in layers:
+        with reference.get_submodule(layer.ops[-1]).register_forward_hook(partial(inject, layer)):
+            moved.append(logits(reference, [batch]))
+    return torch.stack(moved)
 
 
 def spearman(left, right):
