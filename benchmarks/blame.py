@@ -93,7 +93,8 @@ def correlation():
 def correlate(title, reference, model, batches):
     report = nsreport.compare(reference, model, batches, logits=True, blame_batches=len(batches))
     current = report.runs[0].current
-    weighted = [layer for layer in current.layers if layer.name in planting.weighted_layers(model)]
+    modules = planting.weighted_layers(model)
+    weighted = [layer for layer in current.layers if layer.name in modules]
     truth = logits(reference, batches)
     moves = torch.cat([moves_alone(reference, model, weighted, batch) for batch in batches], 1) - truth
     harms = moves.square().sum((1, 2)).tolist()

@@ -29,11 +29,8 @@ class Suspects:
         noises = {
             k.name: 10 ** (-k.local_sqnr_db / 10) for k in measurement.layers if k.local_sqnr_db is not None
         }
-        self._noise_parts = (
-            {name: noise / sum(noises.values()) for name, noise in noises.items()}
-            if not self._has_shares
-            else {}
-        )
+        total = sum(noises.values())
+        self._noise_parts = {} if self._has_shares else {name: each / total for name, each in noises.items()}
 
     def __iter__(self) -> Iterator[Layer]:
         return (layer for layer in self.measurement.layers if layer.name not in self._explained)
