@@ -17,7 +17,7 @@ from nsreport.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.sums import HISTOGRAM_BINS, add, coarse
 from nsreport.tracing.graph import Grid
 from nsreport.tracing.interceptor import Call
-from nsreport.tracing.tensors import real_values, tensors_in
+from nsreport.tracing.tensors import real_values
 
 _MOST_VALUES = 1 << 15
 
@@ -40,7 +40,7 @@ class Gatherer(Probe):
     def reference_op(self, call: Call) -> None:
         pair = self._quantizing.get(call.key)
         if pair and pair.input_grid and pair.grid_operand:
-            values = real_values(tensors_in((call.args, call.kwargs))[pair.grid_operand[1].position])
+            values = real_values(call.tensors()[pair.grid_operand[1].position])
             self._add(pair, Sampled(input=grid_evidence(values, pair.input_grid)))
 
     def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:

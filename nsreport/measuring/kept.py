@@ -15,7 +15,7 @@ from nsreport.schema import Sums
 from nsreport.sources.batch import Batch
 from nsreport.tracing.graph import Key
 from nsreport.tracing.interceptor import Call, Listener, run_pass
-from nsreport.tracing.tensors import real_tensors, real_values, tensors_in
+from nsreport.tracing.tensors import real_tensors, real_values
 
 
 class Slot(NamedTuple):
@@ -74,7 +74,7 @@ class _Keeper(Listener):
 
     def before(self, call: Call) -> None:
         for slot, position in self._inputs.get(call.key, ()):
-            self._kept[slot].append(_copy(tensors_in((call.args, call.kwargs))[position]))
+            self._kept[slot].append(_copy(call.tensors()[position]))
 
     def after(self, call: Call, result: object) -> object:
         for slot, shape in self._outputs.get(call.key, ()):

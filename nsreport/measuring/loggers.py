@@ -17,7 +17,7 @@ from nsreport.tracing import kinds
 from nsreport.tracing.graph import Graph, Key
 from nsreport.tracing.interceptor import Call, Listener
 from nsreport.tracing.routing import choices_of, pinned
-from nsreport.tracing.tensors import is_real, map_tensors, real_tensors, tensors_in
+from nsreport.tracing.tensors import is_real, map_tensors, real_tensors
 
 
 class Sites:
@@ -215,4 +215,4 @@ def miscounted(graph: Graph, path: Sequence[Key]) -> set[tuple[str, str]]:
 
 
 def _tensor_at(call: Call, position: int) -> list[Tensor]:
-    return tensors_in((call.args, call.kwargs))[position : position + 1]
+    return call.tensors()[position : position + 1]

@@ -43,6 +43,10 @@ class Call:
     source: Source | None = None
     module: nn.Module | None = None  # set if the call is a whole module
 
+    def tensors(self) -> list[torch.Tensor]:
+        """Those among the arguments, in the order that an operand's `position` counts."""
+        return tensors_in((self.args, self.kwargs))
+
 
 class Listener:
     """What a pass does at each op. Its own tensor work is not intercepted."""

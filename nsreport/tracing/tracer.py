@@ -93,7 +93,7 @@ class _Tracer(Listener):
         if not results:
             return
         arguments, _ = bind(call.function, call.args, call.kwargs)
-        known = [(tensor, self.known(tensor)) for tensor in tensors_in((call.args, call.kwargs))]
+        known = [(tensor, self.known(tensor)) for tensor in call.tensors()]
         for tensor, producer in known:
             if isinstance(producer, int) and producer >= 0 and id(tensor) not in contents.operands:
                 contents.operands[id(tensor)] = tensor
@@ -114,7 +114,7 @@ class _Tracer(Listener):
     def after(self, call: Call, result: Any) -> Any:
         arguments, declared = bind(call.function, call.args, call.kwargs)
         if call.module is None:
-            known = [(tensor, self.known(tensor)) for tensor in tensors_in((call.args, call.kwargs))]
+            known = [(tensor, self.known(tensor)) for tensor in call.tensors()]
         else:
             known = self._given
         if self._is_static(call, [producer for _, producer in known]):
@@ -190,7 +190,7 @@ class _Tracer(Listener):
 
     def _note_static(self, call: Call, arguments: Mapping[str, Any], results: list[Tensor]) -> None:
         kind = call.kinds[0]
-        sources = [] if kind == "blank" else tensors_in((call.args, call.kwargs))
+        sources = [] if kind == "blank" else call.tensors()
         pairs = [(tensor, origin) for tensor in sources if isinstance(origin := self.known(tensor), Origin)]
         source, origin = max(pairs, key=lambda pair: pair[0].numel(), default=(None, Origin()))
         for result in results:
