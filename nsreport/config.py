@@ -39,6 +39,9 @@ class Options(BaseModel):
     batch_size: int | None = Field(default=None, ge=1)
     max_samples: int | None = Field(default=None, ge=1)
     tokenizer: str | None = None
+    preprocessor: str | None = None
+    column: str | None = None
+    label_column: str | None = None
     labels: Literal["auto", "last", "none"] = "auto"
     allow_pickle: bool = False
 

@@ -18,7 +18,8 @@ else:
     import tomli as tomllib
 
 _SINGULARS = {"backend": "backends", "output": "outputs", "pattern": "patterns"}
-_SPECS = {"reference", "baseline", "candidate", "inputs", "metric", "backend_config", "tokenizer"}
+_HUB_NAMES = {"tokenizer", "preprocessor"}
+_SPECS = {"reference", "baseline", "candidate", "inputs", "metric", "backend_config", *_HUB_NAMES}
 _PATHS = {"out", "notes", "templates"}
 _LIMIT_MB = 1
 
@@ -117,7 +118,7 @@ def _relocate(key: str, value: str, home: Path, folder: Path) -> str:
         return str(
             CodeSpec(move(source) if source else spec.source, spec.name, spec.weights and move(spec.weights))
         )
-    is_hub_name = key == "tokenizer" and not os.path.exists(home / value)
+    is_hub_name = key in _HUB_NAMES and not os.path.exists(home / value)
     return move(value) if isinstance(spec, PathSpec) and not is_hub_name else value
 
 

@@ -476,6 +476,8 @@ class Inputs(Record):
     sha256: str = ""
     batches: int = 0
     samples: int = 0
+    notes: list[str] = []
+    """What was assumed in reading them."""
 
 
 class Report(Record):

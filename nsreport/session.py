@@ -13,7 +13,7 @@ from nsreport.measuring import description, digests
 from nsreport.measuring.evidence import Gatherer
 from nsreport.measuring.loggers import CandidateLogger, CumulativeLogger, LocalLogger, Log, Probe, Sites
 from nsreport.measuring.neighbours import batch_dependence
-from nsreport.measuring.outputs import OutputPair, choose_outputs
+from nsreport.measuring.outputs import OutputPair, choose_outputs, real_outputs
 from nsreport.measuring.plan import Planner, Side, differs_from_plain, explaining_rejection, first_call
 from nsreport.measuring.store import Store
 from nsreport.measuring.tally import Tally
@@ -189,7 +189,7 @@ class Session:
         if error and not self._no_gradient:
             weighted = zip(outputs, self._output_weights, strict=True)
             directions = {output.counted.name: output.direction().mul_(weight) for output, weight in weighted}
-            blamer = Blamer(self.sites, logged.log, gathered.errors, self._store, logged.batch)
+            blamer = Blamer(self.sites, logged.log, gathered.errors, self._store, logged.batch, real_outputs)
             try:
                 attribution = blamer.attribute(directions, error, reference, logged.cumulative.rerouted)
             except NsreportError:

@@ -48,6 +48,9 @@ _FLAGS = {
     "batch_size": _value("--batch-size", "N", "Samples a batch. Larger batches are cut to it.", int),
     "max_samples": _value("--max-samples", "N", "Use only the first N samples.", int),
     "tokenizer": _value("--tokenizer", "SPEC", "The tokenizer for a text file of inputs."),
+    "preprocessor": _value("--preprocessor", "SPEC", "What turns a folder's images into a batch."),
+    "column": _value("--column", "NAME", "A table's column of text. Default: text, sentence or prompt."),
+    "label_column": _value("--label-column", "NAME", "A table's column of labels. Default: label."),
     "labels": _value(
         "--labels", "auto|last|none", "Whether a tuple's last item is its labels. Default: auto."
     ),

@@ -8,7 +8,7 @@ from nsreport.cli.options import option_flags, read_options
 
 _FIELDS = (
     *("inputs", "backends", "skip", "patterns", "batch_size", "tokenizer", "labels", "allow_pickle"),
-    *("timeout", "seed", "config"),
+    *("preprocessor", "column", "label_column", "timeout", "seed", "config"),
 )
 
 

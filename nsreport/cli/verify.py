@@ -7,7 +7,16 @@ import click
 
 from nsreport.errors import ReportError
 
-_SPECS = ("reference", "baseline", "candidate", "inputs", "metric", "backend_config", "tokenizer")
+_SPECS = (
+    "reference",
+    "baseline",
+    "candidate",
+    "inputs",
+    "metric",
+    "backend_config",
+    "tokenizer",
+    "preprocessor",
+)
 _MOST_FIGURES = 5
 
 

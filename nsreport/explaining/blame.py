@@ -17,7 +17,6 @@ from torch import Tensor
 
 from nsreport.measuring.differences import in_memory_order
 from nsreport.measuring.loggers import Log, Sites, follow_routing, substitute
-from nsreport.measuring.outputs import real_outputs
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.sources.batch import Batch
@@ -63,8 +62,15 @@ class Blamer:
     """Attributes one batch's error."""
 
     def __init__(
-        self, sites: Sites, log: Log, errors: Mapping[str, list[Held]], store: Store, batch: Batch
+        self,
+        sites: Sites,
+        log: Log,
+        errors: Mapping[str, list[Held]],
+        store: Store,
+        batch: Batch,
+        read_outputs: Callable[[Any], Mapping[str, Tensor]],
     ) -> None:
+        self._read_outputs = read_outputs
         self._sites, self._log, self._errors, self._store, self._batch = sites, log, errors, store, batch
         self._side = sites.plan.reference
         self._weights = {
@@ -99,7 +105,9 @@ class Blamer:
         injector = _Injector(self._sites, self._log, self._errors, alpha)
         with torch.inference_mode(False), self._saving_copies():
             result, _ = run_pass(self._side.subject, self._batch, injector, self._side.opaque, grad=True)
-            outputs = {name: tensor for name, tensor in real_outputs(result).items() if name in directions}
+            outputs = {
+                name: tensor for name, tensor in self._read_outputs(result).items() if name in directions
+            }
             del result
             reached = [name for name, tensor in outputs.items() if tensor.requires_grad]
             if reached:
@@ -118,7 +126,7 @@ class Blamer:
             return {}
         injector = _Injector(self._sites, self._log, {}, 0)
         result, _ = run_pass(self._side.subject, self._batch, injector, self._side.opaque)
-        pinned, free = real_outputs(result), real_outputs(reference)
+        pinned, free = self._read_outputs(result), self._read_outputs(reference)
         moved = sum(
             float((d * (pinned[name].detach() - free[name]).nan_to_num(0, 0, 0)).sum())
             for name, d in directions.items()

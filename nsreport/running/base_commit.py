@@ -16,7 +16,17 @@ _SPECS = ("baseline", "candidate", "metric", "backend_config")
 _GATE = (
     *("reference", "baseline", "candidate", "inputs", "base_ref", "backends", "logits", "outputs"),
     *("min_sqnr", "max_drop", "accept_drop", "metric", "min_metric", "max_metric_drop"),
-    *("batch_size", "max_samples", "tokenizer", "labels", "seed", "shard"),
+    *(
+        "batch_size",
+        "max_samples",
+        "tokenizer",
+        "preprocessor",
+        "column",
+        "label_column",
+        "labels",
+        "seed",
+        "shard",
+    ),
 )
 _DEPENDENCY_FILE = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|(poetry|uv|pdm|pixi)\.lock|pylock[^/]*\.toml"

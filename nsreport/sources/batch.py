@@ -13,6 +13,8 @@ class Batch:
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     labels: Any = None
+    names: tuple[str, ...] = ()
+    """Each sample's text or file name, where the inputs have one."""
 
     @property
     def size(self) -> int:
