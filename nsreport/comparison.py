@@ -12,6 +12,7 @@ from nsreport.matching.backend_config import rules_for
 from nsreport.measuring import digests
 from nsreport.measuring.loggers import Together
 from nsreport.measuring.plan import explaining_rejection
+from nsreport.measuring.replay import doubt_of_hidden_state, require_restorable, require_shardable, seek
 from nsreport.measuring.store import Store
 from nsreport.progress import Progress, silent
 from nsreport.schema import Measurement, Sums
@@ -38,7 +39,7 @@ def measure_models(
     progress("Tracing", 0, 0)
     with open_sessions(reference, candidates, batches, options, backend, backend_config) as sessions:
         measure_sessions(sessions, batches, options, progress, metric, sketches)
-        return [session.measurement() for session in sessions]
+        return _measurements(sessions, batches)
 
 
 def measure_base(
@@ -65,6 +66,7 @@ def measure_base(
             batch = batches[index]
             results: list[Any] = [None, None]
             for position, side in enumerate((plan.reference, plan.candidate)[: 1 + is_unchanged]):
+                seek(side.subject, batches, index)
                 with explaining_rejection(side.subject, batch, index), without_fast_path():
                     results[position] = side.subject.call(batch)
             distance, is_same = digests.compare_sketches(sketches, index, *results)
@@ -72,7 +74,21 @@ def measure_base(
         if is_unchanged:
             return head, drift
         measure_sessions([session], batches, options, progress, metric)
-        return session.measurement(), drift
+        return _measurements([session], batches)[0], drift
+
+
+def _measurements(sessions: Sequence[Session], batches: Sequence[Batch]) -> list[Measurement]:
+    doubts = {subject: doubt_of_hidden_state(subject, batches) for subject in _subjects(sessions)}
+    measurements = []
+    for session in sessions:
+        measurement = session.measurement()
+        late = filter(None, map(doubts.get, session.planner.subjects))
+        measurements.append(measurement.model_copy(update={"doubts": [*measurement.doubts, *late]}))
+    return measurements
+
+
+def _subjects(sessions: Sequence[Session]) -> list[Subject]:
+    return list(dict.fromkeys(subject for session in sessions for subject in session.planner.subjects))
 
 
 def _same_models(base: Measurement, head: Measurement) -> bool:
@@ -121,9 +137,19 @@ def measure_sessions(
     # Chosen among all the batches, so that shards together blame what one run would.
     blamed = blame_batches(len(batches), batches[0].size, options.blame_batches)
     indices = _own_indices(batches, options)
+    subjects = _subjects(sessions)
+    # Every shard runs the first batch, so all of them know of the state that it changes.
+    unproven = [s for s in subjects if len(indices) < len(batches) and not s.state.changes_at_once]
     for done, index in enumerate(indices):
         progress("Measuring", done, len(indices))
+        for subject in subjects:
+            seek(subject, batches, index)
         _measure_batch(sessions, batches[index], index, index in blamed, metric, sketches)
+        for subject in subjects:
+            require_restorable(subject)
+            if subject in unproven and subject.state.was_changed:
+                unproven.remove(subject)
+                require_shardable(subject, batches, index)
     progress("Measuring", len(indices), len(indices))
 
 

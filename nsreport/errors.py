@@ -2,11 +2,17 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import CodeType
+from typing import Any, TypeVar
 
 _PACKAGE = Path(__file__).parent
 _LIBRARY_PARTS = {"click", "importlib", "torch", "torchao"}
+_FAILED_ALLOCATIONS = ("can't allocate memory", "not enough memory", "std::bad_alloc", "out of memory")
+_MODEL_RUNNERS: set[CodeType] = set()
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class NsreportError(Exception):
@@ -33,6 +39,40 @@ class ComparisonError(NsreportError):
 
 class ReportError(NsreportError):
     """A report cannot be read, written or merged."""
+
+
+def first_line(error: BaseException) -> str:
+    """The first line of an exception's message, or its class if it has none."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's allocator raises a RuntimeError, which only its text tells from the others."""
+    if isinstance(error, RuntimeError):
+        return any(words in str(error) for words in _FAILED_ALLOCATIONS)
+    return isinstance(error, MemoryError)
+
+
+def runs_the_model(function: _Function) -> _Function:
+    """Marks a function of ours that hands over to the model's code, so that what it raises is the model's."""
+    _MODEL_RUNNERS.add(function.__code__)
+    return function
+
+
+def is_from_the_model(error: BaseException) -> bool:
+    """Whether the last thing that nsreport did before the exception was to hand over to the model."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = [code for code in codes if Path(code.co_filename).is_relative_to(_PACKAGE)]
+    return bool(ours) and ours[-1] in _MODEL_RUNNERS
+
+
+def place_in_nsreport(error: BaseException) -> str:
+    """Words, with a leading space, that name our last line before the exception; empty if there is none."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)]
+    if not ours:
+        return ""
+    return f" in {Path(ours[-1].filename).relative_to(_PACKAGE.parent).as_posix()}:{ours[-1].lineno}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ from nsreport.measuring.store import Held, Store
 from nsreport.sources.batch import Batch
 from nsreport.tracing.graph import Key
 from nsreport.tracing.interceptor import Call, Listener, run_pass
-from nsreport.tracing.tensors import map_tensors, real_tensors, storage_of
+from nsreport.tracing.tensors import is_sparse, map_tensors, real_tensors, storage_of
 
 # Each grid of midpoints contains the one before, so no step is wasted.
 # With each is how near the parts must sum to the whole; the coarsest has to prove itself.
@@ -49,6 +49,8 @@ def why_no_gradient(plan: Plan) -> str | None:
         return "no gradient flows through a quantized reference"
     if plan.reference.subject.scripted:
         return "no gradient can be taken inside a TorchScript reference"
+    if any(key.kind == "grad" for key in plan.reference.graph.path):
+        return "the model takes a gradient in its forward, whose error cannot be split among the layers"
     return None
 
 
@@ -139,7 +141,7 @@ class Blamer:
 
         def pack(tensor: Tensor) -> Tensor | Held:
             with torch._C.DisableTorchFunction():
-                is_kept = tensor.is_sparse or storage_of(tensor) in self._weights
+                is_kept = is_sparse(tensor) or storage_of(tensor) in self._weights
                 return tensor.detach() if is_kept else self._store.hold(tensor)
 
         def unpack(saved: Tensor | Held) -> Tensor:
@@ -154,10 +156,14 @@ class _Injector(Listener):
         self.products: dict[str, float] = {}
         self.anchor = torch.zeros((), requires_grad=True)
         self._sites, self._log, self._errors, self._alpha = sites, log, errors, alpha
+        self._state = sites.plan.reference.subject.state
+        self._aliases: dict[int, Tensor] = {}
 
     def execute(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         # The model's own no_grad, inference_mode and detach would cut the gradient.
         with torch.inference_mode(False), torch.enable_grad():
+            if self._state.was_changed:
+                args, kwargs = map_tensors(self.standing_for, (args, kwargs))
             if name in ("detach", "detach_", "data", "aten.detach", "aten.detach_", "requires_grad_"):
                 return args[0].view_as(args[0]) if name in ("detach", "data", "aten.detach") else args[0]
             if name in ("numpy", "__array__", "__float__"):
@@ -165,6 +171,14 @@ class _Injector(Listener):
             args, kwargs = map_tensors(_as_operand, (args, kwargs))
             args = [_widened(arg) for arg in args]
             return map_tensors(_as_operand, function(*args, **{k: _widened(v) for k, v in kwargs.items()}))
+
+    def standing_for(self, tensor: Tensor) -> Tensor:
+        """The model's own tensor must not join the graph when it is written to, so an alias does."""
+        if not self._state.is_written(tensor):
+            return tensor
+        if id(tensor) not in self._aliases:
+            self._aliases[id(tensor)] = _as_operand(tensor.detach())
+        return self._aliases[id(tensor)]
 
     def after(self, call: Call, result: Any) -> Any:
         with torch.inference_mode(False), torch.enable_grad():
@@ -177,7 +191,8 @@ class _Injector(Listener):
                         _AddError.apply(tensor, self.anchor, error, self._alpha, record)  # type: ignore[no-untyped-call]
                         for tensor, error in zip(ours, errors, strict=True)
                     ]
-                    result = substitute(call, result, moved)
+                    given = replace(call, args=map_tensors(self.standing_for, call.args))
+                    result = substitute(given, result, moved)
             return result
 
 

@@ -9,7 +9,7 @@ from nsreport.matching.alignment import same_shape
 from nsreport.schema import Sums
 from nsreport.sums import coarse
 from nsreport.tracing.coding import grid_of
-from nsreport.tracing.tensors import real_values
+from nsreport.tracing.tensors import is_sparse, real_values
 
 INCOMPARABLE = Sums(incomparable=1)
 
@@ -23,8 +23,8 @@ _MASK_GAP = 10
 
 
 def comparable(reference: Tensor, candidate: Tensor) -> bool:
-    plain = not (reference.is_nested or candidate.is_nested or reference.is_sparse or candidate.is_sparse)
-    return plain and same_shape(reference.shape, candidate.shape)
+    is_nested = reference.is_nested or candidate.is_nested
+    return not is_nested and same_shape(reference.shape, candidate.shape)
 
 
 def energy(values: Tensor) -> float:
@@ -55,6 +55,7 @@ def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sum
         return INCOMPARABLE
     reference, candidate = reference.detach(), candidate.detach()
     ours = real_values(reference)
+    candidate = real_values(candidate) if is_sparse(candidate) else candidate
     signal, error = _energies(ours, candidate)
     low, high = _SAFE_ENERGY
     if low < signal < high and error < high and not (maskable and signal >= _MASK_BELOW**2):

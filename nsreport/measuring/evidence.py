@@ -40,7 +40,7 @@ class Gatherer(Probe):
     def reference_op(self, call: Call) -> None:
         pair = self._quantizing.get(call.key)
         if pair and pair.input_grid and pair.grid_operand:
-            values = real_values(call.tensors()[pair.grid_operand[1].position])
+            values = real_values(call.tensors()[pair.grid_operand[1].position].detach())
             self._add(pair, Sampled(input=grid_evidence(values, pair.input_grid)))
 
     def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from nsreport.matching.layers import Pair
 from nsreport.measuring.loggers import CandidateLogger, LocalLogger, Probe, Sites
 from nsreport.measuring.plan import Planner, Side
+from nsreport.measuring.replay import seek
 from nsreport.measuring.store import Store
 from nsreport.measuring.weights import paired_weights
 from nsreport.schema import Sums
@@ -32,6 +33,8 @@ def keep_tensors(planner: Planner, batches: Sequence[Batch], names: Collection[s
     """With `shadow`, the reference's outputs are those that it computes from the candidate's inputs."""
     kept: Kept = defaultdict(list)
     for index, batch in enumerate(batches if names else ()):
+        for subject in planner.subjects:
+            seek(subject, batches, index)
         plan, traces = planner.plan(batch, index)
         pairs = [pair for pair in plan.matching.pairs if pair.name in names]
         for pair in pairs:

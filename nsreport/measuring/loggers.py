@@ -17,7 +17,7 @@ from nsreport.tracing import kinds
 from nsreport.tracing.graph import Graph, Key
 from nsreport.tracing.interceptor import Call, Listener
 from nsreport.tracing.routing import choices_of, pinned
-from nsreport.tracing.tensors import is_real, map_tensors, real_tensors
+from nsreport.tracing.tensors import map_tensors, real_tensors
 
 
 class Sites:
@@ -153,6 +153,7 @@ class LocalLogger(Listener):
             ours, theirs = real_tensors(result), [held.get() for held in self._log.of(pair)]
             if not ours or len(ours) != len(theirs) or not all(map(differences.comparable, ours, theirs)):
                 continue
+            originals, ours = ours, [tensor.detach() for tensor in ours]
             theirs = [
                 t if o.is_quantized else differences.laid_out_like(o, t)
                 for o, t in zip(ours, theirs, strict=True)
@@ -164,7 +165,9 @@ class LocalLogger(Listener):
             if sums.error or sums.non_finite or sums.incomparable or len(ours) > 1 or ours[0].is_quantized:
                 is_spare = self._sites.logged_outputs[pair.candidate.values[0].key] == 1
                 new = [_stand_in(o, t, pair.maskable, is_spare) for o, t in zip(ours, theirs, strict=True)]
-                result = substitute(call, result, new)
+                result = substitute(
+                    call, result, list(map(_with_history_of, originals, new)), keep_history=True
+                )
         return result
 
 
@@ -173,19 +176,35 @@ def follow_routing(sites: Sites, log: Log, call: Call, result: Any) -> Any:
     return result if choices is None else pinned(call, result, choices)
 
 
-def substitute(call: Call, result: Any, values: Sequence[Tensor]) -> Any:
+def substitute(call: Call, result: Any, values: Sequence[Tensor], *, keep_history: bool = False) -> Any:
     """The result with these in place of its real tensors. An in-place op's caller may not look at it."""
     remaining = iter(values)
     written = call.args[0] if call.args and call.kinds[0] not in kinds.GLUE else call.kwargs.get("out")
 
     def put(tensor: Tensor) -> Tensor:
-        if not is_real(tensor):
+        if not real_tensors(tensor):
             return tensor
         value = next(remaining)
         is_in_place = tensor is written or tensor is call.kwargs.get("out")
-        return tensor.copy_(value) if is_in_place and value is not tensor else value
+        if not is_in_place or value is tensor:
+            return value
+        if keep_history and tensor.requires_grad:
+            tensor.data.copy_(value.detach())  # unseen by autograd, which can still go back through the op
+            return tensor
+        return tensor.copy_(value)
 
     return map_tensors(put, result)
+
+
+def _with_history_of(original: Tensor, values: Tensor) -> Tensor:
+    """A model that takes a gradient in its forward must reach its inputs through the stand-in."""
+    if not original.requires_grad:
+        return values
+    if original.is_leaf:
+        return values.detach().requires_grad_()
+    joined = original.clone()
+    joined.detach().copy_(values)
+    return joined
 
 
 def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool, is_spare: bool) -> Tensor:

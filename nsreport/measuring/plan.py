@@ -6,9 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from nsreport.config import Options
-from nsreport.errors import ComparisonError, InputError, NsreportError, describe_user_error
+from nsreport.errors import (
+    ComparisonError,
+    InputError,
+    NsreportError,
+    describe_user_error,
+    first_line,
+    is_from_the_model,
+    is_out_of_memory,
+    place_in_nsreport,
+)
 from nsreport.matching import opaque
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.layers import Matching, match
@@ -20,11 +30,12 @@ from nsreport.tracing import kinds
 from nsreport.tracing.graph import Graph
 from nsreport.tracing.interceptor import Listener, Opaque, run_pass, without_fast_path
 from nsreport.tracing.subject import Subject
-from nsreport.tracing.tensors import is_real, named_tensors, tensors_in, type_of
+from nsreport.tracing.tensors import is_real, named_tensors, real_values, tensors_in, type_of
 from nsreport.tracing.tracer import Trace, trace
 
 # Float32 rounding in another order stays above this.
 SAME_RESULT_DB = 80
+_FEW_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -43,13 +54,24 @@ class Plan:
 
 @contextmanager
 def explaining_rejection(subject: Subject, batch: Batch, index: int) -> Iterator[None]:
-    """Turns a model's exception into a message about the batch."""
+    """Turns a model's exception into a message about the batch. Other failures get their own."""
     try:
         yield
     except NsreportError:
         raise
     except Exception as error:
         types = ", ".join(str(type_of(tensor)) for tensor in tensors_in((batch.args, batch.kwargs)))
+        if is_out_of_memory(error):
+            raise ComparisonError(
+                f"Out of memory while the {subject.role} ran batch {index} ({types or 'no tensors'}). "
+                "Lower `--batch-size` or set `--max-memory`."
+            ) from error
+        if not is_from_the_model(error):
+            raise ComparisonError(
+                f"nsreport itself failed{place_in_nsreport(error)} while it watched the {subject.role} run "
+                f"batch {index}:\n{describe_user_error(error)[:1500]}\nThis is a bug in nsreport, and no "
+                "fault of the inputs. Please report it; `--skip` on that module may get round it."
+            ) from error
         advice = "Check that the inputs have the shapes, dtypes and names that its forward takes."
         if "Guard failed" in str(error) or "Expected input at" in str(error):
             advice = (
@@ -68,28 +90,51 @@ def explaining_rejection(subject: Subject, batch: Batch, index: int) -> Iterator
 
 
 def first_call(subject: Subject, batch: Batch) -> tuple[Any, str | None]:
-    """A plain call's result, and a doubt if it works only as nsreport calls it. Settles the inputs' dtype."""
-    doubt = None
+    """A plain call's result, and a doubt if it works only as nsreport calls it. Settles how it is called."""
     with explaining_rejection(subject, batch, 0):
-        if not subject.scopes:
-            _find_modules(subject, batch)
+        traced = None if subject.scopes else _find_modules(subject, batch)
         try:
-            return _call_casting_inputs(subject, batch), None
+            plain = _call_finding_needs(subject, batch)
         except Exception as error:
+            if not _is_rejection(error):
+                raise
             doubt = (
-                f"A plain call of the {subject.role} crashes ({type(error).__name__}: {error}). It runs only "
-                "with `torch.backends.mha.set_fastpath_enabled(False)`, and was measured so."
+                f"A plain call of the {subject.role} crashes ({type(error).__name__}: {first_line(error)}). "
+                "It runs only with `torch.backends.mha.set_fastpath_enabled(False)`, and was measured so."
             )
+        else:
+            subject.first_values = few_values(plain)
+            # State out of our reach may show only against the very first call.
+            return plain, differs_from_plain(subject, plain, traced)
         with without_fast_path():
-            return _call_casting_inputs(subject, batch), doubt
+            return _call_finding_needs(subject, batch), doubt
 
 
-def _find_modules(subject: Subject, batch: Batch) -> None:
-    """A plain function's modules must be settled before anything else calls them."""
+def _is_rejection(error: Exception) -> bool:
+    """Whether the model might take the batch if it were called in another way."""
+    return is_from_the_model(error) and not is_out_of_memory(error)
+
+
+def _find_modules(subject: Subject, batch: Batch) -> Any:
+    """A plain function's modules must be settled before anything else calls them. Gives its result."""
     try:
-        run_pass(subject, batch, Listener(), {})
-    except Exception:  # the plain call that follows reports it
-        return
+        return run_pass(subject, batch, Listener(), {})[0]
+    except Exception:  # the calls that follow report it
+        return None
+
+
+def _call_finding_needs(subject: Subject, batch: Batch) -> Any:
+    try:
+        return _call_casting_inputs(subject, batch)
+    except RuntimeError as error:
+        if subject.needs_grad or not _lacks_autograd(error):
+            raise
+    subject.needs_grad = True
+    return _call_casting_inputs(subject, batch)
+
+
+def _lacks_autograd(error: Exception) -> bool:
+    return "not require grad" in str(error) or "requires_grad=False" in str(error)
 
 
 def _call_casting_inputs(subject: Subject, batch: Batch) -> Any:
@@ -100,48 +145,67 @@ def _call_casting_inputs(subject: Subject, batch: Batch) -> Any:
     try:
         subject.input_dtype = preferred
         return subject.call(batch)
-    except RuntimeError:
+    except RuntimeError as error:
+        if not _is_rejection(error) or _lacks_autograd(error):
+            raise
         subject.input_dtype = fallback
         return subject.call(batch)
 
 
 def differs_from_plain(subject: Subject, plain: Any, traced: Any) -> str | None:
-    for (name, ours), (_, theirs) in zip(named_tensors(plain), named_tensors(traced), strict=False):
-        sums = compare(ours, theirs) if is_real(ours) else None
-        figure = figure_db(sums) if sums else None
+    if difference := first_difference(plain, traced):
+        name, extent = difference
+        return (
+            f"The {subject.role}'s `{name}` differs between a plain call and a traced one ({extent}): the "
+            "model keeps state where nsreport cannot restore it, as in a global or a closure, or takes a "
+            "fused path when nothing watches. The figures are the traced call's."
+        )
+    return None
+
+
+def few_values(result: Any) -> dict[str, Tensor]:
+    """Enough of each output to tell two calls apart, and small enough to keep."""
+    flat = ((name, real_values(t).reshape(-1)) for name, t in named_tensors(result) if not t.is_nested)
+    return {name: values[:: len(values) // _FEW_VALUES + 1].clone() for name, values in flat}
+
+
+def first_difference(left: Any, right: Any) -> tuple[str, str] | None:
+    """The first output on which two calls of one model disagree, and by how much."""
+    pairs = list(zip(named_tensors(left), named_tensors(right), strict=False))
+    # Rounding may flip a label, so labels speak only where there are no scores.
+    for (name, ours), (_, theirs) in [pair for pair in pairs if is_real(pair[0][1])] or pairs:
+        if type_of(ours).shape != type_of(theirs).shape:
+            return name, f"{type_of(ours)} and {type_of(theirs)}"
+        figure = figure_db(compare(ours, theirs))
         if figure is not None and figure < SAME_RESULT_DB:
-            return (
-                f"The {subject.role}'s `{name}` differs between a plain call and a traced one "
-                f"({figure:.1f} dB): the model keeps state, or takes a fused path when nothing watches. "
-                "The figures are the traced call's."
-            )
+            return name, f"{figure:.1f} dB"
     return None
 
 
 class Planner:
     def __init__(self, reference: Subject, candidate: Subject, options: Options, rules: BackendRules) -> None:
-        self._subjects, self._rules = (reference, candidate), rules
+        self.subjects, self._rules = (reference, candidate), rules
         self._patterns = Patterns((*BUILT_IN, *rules.fusions, *options.patterns))
-        opaque.check_skipped(self._subjects, options.skip)
+        opaque.check_skipped(self.subjects, options.skip)
         self._opaque = opaque.skipped(reference, options.skip), opaque.skipped(candidate, options.skip)
 
     def plan(self, batch: Batch, index: int) -> tuple[Plan, tuple[Trace, Trace]]:
         """The traces hold weights, so drop them soon."""
         traces = self._trace(batch, index)
-        reconciled = opaque.reconcile(self._subjects, (traces[0].graph, traces[1].graph), self._opaque)
+        reconciled = opaque.reconcile(self.subjects, (traces[0].graph, traces[1].graph), self._opaque)
         if reconciled != self._opaque:
             self._opaque = reconciled
             traces = self._trace(batch, index)
         ours, theirs = (
             Side(subject, traced.graph, hidden)
-            for subject, traced, hidden in zip(self._subjects, traces, self._opaque, strict=True)
+            for subject, traced, hidden in zip(self.subjects, traces, self._opaque, strict=True)
         )
         matching = match(ours.graph, theirs.graph, self._patterns, self._rules, _idle_modules(ours))
         _require_common_ground(matching)
         return Plan(ours, theirs, matching), traces
 
     def _trace(self, batch: Batch, index: int) -> tuple[Trace, Trace]:
-        reference, candidate = self._subjects
+        reference, candidate = self.subjects
         with explaining_rejection(candidate, batch, index):
             theirs = trace(candidate, batch, self._opaque[1])
         with explaining_rejection(reference, batch, index):

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nsreport.errors import ComparisonError
+from nsreport.errors import ComparisonError, is_out_of_memory
 
 DEFAULT_BUDGET_BYTES = 1536 * 2**20
 
@@ -74,6 +74,8 @@ class Store:
         try:
             torch.save(tensor.clone() if tensor.untyped_storage().nbytes() > size else tensor, path)
         except (OSError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise ComparisonError(
                 "The temporary folder's disk is full, so activations past --max-memory cannot be kept. "
                 "Free some space, raise --max-memory or use smaller batches."

@@ -4,12 +4,10 @@ import errno
 import json
 import os
 import re
-import traceback
 from pathlib import Path
 
-from nsreport.errors import NsreportError, describe_user_error
+from nsreport.errors import NsreportError, describe_user_error, is_out_of_memory, place_in_nsreport
 
-_PACKAGE = Path(__file__).parents[1]
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,}")
 
 
@@ -18,16 +16,11 @@ def describe_failure(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space, or point `TMPDIR` and `--out` at a larger disk."
-    if isinstance(error, MemoryError):
+    if is_out_of_memory(error):
         return "Out of memory. Lower `--batch-size` or set `--max-memory`."
     if isinstance(error, SystemExit):
         return f"The model's code tried to end the process:\n{describe_user_error(error)}"
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)]
-    where = ""
-    if ours:
-        where = f" in {Path(ours[-1].filename).relative_to(_PACKAGE.parent).as_posix()}:{ours[-1].lineno}"
-    return f"Unexpected failure{where}:\n{describe_user_error(error)}"
+    return f"Unexpected failure{place_in_nsreport(error)}:\n{describe_user_error(error)}"
 
 
 def without_accidents(text: str, temporary: Path, checkout: Path | None = None) -> str:

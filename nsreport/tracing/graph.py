@@ -27,6 +27,7 @@ class Scope:
 class TensorType:
     dtype: str
     shape: tuple[int, ...]
+    sparse: bool = False
 
     @property
     def quantized(self) -> bool:
@@ -34,8 +35,8 @@ class TensorType:
 
     @property
     def real(self) -> bool:
-        """Whether it stands for real numbers, and so gets a logger."""
-        return self.quantized or "float" in self.dtype
+        """Whether it stands for real numbers, and so gets a logger. A sparse tensor is only passed on."""
+        return self.quantized or ("float" in self.dtype and not self.sparse)
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

@@ -15,6 +15,7 @@ from torch import Tensor, fx, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
+from nsreport.errors import runs_the_model
 from nsreport.schema import Source
 from nsreport.sources.batch import Batch
 from nsreport.tracing import kinds, modules
@@ -23,6 +24,7 @@ from nsreport.tracing.scopes import NodeFinder, calling_line
 from nsreport.tracing.scripted import ScriptedOps
 from nsreport.tracing.subject import Subject
 from nsreport.tracing.tensors import map_tensors, tensors_in
+from nsreport.tracing.writes import written_by
 
 # Module path -> the kind of the one op that the module is taken as.
 Opaque = Mapping[str, str]
@@ -53,8 +55,13 @@ class Listener:
 
     wants_sources = False
 
+    @runs_the_model
     def execute(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
+
+    def standing_for(self, tensor: Tensor) -> Tensor:
+        """What `execute` gives an op in place of this tensor."""
+        return tensor
 
     def before(self, call: Call) -> None:
         pass
@@ -65,22 +72,26 @@ class Listener:
     def inside(self, call: Call, result: Any) -> None:
         """An op within an opaque module."""
 
+    def returned(self, result: Any) -> None:
+        """The model's result, while its tensors are still those that the ops gave."""
+
 
 def run_pass(
     subject: Subject, batch: Batch, listener: Listener, opaque: Opaque, *, grad: bool = False
 ) -> tuple[Any, tuple[Key, ...]]:
     """The model's result, and the path that it took."""
-    args, kwargs = subject.prepare(batch)
+    args, kwargs = subject.prepare(batch, as_constants=grad)
     interceptor = _Interceptor(subject, listener, opaque)
-    with torch.set_grad_enabled(grad), without_fast_path():
+    with subject.in_state(), torch.set_grad_enabled(grad or subject.needs_grad), without_fast_path():
         args, kwargs = map_tensors(interceptor.feed, (args, kwargs))
         with interceptor.installed():
             interceptor.outermost = sys._getframe()
             try:
-                result = subject.model(*args, **kwargs)
+                result = subject.invoke(args, kwargs)
             finally:
                 del interceptor.outermost  # a cycle through this frame would keep the activations
-    return result, tuple(interceptor.path)
+        listener.returned(result)
+        return subject.taken_out(result, grad=grad), tuple(interceptor.path)
 
 
 @contextmanager
@@ -133,11 +144,13 @@ class _Interceptor(TorchFunctionMode):
         fed: Tensor = self._finish(call, tensor)
         return fed
 
+    @runs_the_model
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name, op_kinds = _identify(func)
         if self._paused or op_kinds[0] in kinds.METADATA:
             return func(*args, **kwargs)
+        self._announce_writes(func, args, kwargs)
         if name in _COMPOSITE:
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
@@ -150,13 +163,18 @@ class _Interceptor(TorchFunctionMode):
 
     def _scripted_call(self, function: Any, args: Any, kwargs: Any, scope: Scope) -> Any:
         name, op_kinds = _identify(function)
+        self._announce_writes(function, args, kwargs)
         return self._run(self._call(name, op_kinds, function, args, kwargs, scope, len(self.path)))
+
+    def _announce_writes(self, function: Any, args: Any, kwargs: Any) -> None:
+        for tensor in written_by(function, args, kwargs):
+            self.subject.state.before_write(tensor)
 
     def _run(self, call: Call) -> Any:
         self.listener.before(call)
         result = self.listener.execute(call.name, call.function, call.args, call.kwargs)
         if call.name == "__setitem__":  # returns nothing, yet its first argument is its result
-            self._finish(call, call.args[0])
+            self._finish(call, self.listener.standing_for(call.args[0]))
             return None
         return self._finish(call, result)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nsreport.errors import is_from_the_model
 from nsreport.tracing.graph import Scope
 from nsreport.tracing.subject import Subject
 from nsreport.tracing.tensors import storage_of
@@ -19,6 +20,7 @@ class ScriptedOps(TorchDispatchMode):
     def __init__(self, subject: Subject, handle: Callable[[Any, Any, Any, Scope], Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._handle = handle
+        self._failure: Exception | None = None
         self._owners: dict[int, Scope] = {}
         for module, scope in subject.scopes.items():
             for tensor in module.parameters(recurse=False):
@@ -36,11 +38,21 @@ class ScriptedOps(TorchDispatchMode):
     def installed(self) -> Iterator[None]:
         # Inference mode keeps ops such as `linear` whole; the optimiser would add ops of its own.
         unoptimized = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
-        with unoptimized, torch.inference_mode(), self:
-            yield
+        try:
+            with unoptimized, torch.inference_mode(), self:
+                yield
+        except RuntimeError:
+            # The interpreter turns any exception into its own, which hides whose it was.
+            if self._failure and not is_from_the_model(self._failure):
+                raise self._failure from None
+            raise
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._handle(func, args, kwargs or {}, self._owner(args) or Scope())
+        try:
+            return self._handle(func, args, kwargs or {}, self._owner(args) or Scope())
+        except Exception as failure:
+            self._failure = failure
+            raise
 
     def _owner(self, value: Any) -> Scope | None:
         if isinstance(value, (tuple, list)):

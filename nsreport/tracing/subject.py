@@ -1,22 +1,24 @@
 """A model under measurement: called the same way every time, and left as it was found."""
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from nsreport.errors import runs_the_model
 from nsreport.sources.batch import Batch
 from nsreport.tracing import modules
+from nsreport.tracing.copies import copied, held_by
 from nsreport.tracing.graph import Scope
-from nsreport.tracing.tensors import map_tensors, tensors_in
+from nsreport.tracing.snapshot import Snapshot
+from nsreport.tracing.state import State, modules_in, owners_of_state
+from nsreport.tracing.writes import DispatchWatch, FunctionWatch
 
 Model = Callable[..., Any]
 
-# Statistics and observer state are small; larger buffers are frozen weights.
-_LARGEST_STATE = 1 << 16
 _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
 
@@ -24,12 +26,16 @@ class Subject:
     """Use it as a context manager. The model is never copied: a copy would repack its weights."""
 
     def __init__(self, model: Model, role: str, seed: int = 0) -> None:
-        self.model, self.role, self._seed = model, role, seed
+        self.model, self.role, self.seed = model, role, seed
         self.scopes: dict[nn.Module, Scope] = {}
         self.modules: dict[str, nn.Module] = {}
         self.tensor_names: dict[int, str] = {}
         self.input_dtype: torch.dtype | None = None
         self.notes: dict[str, None] = {}
+        self.needs_grad = False  # it takes a gradient in its forward, and does not turn autograd on itself
+        self.first_values: dict[str, Tensor] | None = None  # a few from its first plain call
+        self.state = State([])
+        self._settled: set[nn.Module] = set()
         self._restore = ExitStack()
 
     def __enter__(self) -> "Subject":
@@ -40,12 +46,18 @@ class Subject:
                 stance("force_eager") if stance else torch._dynamo.config.patch(disable=True)
             )
         root = getattr(self.model, "__self__", self.model)
+        owners = owners_of_state(self.model)
         if isinstance(root, nn.Module):
-            self.adopt(root)
+            self._name(root)
+        else:
+            for module in modules_in(owners):
+                self._settle(module)
+        self.state = State(owners)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._restore.close()
+        with self._restore:
+            self.state.close()
 
     @property
     def scripted(self) -> bool:
@@ -59,28 +71,74 @@ class Subject:
 
     def adopt(self, root: nn.Module) -> None:
         """Names and settles a module tree. A plain function's modules come here when it first calls them."""
-        prefix = f"{modules.class_name(root)}{len(self.scopes)}" if self.scopes else ""
-        self._adopt(root, prefix, Scope(prefix, modules.class_name(root), modules.is_leaf(root)))
+        self._name(root)
+        self.state.watch(root)
 
-    def prepare(self, batch: Batch) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """A copy of the batch, which in-place ops may overwrite. Seeds the pass that follows."""
-        torch.default_generator.manual_seed(self._seed)
+    def prepare(self, batch: Batch, *, as_constants: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A copy of the batch, which the model may overwrite or grow. Seeds the pass that follows."""
+        torch.default_generator.manual_seed(self.seed)
 
         def copy(tensor: Tensor) -> Tensor:
             cast = self.input_dtype if tensor.is_floating_point() else None
-            return tensor.detach().to(cast or tensor.dtype, copy=True)
+            fresh = tensor.detach().to(cast or tensor.dtype, copy=True)
+            return fresh.requires_grad_() if tensor.requires_grad and not as_constants else fresh
 
-        return map_tensors(copy, batch.args), dict(map_tensors(copy, batch.kwargs))
+        args, kwargs = copied((tuple(batch.args), dict(batch.kwargs)), copy, self.state.watch)
+        return args, kwargs
 
-    def call(self, batch: Batch) -> Any:
-        """A plain call, with no tracer."""
+    def call(self, batch: Batch, *, keep_state: bool = False) -> Any:
+        """A plain call, with no tracer. With `keep_state`, later calls go on from its state."""
         args, kwargs = self.prepare(batch)
-        with torch.no_grad():
-            return self.model(*args, **kwargs)
+        with self.in_state(keep=keep_state):
+            with torch.set_grad_enabled(self.needs_grad), self._watching_writes():
+                result = self.invoke(args, kwargs)
+            return self.taken_out(result)
+
+    @runs_the_model
+    def invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.model(*args, **kwargs)
+
+    @contextmanager
+    def in_state(self, *, keep: bool = False) -> Iterator[None]:
+        """For one call, the state that plain calls on the batches before this one leave."""
+        with self.state.lent(keep=keep):
+            yield
+        if self.state.was_changed:
+            note = (
+                f"The {self.role} keeps state between calls, so each batch started from the state that the "
+                "batches before it leave. Error that the state carries over counts as the local error and "
+                "the share of the layer that reads it."
+            )
+            self.notes[note] = None
+
+    def taken_out(self, result: Any, *, grad: bool = False) -> Any:
+        """The result, safe from the rewinding of the state, and without its history unless `grad`."""
+        parts = held_by(result)
+        has_history = not grad and any(isinstance(part, Tensor) and part.requires_grad for part in parts)
+        if not has_history and not any(map(self.state.is_rewound, parts)):
+            return result
+
+        def take(tensor: Tensor) -> Tensor:
+            taken = tensor if grad else tensor.detach()
+            return taken.clone() if self.state.is_rewound(tensor) else taken
+
+        with torch.set_grad_enabled(grad):
+            return copied(result, take, lambda _: None)
 
     def needs_cast(self, batch: Batch) -> bool:
-        tensors = tensors_in((batch.args, batch.kwargs))
+        tensors = [part for part in held_by((batch.args, dict(batch.kwargs))) if isinstance(part, Tensor)]
         return any(tensor.is_floating_point() and tensor.dtype != self.weight_dtype for tensor in tensors)
+
+    def _watching_writes(self) -> AbstractContextManager[Any]:
+        hiding: tuple[type, ...] = (torch.jit.ScriptModule,)
+        if torch.backends.mha.get_fastpath_enabled():
+            hiding += (nn.MultiheadAttention,)
+        is_hidden = any(isinstance(module, hiding) for module in self._settled)
+        return (DispatchWatch if is_hidden else FunctionWatch)(self.state.before_write)
+
+    def _name(self, root: nn.Module) -> None:
+        prefix = f"{modules.class_name(root)}{len(self.scopes)}" if self.scopes else ""
+        self._adopt(root, prefix, Scope(prefix, modules.class_name(root), modules.is_leaf(root)))
 
     def _adopt(self, module: nn.Module, path: str, scope: Scope) -> None:
         if module in self.scopes:
@@ -100,9 +158,9 @@ class Subject:
             self._adopt(child, inner, Scope(inner, modules.class_name(child), modules.is_leaf(child)))
 
     def _settle(self, module: nn.Module) -> None:
-        for name, buffer in module.named_buffers(recurse=False):
-            if type(buffer) is Tensor and not buffer.is_sparse and buffer.numel() <= _LARGEST_STATE:
-                self._restore.callback(_restore_buffer, module, name, buffer, buffer.detach().clone())
+        if module in self._settled:
+            return
+        self._settled.add(module)
         # The flag is set directly: eval() raises on exported models, and users override it.
         if getattr(module, "training", False):
             module.training = False
@@ -116,11 +174,5 @@ class Subject:
                 self.notes[f"The {self.role}'s observers were live, and were turned off to measure it."] = (
                     None
                 )
+            self._restore.callback(Snapshot([module]).restore)
             module.disable_observer()  # type: ignore[operator]
-
-
-def _restore_buffer(module: nn.Module, name: str, buffer: Tensor, saved: Tensor) -> None:
-    if not buffer.is_quantized and not torch.equal(buffer, saved):
-        buffer.data = saved
-    if getattr(module, name, None) is not buffer:
-        setattr(module, name, buffer)

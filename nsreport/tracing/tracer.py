@@ -38,8 +38,7 @@ def trace(subject: Subject, batch: Batch, opaque: Opaque, choices: Sequence[Tens
     """With `choices`, the routing ops follow another model's, so that both take one path."""
     tracer = _Tracer(subject, choices)
     result, path = run_pass(subject, batch, tracer, opaque)
-    produced = (tracer.known(tensor) for _, tensor in named_tensors(result))
-    graph = Graph(tuple(tracer.ops), frozenset(p for p in produced if isinstance(p, int)), path)
+    graph = Graph(tuple(tracer.ops), tracer.outputs, path)
     return Trace(
         graph, result, tracer.weights, tracer.factors, list(tracer.constants.values()), tracer.choices
     )
@@ -64,6 +63,7 @@ class _Tracer(Listener):
         self.factors: dict[int, Tensor] = {}
         self.constants: dict[int, Tensor] = {}
         self.choices: list[Tensor] = []
+        self.outputs: frozenset[int] = frozenset()
         self._subject, self._pins = subject, pins
         # A tensor's producing op, -1 inside an opaque module, or its origin if no input reaches it.
         self._known: dict[int, tuple[weakref.ref[Tensor], int | Origin]] = {}
@@ -131,6 +131,10 @@ class _Tracer(Listener):
             if written and tensor._base is not None and isinstance(self.known(tensor._base), Origin):
                 self._remember(tensor._base, op.index)  # a blank tensor, filled through a view
         return result
+
+    def returned(self, result: Any) -> None:
+        produced = (self.known(tensor) for _, tensor in named_tensors(result))
+        self.outputs = frozenset(producer for producer in produced if isinstance(producer, int))
 
     def _record(
         self, call: Call, arguments: dict[str, Any], declared: str, known: list[Any], results: list[Tensor]

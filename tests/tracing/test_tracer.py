@@ -100,12 +100,12 @@ def test_a_transformer_whose_plain_call_crashes_is_measured_and_the_crash_report
 
 
 def test_a_traced_result_that_differs_from_a_plain_one_is_reported():
-    class Counting(nn.Linear):
-        calls = 0
+    calls = []
 
+    class Counting(nn.Linear):
         def forward(self, x):
-            self.calls += 1
-            return super().forward(x) * self.calls
+            calls.append(None)
+            return super().forward(x) * len(calls)
 
     result = measured(Counting(16, 4), Counting(16, 4), DATA)
     assert "differs between a plain call and a traced one" in result.doubts[0]
