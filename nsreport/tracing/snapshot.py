@@ -35,7 +35,7 @@ class Snapshot:
         self._objects: dict[int, Any] = {}
         self._parts: list[_Part] = []
         self._empty: list[Any] = []  # most containers are a module's empty tables of hooks
-        self._unsaved: dict[int, list[tuple[Tensor, int]]] = {}  # with each tensor's version
+        self._unsaved: dict[int, list[Tensor]] = {}
         self._budget_bytes = _SMALL_BUDGET_BYTES
         self.extend(roots, written)
 
@@ -50,16 +50,16 @@ class Snapshot:
     def save(self, memory: int) -> None:
         """Copies this memory, if it is held and has no copy yet."""
         if tensors := self._unsaved.pop(memory, None):
-            self.saved[memory] = _values_part(tensors[0][0])
+            self.saved[memory] = _values_part(tensors[0])
 
     def has_changed(self) -> bool:
         with torch._C.DisableTorchFunction():
             return any(self._empty) or any(p.has_changed() for p in (*self._parts, *self.saved.values()))
 
-    def has_lost_values(self) -> bool:
-        """Whether a tensor with no copy was written to."""
+    def unsaved_versions(self) -> dict[int, int]:
+        """For each memory that has no copy, torch's count of the writes to it."""
         with torch._C.DisableTorchFunction():
-            return any(_version(t) != then for tensors in self._unsaved.values() for t, then in tensors)
+            return {memory: sum(map(_version, tensors)) for memory, tensors in self._unsaved.items()}
 
     def restore(self) -> None:
         with torch._C.DisableTorchFunction():
@@ -94,7 +94,7 @@ class Snapshot:
             self._parts.append(_header_part(tensor))
         if memory in self.saved:
             return
-        self._unsaved.setdefault(memory, []).append((tensor, _version(tensor)))
+        self._unsaved.setdefault(memory, []).append(tensor)
         is_buffer = is_dense and not isinstance(tensor, nn.Parameter)
         if memory in written or (is_buffer and self._affords(tensor.untyped_storage().nbytes())):
             self.save(memory)

@@ -59,7 +59,9 @@ class State:
     def lent(self, *, keep: bool = False) -> Iterator[None]:
         """Puts the model in this position's state for one call. With `keep`, later calls go on from it."""
         start = self._start
-        start.restore()
+        if self.was_changed:
+            start.restore()
+        versions = start.unsaved_versions()
         has_changed = True  # as a call that raises may leave it
         try:
             yield
@@ -70,7 +72,7 @@ class State:
             if keep and has_changed:
                 self._start = Snapshot(self._roots, {*self._found.saved, *start.saved})
         finally:
-            self.was_lost = self.was_lost or start.has_lost_values()
+            self.was_lost |= any(versions.get(m, now) != now for m, now in start.unsaved_versions().items())
             if has_changed or start is not self._found:
                 self._found.restore()
 
