@@ -10,7 +10,7 @@ from typing import Any
 from nsreport.config import Options
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.sources.syntax import CodeSpec, PathSpec, parse_spec
-from nsreport.text_file import read_text
+from nsreport.text_file import read_text, read_text_file
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -48,6 +48,12 @@ def find_config(folder: Path) -> Path | None:
     if shared.is_file() and b"nsreport" in shared.read_bytes().replace(b"\0", b""):
         return shared if _tool_table(_read_toml(shared)) is not None else None
     return None
+
+
+def config_notes(config: Path | None) -> tuple[str, ...]:
+    """What was assumed in reading the configuration of a run in this folder."""
+    path = config or find_config(Path())
+    return read_text_file(path, limit_mb=_LIMIT_MB, error=ConfigError).notes if path else ()
 
 
 def _read_options(path: Path, folder: Path) -> dict[str, object]:

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from nsreport.config import Options
+from nsreport.config_file import config_notes
 from nsreport.errors import ConfigError
 from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
@@ -49,9 +50,12 @@ def _prepare(report: Report, options: Options, config: Path | None) -> Report:
         # A branch moves on, so the command names the commit.
         command = command_for(options.model_copy(update={"base_ref": base.commit}), config)
         report = report.model_copy(update={"base": base, "command": command})
+    notes = [*report.notes, *config_notes(config)]
     if options.notes:
-        report = report.model_copy(update={"team_notes": read_notes(Path(options.notes))})
-    return report
+        team_notes = read_notes(Path(options.notes))
+        notes += team_notes.notes
+        report = report.model_copy(update={"team_notes": team_notes.text})
+    return report.model_copy(update={"notes": notes})
 
 
 def _measure(report: Report, workers: Workers) -> Report:

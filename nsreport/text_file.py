@@ -1,50 +1,61 @@
 """Reads a text file the same, whichever editor saved it."""
 
-import codecs
+import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from nsreport.errors import NsreportError
 
-# UTF-32 goes first: its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
+_ENCODING_NAMES = {
+    "utf_8": "UTF-8",
+    "cp1252": "Windows-1252",
+    "utf_16": "UTF-16",
+    "utf_16_le": "UTF-16",
+    "utf_16_be": "UTF-16",
+    "utf_32": "UTF-32",
 }
+# What another script, or UTF-8 with a stray byte, looks like as Windows-1252. It must not be measured.
+_GARBLED = re.compile(r"[^\x00-\x7f]{4}|[ÂÃ][\xa0-\xbf]|â€|ï»¿")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    text: str
+    """Without a byte order mark, and with every line end as LF."""
+    notes: tuple[str, ...]
 
 
 def read_text(path: Path, *, limit_mb: int, error: type[NsreportError]) -> str:
-    """The text without a byte order mark, and with every line end as LF."""
+    return read_text_file(path, limit_mb=limit_mb, error=error).text
+
+
+def read_text_file(path: Path, *, limit_mb: int, error: type[NsreportError]) -> TextFile:
     try:
         if path.stat().st_size > limit_mb * 10**6:
             raise error(f"`{path}` is over the limit of {limit_mb} MB. Give a smaller file.")
         data = path.read_bytes()
     except OSError as problem:
         raise error(f"`{path}` cannot be read: {problem.strerror}.") from None
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as problem:
-        line = data[: problem.start].decode(encoding, "replace").count("\n") + 1
-        raise error(f"Line {line} of `{path}` is not {encoding.upper()}. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise error(f"`{path}` is not text: it holds NUL characters. Save it as UTF-8.")
+    # Almost any even number of bytes is valid UTF-16, so it is offered only for bytes that nothing else fits.
+    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in data[:200] else ["utf_8", "cp1252"]
+    readings = from_bytes(
+        data, cp_isolation=["utf_16", "utf_32", *unmarked], threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library's own ranking needs more text than a configuration has. A wrong reading is the longer one.
+    reading = min(readings, key=lambda reading: len(reading.output()), default=None)
+    if reading is None or "\0" in (text := str(reading)):
+        raise error(f"`{path}` is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    encoding = _ENCODING_NAMES[reading.encoding]
     # Files that were joined keep a mark at each seam, and DOS tools end a file with Ctrl-Z.
-    return re.sub(r"\r*\n|\r", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:200:2], data[1:200:2]
-    if odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and 0 not in odd:
-        return "utf-16-be"
-    # Western text in Windows' own code page has lone accented letters. Other code pages have runs of them.
-    is_utf8_in_part = not data.decode("utf-8", "ignore").isascii()
-    return "utf-8" if data.isascii() or is_utf8_in_part or re.search(rb"[\x80-\xff]{4}", data) else "cp1252"
+    text = re.sub(r"\r*\n|\r", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
+    if encoding == "Windows-1252" and (garbled := _GARBLED.search(text)):
+        line = text.count("\n", 0, garbled.start()) + 1
+        raise error(
+            f"Line {line} of `{path}` is garbled: the file is not all UTF-8, nor all Windows-1252. "
+            "Save the file as UTF-8."
+        )
+    note = f"`{path.name}` is not UTF-8 and was read as {encoding}. If that is wrong, save it as UTF-8."
+    return TextFile(text, () if encoding == "UTF-8" else (note,))

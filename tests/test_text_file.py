@@ -1,7 +1,7 @@
 import pytest
 
 from nsreport.errors import InputError
-from nsreport.text_file import read_text
+from nsreport.text_file import read_text, read_text_file
 
 
 def read(tmp_path, data):
@@ -16,11 +16,26 @@ def test_any_script_is_read_in_a_unicode_encoding(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     "data",
-    [b"ok\n" + "привет".encode("cp1251"), "ok\nこんにちは".encode("shift_jis"), "é\n".encode() + b"\xe9"],
+    [b"ok\n" + "привет".encode("cp1251"), "ok\nこんにちは".encode("shift_jis"), b"\xe9\n" + "é".encode()],
 )
 def test_an_encoding_that_cannot_be_told_is_refused_with_its_line(tmp_path, data):
     with pytest.raises(InputError, match=r"Line 2 .* Save the file as UTF-8"):
         read(tmp_path, data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["", "café", "Müller", "£5\n", "été\n", "# ©\n", 'notes = "§3 ½.md"\n'])
+def test_a_file_of_a_few_letters_is_read_too(tmp_path, encoding, text):
+    assert read(tmp_path, text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8", ""), ("utf-8-sig", ""), ("cp1252", "Windows-1252"), ("utf-16", "UTF-16")]
+)
+def test_a_file_that_is_not_utf8_gets_a_note(tmp_path, encoding, name):
+    (tmp_path / "a.txt").write_text("café", encoding)
+    notes = read_text_file(tmp_path / "a.txt", limit_mb=1, error=InputError).notes
+    assert [f"`a.txt` is not UTF-8 and was read as {name}." in note for note in notes] == [True] * bool(name)
 
 
 def test_a_binary_file_is_not_text(tmp_path):

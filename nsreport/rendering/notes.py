@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from nsreport.errors import ConfigError
 from nsreport.rendering.text import visible_lines
-from nsreport.text_file import read_text
+from nsreport.text_file import TextFile, read_text_file
 
 _SAFE_LINK = re.compile(r"https?://|mailto:|#", re.IGNORECASE)
 # Past these the parser takes quadratic time, so the text is shown as it is.
@@ -20,8 +20,8 @@ _MAX_MARKS = 3_000
 _DEEP_NESTING = re.compile(r"(?:[-+*] {1,4}|> {0,4}|\d{1,9}\. {1,4}){20}")
 
 
-def read_notes(path: Path) -> str:
-    return read_text(path, limit_mb=1, error=ConfigError)
+def read_notes(path: Path) -> TextFile:
+    return read_text_file(path, limit_mb=1, error=ConfigError)
 
 
 def markdown_to_html(text: str) -> Markup:
