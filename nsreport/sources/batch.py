@@ -15,6 +15,8 @@ class Batch:
     labels: Any = None
     names: tuple[str, ...] = ()
     """Each sample's text or file name, where the inputs have one."""
+    notes: tuple[str, ...] = ()
+    """What was assumed in reading it."""
 
     @property
     def size(self) -> int:

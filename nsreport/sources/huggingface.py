@@ -60,6 +60,19 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
     return tokenizer
 
 
+def load_image_processor(name: str, revision: str | None) -> Any:
+    transformers = files.import_extra("transformers", InputError)
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+    except Exception as problem:
+        raise InputError(
+            f"The image processor `{name}` cannot be loaded: {files.first_line(problem)}. "
+            "Check the name, or give a function of your own as `file.py:name`."
+        ) from problem
+
+
 def _check_files(folder: Path, patterns: tuple[str, ...], error: type[NsreportError]) -> None:
     for path in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
         if files.identify(path, error) == "safetensors":

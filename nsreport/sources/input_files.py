@@ -9,10 +9,18 @@ import numpy as np
 from nsreport.config import Options
 from nsreport.errors import InputError
 from nsreport.sources import files
-from nsreport.text_file import read_text
+from nsreport.sources.columns import TEXT_COLUMNS, matching
+from nsreport.sources.image_folder import is_image, list_images
+from nsreport.sources.samples import Samples
+from nsreport.sources.tables import is_table, read_table
+from nsreport.text_file import read_text_file
 
 _TEXT_LIMIT_MB = 256
-_EXPECTED = "Expected a `.pt`, `.npy`, `.npz` or safetensors file, or text with `--tokenizer`."
+_EXPECTED = (
+    "Expected a `.pt`, `.npy`, `.npz` or safetensors file, text or a table with `--tokenizer`, "
+    "or a folder of images with `--preprocessor`."
+)
+_BINARY_TABLES = (".xlsx", ".xls", ".ods", ".parquet", ".arrow")
 
 
 class NamedArrays(dict[str, Any]):
@@ -21,7 +29,7 @@ class NamedArrays(dict[str, Any]):
 
 def read_input_file(path: Path, options: Options) -> object:
     if path.is_dir():
-        raise InputError(f"`{path}` is a folder. {_EXPECTED} Read a folder in a function: `data.py:batches`.")
+        return list_images(path, options)
     if path.suffix == ".py":
         raise InputError(f"`{path}` needs the name of the batches in it: `{path}:name`.")
     kind = files.identify(path, InputError)
@@ -30,12 +38,26 @@ def read_input_file(path: Path, options: Options) -> object:
     if kind in ("npy", "npz"):
         return _read_numpy(path, is_archive=kind == "npz")
     if kind == "other":
-        if not options.tokenizer:
-            raise InputError(f"`{path}` holds no tensors. {_EXPECTED}")
-        lines = read_text(path, limit_mb=_TEXT_LIMIT_MB, error=InputError).splitlines()
-        return [line.strip() for line in lines if line.strip()]
+        return _read_texts(path, options)
     content = files.read_tensors(path, kind, InputError, allow_pickle=options.allow_pickle)
     return NamedArrays(content) if kind == "safetensors" else content
+
+
+def _read_texts(path: Path, options: Options) -> Samples:
+    if path.suffix.lower() in _BINARY_TABLES:
+        raise InputError(f"`{path}` is a table in a format that is not read. Save it as CSV or JSON Lines.")
+    if is_image(path.name):
+        raise InputError(f"`{path}` is one image. Give the folder that holds the images.")
+    if not options.tokenizer:
+        raise InputError(f"`{path}` holds no tensors. {_EXPECTED}")
+    file = read_text_file(path, limit_mb=_TEXT_LIMIT_MB, error=InputError)
+    if is_table(path, options):
+        return read_table(path, file, options)
+    lines = [text for line in file.text.split("\n") if (text := line.strip())]
+    notes = file.notes
+    if lines and "\t" in lines[0] and (header := matching(lines[0].split("\t"), TEXT_COLUMNS)):
+        notes += (f"Each line of `{path.name}` is a sample. If it is a table, pass `--column {header[0]}`.",)
+    return Samples(lines, notes=notes)
 
 
 def _read_numpy(path: Path, *, is_archive: bool) -> object:

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from nsreport.sources.batch import Batch
 from nsreport.sources.grouping import is_one_block, walk
 from nsreport.sources.importing import existing_path, import_object, running_user_code
 from nsreport.sources.input_files import NamedArrays, read_input_file
-from nsreport.sources.labels import to_batch
+from nsreport.sources.labels import as_labels, to_batch
 from nsreport.sources.parameters import Parameters, read_parameters
+from nsreport.sources.preprocessing import Encoded, encode_samples, text_encoder
+from nsreport.sources.samples import Samples
 from nsreport.sources.syntax import CodeSpec, PathSpec, parse_spec
-from nsreport.sources.text import make_encoder
 
 DEFAULT_BATCH_SIZE = 16
 # Without --batch-size, arrays up to this size stay whole: they may be all that an exported model accepts.
@@ -46,8 +47,10 @@ def load_batches(options: Options, model: object) -> Iterator[Batch]:
 
 
 def as_batches(source: object, options: Options, model: object) -> Iterator[Batch]:
-    """The batches of a tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
+    """The batches of a Path, tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
     with _seeded(options.seed):
+        if isinstance(source, Path):
+            source = read_input_file(existing_path(str(source), InputError), options)
         if isinstance(source, torch.nn.Module):
             raise InputError("The inputs are a model. Expected batches, or a function that returns them.")
         if callable(source) and (isinstance(source, type) or not isinstance(source, Iterable | Dataset)):
@@ -60,27 +63,35 @@ def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
     parameters = read_parameters(model)
     is_block = is_one_block(source, parameters, options.labels)
     group_size = options.batch_size or DEFAULT_BATCH_SIZE
-    items = [source] if is_block else walk(source, group_size, options.max_samples)
-    encoder = cache(lambda: make_encoder(options.tokenizer, model))
+    if isinstance(source, Samples):
+        items = encode_samples(source, group_size, options, model)
+    else:
+        given = [source] if is_block else walk(source, group_size, options.max_samples)
+        items = map(text_encoder(options, model), given)
     # A generator may fill one buffer again and again.
     copy = not is_block and not isinstance(source, list | tuple)
     allowance = _Allowance(options.max_samples, may_be_endless=not _has_length(source))
-    for index, item in enumerate(items):
-        labels = options.labels
-        if _is_text(item):
-            item = encoder()(list(item))
-        elif isinstance(item, list | tuple) and len(item) == 2 and _is_text(item[0]):
-            item, labels = (encoder()(list(item[0])), item[1]), "last"
-        converted = tensors.to_tensors(item, copy=copy)
+    for index, encoded in enumerate(items):
         with _naming("The input" if is_block else f"Batch {index} of the inputs"):
-            batch = to_batch(converted, parameters, labels)
-            tensors.check_has_data(batch)
-            if isinstance(item, NamedArrays):
-                batch = _by_position(batch, parameters)
+            batch = _to_batch(encoded, parameters, options, copy=copy)
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             yield from allowance.take(batch, size)
         if allowance.samples_left == 0:
             return
+
+
+def _to_batch(encoded: Encoded, parameters: Parameters, options: Options, *, copy: bool) -> Batch:
+    item, labels = tensors.to_tensors((encoded.item, encoded.labels), copy=copy)
+    if labels is None:
+        batch = to_batch(item, parameters, options.labels)
+    else:
+        batch = replace(to_batch(item, parameters, "none"), labels=as_labels(labels))
+    tensors.check_has_data(batch)
+    if isinstance(encoded.item, NamedArrays):
+        batch = _by_position(batch, parameters)
+    names = encoded.names or batch.names
+    # A tokenizer that splits long texts gives more rows, and then no name is sure to be the right one.
+    return replace(batch, names=names if len(names) == batch.size else (), notes=encoded.notes + batch.notes)
 
 
 @dataclass
@@ -110,14 +121,10 @@ class _Allowance:
                 return
 
 
-def _is_text(item: object) -> bool:
-    return isinstance(item, list | tuple) and bool(item) and all(isinstance(line, str) for line in item)
-
-
 def _by_position(batch: Batch, parameters: Parameters) -> Batch:
     """A lone array is the first argument: quantizing may rename it, as `QuantWrapper` does."""
     if len(batch.kwargs) == 1 and (len(parameters.named) <= 1 or parameters.named.isdisjoint(batch.kwargs)):
-        return Batch(tuple(batch.kwargs.values()), labels=batch.labels)
+        return replace(batch, args=tuple(batch.kwargs.values()), kwargs={})
     return batch
 
 
@@ -128,7 +135,7 @@ def _default_size(block: Batch) -> int:
 
 def _has_length(source: object) -> bool:
     if not isinstance(source, DataLoader):
-        return isinstance(source, Sized)
+        return isinstance(source, Sized | Samples)
     try:
         return len(source) >= 0
     except TypeError:

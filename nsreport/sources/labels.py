@@ -1,15 +1,18 @@
 """Splits what the user gives as one batch into the model's arguments and the labels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from nsreport.errors import InputError, did_you_mean
 from nsreport.sources.batch import Batch
+from nsreport.sources.extras import extra_keys, sample_names
 from nsreport.sources.parameters import Parameters
 
 _LABEL_NAMES = ("label", "labels")
+_ANSWER_POSITIONS = ("start_positions", "end_positions")
 
 
 def to_batch(item: object, parameters: Parameters, labels: str) -> Batch:
@@ -27,7 +30,18 @@ def to_batch(item: object, parameters: Parameters, labels: str) -> Batch:
         )
     if labels == "last" and batch.labels is None:
         raise InputError("has no labels, though `--labels last` is set. Give `(x, y)`, or a key `labels`.")
+    if _labels_feed_decoder(batch, parameters):
+        return replace(batch, kwargs={**batch.kwargs, "labels": batch.labels})
     return batch
+
+
+def _labels_feed_decoder(batch: Batch, parameters: Parameters) -> bool:
+    """Without `decoder_input_ids`, an encoder-decoder model makes them from the tokens in `labels`."""
+    labels = batch.labels
+    are_tokens = isinstance(labels, torch.Tensor) and labels.ndim > 1 and not labels.is_floating_point()
+    given = {*batch.kwargs, *parameters.positional[: len(batch.args)]}
+    is_fed = not given.isdisjoint({"decoder_input_ids", "decoder_inputs_embeds", "labels"})
+    return are_tokens and parameters.has_decoder and parameters.accepts("labels") and not is_fed
 
 
 def is_mask(value: object) -> bool:
@@ -45,26 +59,32 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
         keys = ["y"]
     if len(keys) > 1 and labels != "none":
         raise InputError("is ambiguous: it has both `label` and `labels`. Keep one.")
-    found = _as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
+    found = as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
+    are_answers = all(key in entries and not parameters.accepts(key) for key in _ANSWER_POSITIONS)
+    if are_answers and found is None and labels != "none":
+        found = {key: as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
+    names, extras = sample_names(entries), extra_keys(entries, parameters)
+    entries = {key: value for key, value in entries.items() if key not in extras}
+    notes = (f"The model does not take {_listed(extras)}, which the batches also hold.",) if extras else ()
     unknown = [key for key in entries if not parameters.accepts(key)]
     if len(entries) == 1 and unknown:
-        return Batch(tuple(entries.values()), labels=found)
+        return Batch(tuple(entries.values()), labels=found, names=names, notes=notes)
     if unknown:
         raise InputError(
             f"has the key `{unknown[0]}`, and the model takes {_listed(sorted(parameters.named))}."
             f"{did_you_mean(unknown[0], parameters.named - entries.keys())} Remove or rename it; labels go "
             "under `labels`. To pass the whole mapping as one argument, give `(mapping,)`."
         )
-    return Batch(kwargs=entries, labels=found)
+    return Batch(kwargs=entries, labels=found, names=names, notes=notes)
 
 
 def _from_sequence(items: tuple[Any, ...], parameters: Parameters, labels: str) -> Batch:
     if len(items) == 2 and labels != "none" and _holds_keywords(items[0], parameters):
         inner = _from_mapping(dict(items[0]), parameters, "none")
-        return Batch(inner.args, inner.kwargs, _as_labels(items[1]))
+        return replace(inner, labels=as_labels(items[1]))
     found = None
     if len(items) > 1 and (labels == "last" or (labels == "auto" and _ends_in_labels(items, parameters))):
-        items, found = items[:-1], _as_labels(items[-1])
+        items, found = items[:-1], as_labels(items[-1])
         if len(items) == 1 and isinstance(items[0], list | tuple) and parameters.least_positional > 1:
             items = tuple(items[0])
     if len(items) > len(parameters.positional) and not parameters.more_positional:
@@ -88,7 +108,7 @@ def _ends_in_labels(items: tuple[Any, ...], parameters: Parameters) -> bool:
         return count == len(parameters.positional) + 1
     if name in _LABEL_NAMES:
         return True
-    if _could_be_labels(_as_labels(last), name):
+    if _could_be_labels(as_labels(last), name):
         role = f"the model's optional `{name}`" if name else "an argument of the model"
         raise InputError(
             f"is ambiguous: its last item could be labels or {role}. "
@@ -106,7 +126,8 @@ def _could_be_labels(value: object, parameter: str | None) -> bool:
     return not (value.is_floating_point() or is_mask(value) or (parameter or "").endswith("ids"))
 
 
-def _as_labels(value: Any) -> Any:
+def as_labels(value: Any) -> Any:
+    """A list of numbers becomes a tensor."""
     is_numbers = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
     return torch.tensor(value) if is_numbers else value
 

@@ -23,15 +23,17 @@ def write_batches(batches: Iterable[Batch], folder: Path) -> Inputs:
 
 
 def describe_batches(batches: Iterable[Batch]) -> Inputs:
-    """The hash covers values, types, shapes and structure, not the layout in memory."""
+    """The hash covers values, types, shapes and structure, not the layout in memory or the samples' names."""
     digest, count, samples = hashlib.sha256(), 0, 0
+    notes: dict[str, None] = {}
     for batch in batches:
         for piece in _pieces((batch.args, batch.kwargs, batch.labels)):
             digest.update(piece)
         count, samples = count + 1, samples + batch.size
+        notes.update(dict.fromkeys(batch.notes))
     if not count:
         raise InputError("The inputs hold no batches. Give at least one; a used-up iterator gives none.")
-    return Inputs(sha256=digest.hexdigest(), batches=count, samples=samples)
+    return Inputs(sha256=digest.hexdigest(), batches=count, samples=samples, notes=list(notes))
 
 
 class SpooledBatches(Sequence[Batch]):
@@ -64,7 +66,7 @@ def _write(batch: Batch, path: Path) -> Batch:
     parts = tree_map_only(torch.Tensor, torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
     try:
-        torch.save(parts, content)
+        torch.save((*parts, batch.names), content)
     except Exception as problem:
         raise InputError(
             f"A batch cannot be saved for the workers: {first_line(problem)}. "

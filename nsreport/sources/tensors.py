@@ -29,6 +29,11 @@ def to_tensors(value: Any, *, copy: bool = False) -> Any:
     return value
 
 
+def is_text(value: object) -> bool:
+    """Whether this is a list of strings."""
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(item, str) for item in value)
+
+
 def count_bytes(batch: Batch) -> int:
     tensors = [leaf for leaf in tree_leaves(_parts(batch)) if isinstance(leaf, torch.Tensor)]
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
@@ -63,12 +68,15 @@ def _rows(batch: Batch, rows: slice) -> Batch:
     total = batch.size
 
     def take(leaf: Any) -> Any:
-        return leaf[rows] if _length(leaf) == total else leaf
+        return leaf[rows] if (len(leaf) if is_text(leaf) else _length(leaf)) == total else leaf
 
     # Labels may be a list with a name or a record for each sample.
     is_listed = isinstance(batch.labels, list | tuple) and len(batch.labels) == total
     labels = batch.labels[rows] if is_listed else tree_map(take, batch.labels)
-    return Batch(tree_map(take, batch.args), tree_map(take, dict(batch.kwargs)), labels)
+    kwargs = {
+        key: take(value) if is_text(value) else tree_map(take, value) for key, value in batch.kwargs.items()
+    }
+    return Batch(tree_map(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
 
 
 def _odd_length(batch: Batch) -> int | None:

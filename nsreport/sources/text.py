@@ -51,13 +51,10 @@ def _encode_for_transformers(
     limits = (_MAX_TOKENS, tokenizer.model_max_length, getattr(config, "max_position_embeddings", None))
     longest = min(limit for limit in limits if limit and limit > 0)
     encoded = dict(tokenizer(lines, padding=True, truncation=True, max_length=longest, return_tensors="pt"))
-    # A tokenizer offers more than some models take, such as `token_type_ids`.
-    if "input_ids" in parameters.named:
-        encoded = {key: value for key, value in encoded.items() if key in parameters.named}
-    elif not parameters.more_named:
-        encoded = {key: encoded[key] for key in encoded if key == "input_ids" or key in parameters.named}
     start = getattr(config, "decoder_start_token_id", None)
-    if getattr(config, "is_encoder_decoder", False) and start is not None:
+    taken = parameters.select(encoded)
+    is_fed = getattr(config, "is_encoder_decoder", False) and parameters.accepts("decoder_input_ids")
+    if is_fed and start is not None:
         first = torch.full((len(lines), 1), start)
-        encoded["decoder_input_ids"] = torch.cat([first, encoded["input_ids"][:, :-1]], dim=1)
-    return encoded
+        taken["decoder_input_ids"] = torch.cat([first, encoded["input_ids"][:, :-1]], dim=1)
+    return taken

@@ -206,6 +206,49 @@ def test_torchscript_has_a_signature_too(tmp_path):
     assert_labelled_samples(read((X, Y), torch.jit.load(tmp_path / "a.pt"), batch_size=4))
 
 
+def decodes(input_ids=None, decoder_input_ids=None, labels=None): ...
+def answers(input_ids=None, start_positions=None, end_positions=None): ...
+
+
+@pytest.mark.parametrize(
+    ("item", "is_fed"),
+    [
+        ({"input_ids": IDS, "labels": IDS + 1}, True),
+        (({"input_ids": IDS}, IDS + 1), True),
+        ({"input_ids": IDS, "decoder_input_ids": IDS, "labels": IDS + 1}, False),
+        ({"input_ids": IDS, "labels": Y}, False),
+    ],
+)
+def test_labels_reach_a_decoder_that_has_nothing_else_to_read(item, is_fed):
+    *_, batch = read([item], decodes, batch_size=6)
+    assert len(batch.labels) == 4
+    assert ("labels" in batch.kwargs) == is_fed
+    assert not is_fed or batch.kwargs["labels"].tolist() == batch.labels.tolist() == (IDS[6:] + 1).tolist()
+
+
+def test_answer_positions_go_to_the_model_or_else_become_the_labels():
+    item = {"input_ids": IDS, "start_positions": Y, "end_positions": Y + 1}
+    assert read([item], answers)[0].kwargs.keys() == item.keys()
+    _, batch = read([item], decodes, batch_size=8)
+    assert list(batch.kwargs) == ["input_ids"]
+    assert {k: v.tolist() for k, v in batch.labels.items()} == {
+        "start_positions": [0, 1],
+        "end_positions": [1, 2],
+    }
+
+
+def test_a_collators_extras_name_the_samples_and_stay_from_the_model():
+    item = {"id": list("0123456789"), "text": list("abcdefghij"), "input_ids": IDS, "idx": Y}
+    _, batch = read([item], decodes, batch_size=8)
+    assert (list(batch.kwargs), batch.names) == (["input_ids"], ("i", "j"))
+    assert "`id`, `text`, `idx`" in batch.notes[0]
+
+
+def test_text_that_the_model_takes_is_cut_with_the_tensors():
+    _, batch = read([{"x": X, "text": list("abcdefghij")}], lambda x, text: None, batch_size=8)
+    assert batch.kwargs["text"] == ["i", "j"]
+
+
 def test_a_saved_tuple_of_ids_and_mask_is_not_two_batches():
     [batch] = read((IDS, MASK), takes_mask)
     assert torch.equal(batch.args[1], MASK)

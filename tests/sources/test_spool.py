@@ -49,6 +49,12 @@ def test_the_hash_tells_values_types_shapes_and_structure_apart():
     assert len({describe_batches(batches).sha256 for batches in different}) == len(different)
 
 
+def test_names_and_notes_are_kept_and_stay_out_of_the_hash(tmp_path):
+    written = write_batches([Batch((X,), names=("a", "b"), notes=("A note.",))] * 2, tmp_path)
+    assert (SpooledBatches(tmp_path)[1].names, written.notes) == (("a", "b"), ["A note."])
+    assert written.sha256 == describe_batches([Batch((X,))] * 2).sha256
+
+
 def test_a_slice_writes_only_its_own_values(tmp_path):
     big = torch.zeros(1000, 1000)
     write_batches([Batch((big[:2],), {"a": [big[2:4]]}, big[:2, 0])], tmp_path)

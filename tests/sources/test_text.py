@@ -1,6 +1,7 @@
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.utils.data import DataLoader
 from transformers import BertConfig, PreTrainedTokenizerFast
 
 from nsreport.config import Options
@@ -57,6 +58,28 @@ def test_any_editor_gives_the_same_tokens(tmp_path, tokenizer, data):
 def test_a_long_line_is_cut_and_a_model_of_one_argument_gets_the_ids(tokenizer):
     [batch] = as_batches(["bad " * 600], Options(tokenizer=tokenizer), lambda tokens: None)
     assert batch.args[0].tolist() == [[3] * 512]
+
+
+@pytest.mark.parametrize(
+    ("forward", "keys"),
+    [
+        (lambda input_ids, **kwargs: None, {"input_ids", "attention_mask", "token_type_ids"}),
+        (lambda input_ids, attention_mask=None, **kwargs: None, {"input_ids", "attention_mask"}),
+        (lambda tokens, attention_mask=None: None, {"tokens", "attention_mask"}),
+        (lambda input_ids: None, {"input_ids"}),
+    ],
+)
+def test_the_model_gets_what_its_signature_takes(tokenizer, forward, keys):
+    [batch] = as_batches(["good bad", "bad"], Options(tokenizer=tokenizer), forward)
+    assert (batch.kwargs.keys(), batch.names) == (keys, ("good bad", "bad"))
+
+
+def test_a_datasets_column_of_text_is_tokenized(tokenizer):
+    rows = DataLoader(
+        [{"sentence": "good", "label": 1, "idx": 0}, {"sentence": "bad", "label": 0, "idx": 1}], 2
+    )
+    [batch] = as_batches(rows, Options(tokenizer=tokenizer), model)
+    assert (batch.kwargs["input_ids"].tolist(), batch.labels.tolist()) == ([[2], [3]], [1, 0])
 
 
 @pytest.mark.parametrize("name", ["count_letters", "build_counter"])
