@@ -39,16 +39,19 @@ def read_text_file(path: Path, *, limit_mb: int, error: type[NsreportError]) -> 
         data = path.read_bytes()
     except OSError as problem:
         raise error(f"`{path}` cannot be read: {problem.strerror}.") from None
-    # Almost any even number of bytes is valid UTF-16, so it is offered only for bytes that nothing else fits.
-    unmarked = ["utf_16_le", "utf_16_be"] if b"\0" in data[:200] else ["utf_8", "cp1252"]
+    # Almost any even number of bytes is valid UTF-16, so without its mark it has to show its NULs.
+    start = data[:200]
+    unmarked = ["utf_16_le", "utf_16_be"] if start.count(0) > len(start) / 4 else ["utf_8", "cp1252"]
     readings = from_bytes(
         data, cp_isolation=["utf_16", "utf_32", *unmarked], threshold=math.inf, preemptive_behaviour=False
     )
     # The library's own ranking needs more text than a configuration has. A wrong reading is the longer one.
     reading = min(readings, key=lambda reading: len(reading.output()), default=None)
-    if reading is None or "\0" in (text := str(reading)):
+    if reading is None:
         raise error(f"`{path}` is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    encoding = _ENCODING_NAMES[reading.encoding]
+    text, encoding = str(reading), _ENCODING_NAMES[reading.encoding]
+    if "\0" in text:
+        raise error(f"`{path}` is not text: it holds NUL characters. Save it as UTF-8.")
     # Files that were joined keep a mark at each seam, and DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r*\n|\r", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
     if encoding == "Windows-1252" and (garbled := _GARBLED.search(text)):

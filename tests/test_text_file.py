@@ -38,6 +38,7 @@ def test_a_file_that_is_not_utf8_gets_a_note(tmp_path, encoding, name):
     assert [f"`a.txt` is not UTF-8 and was read as {name}." in note for note in notes] == [True] * bool(name)
 
 
-def test_a_binary_file_is_not_text(tmp_path):
-    with pytest.raises(InputError, match="not text"):
-        read(tmp_path, b"BM\0\0\0\0\0\0")
+@pytest.mark.parametrize("data", [b"BM\0\0\0\0\0\0", b"one\0\ntwo\n\n"])
+def test_a_file_with_nuls_is_not_text(tmp_path, data):
+    with pytest.raises(InputError, match="not text: it holds NUL"):
+        read(tmp_path, data)

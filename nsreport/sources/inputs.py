@@ -18,7 +18,7 @@ from nsreport.sources.batch import Batch
 from nsreport.sources.grouping import is_one_block, walk
 from nsreport.sources.importing import existing_path, import_object, running_user_code
 from nsreport.sources.input_files import NamedArrays, read_input_file
-from nsreport.sources.labels import as_labels, to_batch
+from nsreport.sources.labels import to_batch, to_labelled_batch
 from nsreport.sources.parameters import Parameters, read_parameters
 from nsreport.sources.preprocessing import Encoded, encode_samples, text_encoder
 from nsreport.sources.samples import Samples
@@ -72,26 +72,32 @@ def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
     copy = not is_block and not isinstance(source, list | tuple)
     allowance = _Allowance(options.max_samples, may_be_endless=not _has_length(source))
     for index, encoded in enumerate(items):
+        item, labels = tensors.to_tensors((encoded.item, encoded.labels), copy=copy)
         with _naming("The input" if is_block else f"Batch {index} of the inputs"):
-            batch = _to_batch(encoded, parameters, options, copy=copy)
+            if labels is None:
+                batch = to_batch(item, parameters, options.labels)
+            else:
+                batch = to_labelled_batch(item, labels, parameters)
+            tensors.check_has_data(batch)
+            if isinstance(encoded.item, NamedArrays):
+                batch = _by_position(batch, parameters)
+            batch = _with_names_and_notes(batch, encoded)
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             yield from allowance.take(batch, size)
         if allowance.samples_left == 0:
             return
 
 
-def _to_batch(encoded: Encoded, parameters: Parameters, options: Options, *, copy: bool) -> Batch:
-    item, labels = tensors.to_tensors((encoded.item, encoded.labels), copy=copy)
-    if labels is None:
-        batch = to_batch(item, parameters, options.labels)
-    else:
-        batch = replace(to_batch(item, parameters, "none"), labels=as_labels(labels))
-    tensors.check_has_data(batch)
-    if isinstance(encoded.item, NamedArrays):
-        batch = _by_position(batch, parameters)
+def _with_names_and_notes(batch: Batch, encoded: Encoded) -> Batch:
     names = encoded.names or batch.names
     # A tokenizer that splits long texts gives more rows, and then no name is sure to be the right one.
-    return replace(batch, names=names if len(names) == batch.size else (), notes=encoded.notes + batch.notes)
+    names = names if len(names) == batch.size else ()
+    return replace(batch, names=_printable(names), notes=_printable(encoded.notes + batch.notes))
+
+
+def _printable(texts: Iterable[str]) -> tuple[str, ...]:
+    """A file name that is not UTF-8 holds lone surrogates, which a report cannot be saved with."""
+    return tuple(text.encode(errors="replace").decode() for text in texts)
 
 
 @dataclass

@@ -35,6 +35,14 @@ def to_batch(item: object, parameters: Parameters, labels: str) -> Batch:
     return batch
 
 
+def to_labelled_batch(item: object, labels: object, parameters: Parameters) -> Batch:
+    """For what a tokenizer or a preprocessor made, whose labels came beside it."""
+    takes_one = len(parameters.named) == 1 and not (parameters.more_positional or parameters.more_named)
+    is_one_argument = takes_one and isinstance(item, Mapping | list | tuple) and len(item) > 1
+    batch = to_batch((item,) if is_one_argument else item, parameters, "none")
+    return replace(batch, labels=_as_labels(labels))
+
+
 def _labels_feed_decoder(batch: Batch, parameters: Parameters) -> bool:
     """Without `decoder_input_ids`, an encoder-decoder model makes them from the tokens in `labels`."""
     labels = batch.labels
@@ -59,10 +67,10 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
         keys = ["y"]
     if len(keys) > 1 and labels != "none":
         raise InputError("is ambiguous: it has both `label` and `labels`. Keep one.")
-    found = as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
+    found = _as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
     are_answers = all(key in entries and not parameters.accepts(key) for key in _ANSWER_POSITIONS)
     if are_answers and found is None and labels != "none":
-        found = {key: as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
+        found = {key: _as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
     names, extras = sample_names(entries), extra_keys(entries, parameters)
     entries = {key: value for key, value in entries.items() if key not in extras}
     notes = (f"The model does not take {_listed(extras)}, which the batches also hold.",) if extras else ()
@@ -81,10 +89,10 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
 def _from_sequence(items: tuple[Any, ...], parameters: Parameters, labels: str) -> Batch:
     if len(items) == 2 and labels != "none" and _holds_keywords(items[0], parameters):
         inner = _from_mapping(dict(items[0]), parameters, "none")
-        return replace(inner, labels=as_labels(items[1]))
+        return replace(inner, labels=_as_labels(items[1]))
     found = None
     if len(items) > 1 and (labels == "last" or (labels == "auto" and _ends_in_labels(items, parameters))):
-        items, found = items[:-1], as_labels(items[-1])
+        items, found = items[:-1], _as_labels(items[-1])
         if len(items) == 1 and isinstance(items[0], list | tuple) and parameters.least_positional > 1:
             items = tuple(items[0])
     if len(items) > len(parameters.positional) and not parameters.more_positional:
@@ -108,7 +116,7 @@ def _ends_in_labels(items: tuple[Any, ...], parameters: Parameters) -> bool:
         return count == len(parameters.positional) + 1
     if name in _LABEL_NAMES:
         return True
-    if _could_be_labels(as_labels(last), name):
+    if _could_be_labels(_as_labels(last), name):
         role = f"the model's optional `{name}`" if name else "an argument of the model"
         raise InputError(
             f"is ambiguous: its last item could be labels or {role}. "
@@ -126,8 +134,7 @@ def _could_be_labels(value: object, parameter: str | None) -> bool:
     return not (value.is_floating_point() or is_mask(value) or (parameter or "").endswith("ids"))
 
 
-def as_labels(value: Any) -> Any:
-    """A list of numbers becomes a tensor."""
+def _as_labels(value: Any) -> Any:
     is_numbers = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
     return torch.tensor(value) if is_numbers else value
 

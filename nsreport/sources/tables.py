@@ -19,6 +19,7 @@ _READERS = {
     ".jsonl": read_json,
     ".ndjson": read_json,
 }
+_SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def is_table(path: Path, options: Options) -> bool:
@@ -47,6 +48,10 @@ def read_table(path: Path, file: TextFile, options: Options) -> Samples:
         notes.append(f"{where} has no column `label`. For accuracy, name one with `--label-column`.")
     if empty := len(texts) - len(kept):
         notes.append(f"Left out of {where}: {counted(empty, 'row')} with no `{text_column}`.")
+    if texts[-1].rstrip(":").casefold() in _SUMMARY_ROWS:
+        notes.append(
+            f"The last row of {where}, `{texts[-1]}`, was read as a sample. Remove it if it is none."
+        )
     return Samples(
         names=[text for text in texts if text],
         labels=[_value(record, label_names(options)[0]) for record in kept] if has_labels else None,

@@ -128,6 +128,7 @@ def test_names_that_the_model_does_not_know_are_not_numbered_by_guess(read):
         ("a.txt", "text\tlabel\na\t1\n", {}, "--column text"),
         ("a.csv", f"Reviews\n{CSV}", {}, "on line 2"),
         ("a.csv", f"{CSV},1\n", {}, "1 row with no `text`"),
+        ("a.csv", f"{CSV}Total,1\n", {}, "The last row of `a.csv`, `Total`"),
         ("a.csv", "prompt,text\na,b\n", {}, "`text` of `a.csv`, not `prompt`"),
         ("a.csv", "text,class\na,1\n", {}, "--label-column"),
         ("a.csv", "text,label\na,0\nb,0\nc,1\n", {"max_samples": 2}, "all have one label"),

@@ -19,6 +19,10 @@ def count_letters(lines):
     return torch.tensor([[len(line)] for line in lines])
 
 
+def count_twice(lines):
+    return {"a": count_letters(lines), "b": count_letters(lines)}
+
+
 def build_counter():
     return count_letters
 
@@ -87,6 +91,12 @@ def test_a_tokenizer_may_be_a_function_or_its_factory(name):
     options = Options(tokenizer=f"{__file__}:{name}", max_samples=2)
     [batch] = as_batches([(["a", "bcd", "ef"], [1, 0, 1])], options, model)
     assert (batch.args[0].tolist(), batch.labels.tolist()) == ([[1], [3]], [1, 0])
+
+
+def test_a_model_of_one_argument_gets_a_labelled_encoding_whole():
+    options = Options(tokenizer=f"{__file__}:count_twice")
+    [batch] = as_batches([(["a", "b\udcff"], [1, 0])], options, lambda encoding: None)
+    assert (list(batch.args[0]), batch.labels.tolist(), batch.names) == (["a", "b"], [1, 0], ("a", "b?"))
 
 
 def test_a_folder_without_a_vocabulary_is_no_tokenizer(tmp_path):
