@@ -8,6 +8,7 @@ from typing import Literal
 from nsreport.matching.alignment import ScopeMatcher, pair_by_position, same_shape, signature
 from nsreport.matching.chains import Chain, Run, chain_of, fuse
 from nsreport.matching.patterns import Patterns
+from nsreport.matching.repeats import without_extra_calls
 from nsreport.matching.wiring import Wiring
 from nsreport.tracing import kinds
 from nsreport.tracing.graph import Op
@@ -111,7 +112,9 @@ class Pairing:
         def anchors(side: int) -> list[Op]:
             return [op for op in self.unpaired(side) if op.kind in kinds.WEIGHTED or op.opaque]
 
-        ours, theirs = anchors(REFERENCE), anchors(CANDIDATE)
+        ours, theirs = without_extra_calls(
+            (anchors(REFERENCE), anchors(CANDIDATE)), self.wirings, self._scopes
+        )
         named = self._scopes.pair(ours, theirs)
         # A stub at the head of a Sequential shifts every name, so that equal names are different layers.
         if len(named) < len(ours) and list(map(signature, ours)) == list(map(signature, theirs)):

@@ -229,6 +229,20 @@ def _require_common_ground(matching: Matching) -> None:
             ", ".join([f"`{stray.name}`" for stray in matching.strays if stray.side == side][:3]) or "no op"
             for side in ("reference", "candidate")
         ]
+        ours, theirs = (
+            [
+                stray.name
+                for stray in matching.strays
+                if stray.side == side and stray.op.kind in kinds.WEIGHTED
+            ]
+            for side in ("reference", "candidate")
+        )
+        stems = [{name.partition("#")[0] for name in names} for names in (ours, theirs)]
+        if len(ours) != len(theirs) and stems[0] == stems[1]:
+            raise ComparisonError(
+                "The two models call the same layers a different number of times, and on other inputs, so "
+                "none pairs. If one is in a wrapper, put the other in the same wrapper."
+            )
         raise ComparisonError(
             f"The two models have no layer in common: one starts with {seen[0]}, the other with {seen[1]}. "
             "Give two versions of one architecture; `nsreport trace` shows a model's layers."

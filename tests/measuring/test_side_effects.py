@@ -316,6 +316,38 @@ def test_a_wrapper_that_calls_its_model_twice(wrap, flow):
     assert total_share(result) == approx(1, abs=0.1) and not result.doubts
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda m, x: (m(x) + m(x)) / 2,
+        lambda m, x: m(x) + 0.01 * m(x.flip(1)),
+        lambda m, x: 0.01 * m(-x) + m(x),
+    ],
+)
+@pytest.mark.parametrize("wraps_the_reference", [False, True])
+@pytest.mark.parametrize("flow", [flows.dynamic, lambda model: flows.fx(model, DATA)], ids=["dynamic", "fx"])
+def test_where_one_side_calls_its_model_twice_the_call_on_the_same_input_pairs(
+    combine, wraps_the_reference, flow
+):
+    plain = [flows.mlp()]
+    plain.append(flow(plain[0]))
+    sides, wrapped = list(plain), 0 if wraps_the_reference else 1
+    sides[wrapped] = lambda x: combine(plain[wrapped], x)
+    result = measured(*sides, DATA)
+    assert figure(result) == approx(sqnr(*(outputs(side, DATA) for side in sides)), abs=0.01)
+    linears = [layer for layer in result.layers if layer.kind == "linear"]
+    assert len(linears) == 3 and result.unmatched
+    assert linears[-1].cumulative_sqnr_db == approx(sqnr(*(outputs(side, DATA) for side in plain)), abs=0.01)
+    assert total_share(result) == approx(1, abs=0.15) or any("do not add up" in d for d in result.doubts)
+
+
+def test_where_neither_call_has_the_other_sides_input_the_refusal_says_why():
+    model = flows.mlp()
+    quantized = flows.dynamic(model)
+    with pytest.raises(ComparisonError, match="different number of times"):
+        nsreport.compare(model, lambda x: quantized(-x) + quantized(x.flip(1)), DATA)
+
+
 class Forces(nn.Module):
     def __init__(self, style):
         super().__init__()
