@@ -1,7 +1,7 @@
 """Comparing live models, in this process."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from nsreport.config import Options
 from nsreport.errors import ConfigError
 from nsreport.judging.verdict import judge
 from nsreport.measuring.engine import describe_machine, use_engine
+from nsreport.measuring.metrics import name_of
 from nsreport.schema import Inputs, Report, Run
 from nsreport.sources import spool
 from nsreport.sources.batch import Batch
@@ -26,12 +27,15 @@ def compare(
     backend: str | None = None,
     logits: bool = False,
     outputs: Sequence[str] = (),
+    read: Mapping[str, str] | None = None,
+    mask: str = "auto",
     min_sqnr: float | None = None,
     max_drop: float = 2,
     accept_drop: bool = False,
-    metric: Callable[..., Any] | None = None,
+    metric: object | None = None,
     min_metric: float | None = None,
     max_metric_drop: float | None = None,
+    max_metric_loss: float | None = None,
     blame_batches: int | None = None,
     skip: Sequence[str | type] = (),
     patterns: Sequence[str] = (),
@@ -39,6 +43,10 @@ def compare(
     batch_size: int | None = None,
     max_samples: int | None = None,
     labels: str = "auto",
+    tokenizer: str | None = None,
+    preprocessor: str | None = None,
+    column: str | None = None,
+    label_column: str | None = None,
     max_memory: int | str | None = None,
     seed: int = 0,
     name: str = "nsreport",
@@ -59,15 +67,20 @@ def compare(
                 f"The {role} is a {type(model).__name__}. Pass the model itself, or a function of a batch."
             )
     skipped = [skip] if isinstance(skip, (str, type)) else skip
+    listed = metric if isinstance(metric, list | tuple) else [] if metric is None else [metric]
+    metrics = list(metric.items()) if isinstance(metric, dict) else [(None, each) for each in listed]
     options = Options.model_validate(
         {
             "name": name,
             "logits": logits,
             "outputs": outputs,
+            "read": read or {},
+            "mask": mask,
             "min_sqnr": min_sqnr,
             "max_drop": max_drop,
             "accept_drop": accept_drop,
-            "metric": None if metric is None else getattr(metric, "__name__", "metric"),
+            "metric": [name or name_of(each) for name, each in metrics],
+            "max_metric_loss": max_metric_loss,
             "min_metric": min_metric,
             "max_metric_drop": max_metric_drop,
             "blame_batches": blame_batches,
@@ -76,6 +89,10 @@ def compare(
             "batch_size": batch_size,
             "max_samples": max_samples,
             "labels": labels,
+            "tokenizer": tokenizer,
+            "preprocessor": preprocessor,
+            "column": column,
+            "label_column": label_column,
             "max_memory": max_memory,
             "seed": seed,
         }
@@ -83,7 +100,13 @@ def compare(
     truth, candidates = (baseline, [candidate]) if reference is None else (reference, [candidate, baseline])
     with use_engine(backend) as engine, read_batches(inputs, options, truth) as (batches, described):
         current, *previous = measure_models(
-            truth, candidates, batches, options, backend=engine, metric=metric, backend_config=backend_config
+            truth,
+            candidates,
+            batches,
+            options,
+            backend=engine,
+            metrics=metrics,
+            backend_config=backend_config,
         )
     run = Run(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()

@@ -1,6 +1,6 @@
 """Measures live models against a reference: trace, match, then the passes over every batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from nsreport.explaining.blame import blame_batches
 from nsreport.matching.backend_config import rules_for
 from nsreport.measuring import digests
 from nsreport.measuring.loggers import Together
+from nsreport.measuring.metrics import Metrics, Scorer
 from nsreport.measuring.plan import explaining_rejection
 from nsreport.measuring.replay import doubt_of_hidden_state, require_restorable, require_shardable, seek
 from nsreport.measuring.store import Store
 from nsreport.progress import Progress, silent
-from nsreport.schema import Measurement, Sums
+from nsreport.schema import Measurement, Output, Sums
 from nsreport.session import Logged, Session, run_side
 from nsreport.sources.batch import Batch
 from nsreport.sums import add
@@ -31,14 +32,15 @@ def measure_models(
     *,
     backend: str,
     progress: Progress = silent,
-    metric: Callable[..., Any] | None = None,
+    metrics: Sequence[tuple[str | None, object]] = (),
     backend_config: object | None = None,
     sketches: Path | None = None,
 ) -> list[Measurement]:
     """Raw sums for each candidate; a second one is the baseline. `judge` makes figures of them."""
     progress("Tracing", 0, 0)
-    with open_sessions(reference, candidates, batches, options, backend, backend_config) as sessions:
-        measure_sessions(sessions, batches, options, progress, metric, sketches)
+    scorers = [Metrics(metrics, options) for _ in candidates]
+    with open_sessions(reference, candidates, batches, options, backend, backend_config, scorers) as sessions:
+        measure_sessions(sessions, batches, options, progress, sketches)
         return _measurements(sessions, batches)
 
 
@@ -52,12 +54,14 @@ def measure_base(
     head: Measurement,
     sketches: Path,
     progress: Progress = silent,
-    metric: Callable[..., Any] | None = None,
+    scorer: Scorer,
     backend_config: object | None = None,
 ) -> tuple[Measurement, Sums]:
     """The base commit's measurement, and how far the head's reference is from its own."""
     progress("Tracing the base", 0, 0)
-    with open_sessions(reference, [candidate], batches, options, backend, backend_config) as (session,):
+    with open_sessions(
+        reference, [candidate], batches, options, backend, backend_config, [scorer], head.outputs
+    ) as (session,):
         plan, drift = session.sites.plan, Sums()
         is_unchanged = _same_models(session.measurement(), head)
         indices = _own_indices(batches, options)
@@ -69,11 +73,11 @@ def measure_base(
                 seek(side.subject, batches, index)
                 with explaining_rejection(side.subject, batch, index), without_fast_path():
                     results[position] = side.subject.call(batch)
-            distance, is_same = digests.compare_sketches(sketches, index, *results)
+            distance, is_same = digests.compare_sketches(sketches, index, batch.size, *results)
             drift, is_unchanged = add(drift, distance), is_unchanged and is_same
         if is_unchanged:
             return head, drift
-        measure_sessions([session], batches, options, progress, metric)
+        measure_sessions([session], batches, options, progress)
         return _measurements([session], batches)[0], drift
 
 
@@ -106,6 +110,8 @@ def open_sessions(
     options: Options,
     backend: str,
     backend_config: object | None,
+    scorers: Sequence[Scorer] = (Scorer(),),
+    head: Sequence[Output] | None = None,
 ) -> Iterator[list[Session]]:
     if not batches:
         raise InputError("The inputs have no batches. Give at least one.")
@@ -118,7 +124,10 @@ def open_sessions(
             stack.enter_context(Subject(model, role, options.seed))
             for model, role in zip(candidates, ("candidate", "baseline"), strict=False)
         ]
-        yield [Session(ours, theirs, first, options, rules, store) for theirs in subjects]
+        yield [
+            Session(ours, theirs, first, options, rules, store, scorer, head)
+            for theirs, scorer in zip(subjects, scorers, strict=True)
+        ]
 
 
 def _own_indices(batches: Sequence[Batch], options: Options) -> range:
@@ -131,7 +140,6 @@ def measure_sessions(
     batches: Sequence[Batch],
     options: Options,
     progress: Progress = silent,
-    metric: Callable[..., Any] | None = None,
     sketches: Path | None = None,
 ) -> None:
     # Chosen among all the batches, so that shards together blame what one run would.
@@ -144,7 +152,7 @@ def measure_sessions(
         progress("Measuring", done, len(indices))
         for subject in subjects:
             seek(subject, batches, index)
-        _measure_batch(sessions, batches[index], index, index in blamed, metric, sketches)
+        _measure_batch(sessions, batches[index], index, index in blamed, sketches)
         for subject in subjects:
             require_restorable(subject)
             if subject in unproven and subject.state.was_changed:
@@ -158,7 +166,6 @@ def _measure_batch(
     batch: Batch,
     index: int,
     blamed: bool,
-    metric: Callable[..., Any] | None,
     sketches: Path | None,
 ) -> None:
     logs: list[Logged] = [session.log_candidate(batch, index, blamed) for session in sessions]
@@ -167,11 +174,11 @@ def _measure_batch(
     together = Together(logged.cumulative for logged, shares in zip(logs, sharing, strict=True) if shares)
     shared = run_side(first, batch, index, together)
     if sketches is not None:
-        digests.save_sketches(sketches, index, shared[0], logs[0].result)
+        digests.save_sketches(sketches, index, batch.size, shared[0], logs[0].result)
     for session, shares in zip(sessions, sharing, strict=True):
         logged, side = logs.pop(0), session.sites.plan.reference
         result, path = shared if shares else run_side(side, batch, index, logged.cumulative)
         if path != side.graph.path and not logged.cumulative.rerouted:
             logged = session.log_candidate(batch, index, blamed, afresh=True)
             result, path = run_side(session.sites.plan.reference, batch, index, logged.cumulative)
-        session.finish_batch(logged, result, path, metric)
+        session.finish_batch(logged, result, path)

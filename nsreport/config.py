@@ -1,10 +1,18 @@
 """Every option of a run, and what values each may take."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from nsreport.errors import ConfigError, did_you_mean
 
@@ -12,6 +20,7 @@ ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
 _BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
 _UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 1000
+_ROLES = ("values", "logits", "multilabel", "probabilities", "labels", "ignore")
 
 
 class Options(BaseModel):
@@ -29,12 +38,15 @@ class Options(BaseModel):
 
     logits: bool = False
     outputs: tuple[str, ...] = ()
+    read: dict[str, str] = {}
+    mask: Literal["auto", "1-keeps", "0-keeps", "none"] = "auto"
     min_sqnr: float | None = Field(default=None, ge=-200, le=200)
     max_drop: float = Field(default=2, ge=0)
     accept_drop: bool = False
-    metric: str | None = None
+    metric: tuple[str, ...] = ()
     min_metric: float | None = None
     max_metric_drop: float | None = Field(default=None, ge=0)
+    max_metric_loss: float | None = Field(default=None, ge=0)
 
     batch_size: int | None = Field(default=None, ge=1)
     max_samples: int | None = Field(default=None, ge=1)
@@ -61,8 +73,39 @@ class Options(BaseModel):
     notes: str | None = None
     templates: str | None = None
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the run is one of several shards."""
+        return self.shard is not None and self.shard[1] > 1
+
+    @property
+    def limits_a_metric(self) -> bool:
+        return any(
+            limit is not None for limit in (self.min_metric, self.max_metric_drop, self.max_metric_loss)
+        )
+
+    @field_serializer("metric")
+    def _record_one_metric_as_text(self, metrics: tuple[str, ...]) -> object:
+        return list(metrics) if len(metrics) > 1 else next(iter(metrics), None)
+
+    @field_validator("read", mode="before")
+    @classmethod
+    def _read_roles(cls, value: object) -> object:
+        items = [value] if isinstance(value, str) else value
+        pairs = [str(item).rpartition("=")[::2] for item in items] if isinstance(items, list | tuple) else []
+        roles = {}
+        for name, word in _dotted(items) if isinstance(items, Mapping) else pairs:
+            found = re.fullmatch(r"(\w+)(?::(-?\d{1,2}))?", str(word).lower().replace(" ", ""))
+            if not name.strip() or not found or found[1] not in _ROLES:
+                hint = did_you_mean(found[1] if found else "", _ROLES) if name.strip() else ""
+                raise ValueError(f"expected NAME=ROLE, where ROLE is one of {', '.join(_ROLES)}.{hint}")
+            if found[2] and found[1] not in ("logits", "probabilities"):
+                raise ValueError("only `logits` and `probabilities` take a class axis")
+            roles[name.strip()] = found[0]
+        return roles if isinstance(items, Mapping | list | tuple) else value
+
     @field_validator(
-        *("min_sqnr", "max_drop", "min_metric", "max_metric_drop", "timeout"),
+        *("min_sqnr", "max_drop", "min_metric", "max_metric_drop", "max_metric_loss", "timeout"),
         *("batch_size", "max_samples", "blame_batches", "seed", "threads"),
         mode="before",
     )
@@ -72,10 +115,10 @@ class Options(BaseModel):
             raise ValueError("expected a number")
         return value
 
-    @field_validator("backends", "outputs", "skip", "patterns", mode="before")
+    @field_validator("backends", "outputs", "skip", "patterns", "metric", mode="before")
     @classmethod
     def _read_one_or_many(cls, value: object) -> object:
-        values = [value] if isinstance(value, str | int) else value
+        values = [value] if isinstance(value, str | int) else [] if value is None else value
         if not isinstance(values, list | tuple):
             raise ValueError("expected a string or a list of strings")
         # The outputs of a tuple are named by number.
@@ -165,6 +208,14 @@ class Options(BaseModel):
             return validate(values)
         except ValidationError as error:
             raise ConfigError("\n".join(_explain(problem) for problem in error.errors())) from None
+
+
+def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads the key `output.0` as a table in a table."""
+    for key, value in table.items():
+        yield from (
+            _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
+        )
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

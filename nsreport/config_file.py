@@ -17,7 +17,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_SINGULARS = {"backend": "backends", "output": "outputs", "pattern": "patterns"}
+_SINGULARS = {"backend": "backends", "output": "outputs", "pattern": "patterns", "metrics": "metric"}
 _HUB_NAMES = {"tokenizer", "preprocessor"}
 _SPECS = {"reference", "baseline", "candidate", "inputs", "metric", "backend_config", *_HUB_NAMES}
 _PATHS = {"out", "notes", "templates"}
@@ -70,8 +70,14 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
         raise ConfigError(f"`tool.nsreport` in `{path}` is not a table. Write `[tool.nsreport]`.")
     values = _by_field(table, f"`{_relative(path, folder)}`")
     for key, value in values.items():
-        if isinstance(value, str) and value.strip() and key in _SPECS | _PATHS:
-            values[key] = _relocate(key, value.replace("\\", "/"), path.parent, folder)
+        if key in _SPECS | _PATHS:
+            moved = [
+                _relocate(key, item.replace("\\", "/"), path.parent, folder)
+                if isinstance(item, str) and item.strip()
+                else item
+                for item in (value if isinstance(value, list) else [value])
+            ]
+            values[key] = moved if isinstance(value, list) else moved[0]
     return values
 
 

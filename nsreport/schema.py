@@ -4,12 +4,13 @@ Strings are plain text in which `backticks` mark names. They are never Markdown 
 """
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 FORMAT = 1
 MOST_FLIPS = 50
+MOST_DIFFERENCES = 10
 EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
 
 Verdict = Literal["pass", "warn", "fail", "error"]
@@ -41,7 +42,14 @@ ReasonCode = Literal[
     "gate-changed",
     "no-gate",
     "partial",
+    "not-judged",
+    "left-out",
+    "shows-nothing",
+    "outputs-changed",
+    "limit-not-applied",
 ]
+Role = Literal["values", "logits", "multilabel", "probabilities", "labels"]
+LeftOutKind = Literal["offset", "padding", "masked", "fraction", "numbers"]
 
 
 class Record(BaseModel):
@@ -210,8 +218,39 @@ class BatchSums(Record):
 
     batch: int
     signal: list[float]
+    """For labels, their number; and `error` is the number that differ."""
     error: list[float]
     per_sample: bool = True
+    count: list[int] = []
+    fourth: list[float] = []
+
+
+class AxisSums(Record):
+    """The gated figure's sums for each run of `stride` slices along an axis."""
+
+    axis: int
+    stride: int
+    count: list[int]
+    signal: list[float]
+    error: list[float]
+    fourth: list[float]
+    """Of the reference's fourth powers, which tell whether a few values carry the signal."""
+
+
+class LabelDifference(Record):
+    batch: int
+    index: int | None
+    position: list[int]
+    reference: str
+    candidate: str
+
+
+class LabelSums(Record):
+    count: int = 0
+    differing: int = 0
+    uncommon: int = 0
+    """The reference's labels other than its commonest: what a constant answer would get wrong."""
+    first: list[LabelDifference] = []
 
 
 class OutputSums(Record):
@@ -220,9 +259,62 @@ class OutputSums(Record):
     candidate_energy: float = 0
     max_error: float = 0
     rows: int = 0
+    """Predictions: one for each row of classes, or with `multilabel` for each value."""
     agreeing_rows: int = 0
     kl: float = 0
     batches: list[BatchSums] = []
+    axes: list[AxisSums] = []
+    worst_cosine: float | None = None
+    labels: LabelSums | None = None
+    padding: Sums | None = None
+    masked: Sums | None = None
+    fraction: Sums | None = None
+    """Where floats are read as labels, the error that rounding them hides."""
+    unlike_batches: int = 0
+    """Those in which the two models' shapes differ."""
+
+    @property
+    def gated(self) -> Sums:
+        return self.centred or self.raw
+
+
+class Mask(Record):
+    """The argument that marks an output's padded positions."""
+
+    argument: str
+    zero_keeps: bool = False
+    guessed: bool = False
+
+
+class Reading(Record):
+    """What an output is taken to mean, and on whose word."""
+
+    role: Role = "values"
+    source: Literal["declared", "model", "values", "name", "default"] = "default"
+    guessed: bool = False
+    axis: int = -1
+    """Of the classes."""
+    threshold: float = 0
+    """A single column, or a `multilabel` value, says yes above this."""
+    mask: Mask | None = None
+
+
+class Part(Record):
+    """Slices of an output that are of a size of their own, and so are judged apart."""
+
+    name: str
+    sqnr_db: float
+    chance_db: float
+    """How far chance alone can move the figure of so few values."""
+
+
+class LeftOut(Record):
+    """What the reading leaves out of the gated figure. If it is a guess, this can warn."""
+
+    kind: LeftOutKind
+    sqnr_db: float | None
+    count: int
+    guessed: bool
 
 
 class Output(Record):
@@ -236,12 +328,36 @@ class Output(Record):
     max_error: float | None = None
     interval: Interval | None = None
     """Of the gated figure."""
+    disagreement: float | None = None
+    """The share of labels that differ, or of `multilabel` decisions that flip."""
+    worst_cosine: float | None = None
+    """Of any one sample."""
+    parts: list[Part] = []
+    left_out: list[LeftOut] = []
+    reading: Reading | None = None
+    shape: list[int] = []
+    in_blame: bool = True
     sums: OutputSums = OutputSums()
 
     @property
     def gated_db(self) -> float | None:
         is_centred = self.logits or self.centred_sqnr_db is not None
         return self.centred_sqnr_db if is_centred else self.sqnr_db
+
+    @property
+    def has_sqnr(self) -> bool:
+        """False for labels, for shapes that vary between the models, and for an output that is empty."""
+        raw = self.sums.raw
+        is_empty = self.sqnr_db is None and not (raw.count or raw.incomparable or raw.non_finite)
+        return self.sums.labels is None and not self.sums.unlike_batches and not is_empty
+
+
+class SkippedOutput(Record):
+    """A leaf of the result that is not judged. `missing` and `extra` are of the candidate."""
+
+    name: str
+    why: Literal["cache", "loss", "ignored", "unreadable", "missing", "extra"]
+    detail: str = ""
 
 
 class Sample(Record):
@@ -256,9 +372,9 @@ class Sample(Record):
 class Flip(Record):
     batch: int
     index: int
-    label: int
-    reference: int
-    candidate: int
+    label: int | str
+    reference: int | str
+    candidate: int | str
 
 
 class Accuracy(Record):
@@ -268,10 +384,15 @@ class Accuracy(Record):
     flipped: int
     flips: list[Flip] = []
     """The first 50."""
+    output: str = ""
+    right_to_wrong: int | None = None
+    wrong_to_right: int | None = None
+    mcnemar_p: float | None = None
+    """The chance of so uneven a split of those two, if both models are equally good."""
 
 
 class Metric(Record):
-    """The user's metric, higher being better: its value on each batch times the batch's samples, summed."""
+    """A metric's value on each batch times the batch's samples, summed."""
 
     name: str
     reference_total: float
@@ -285,6 +406,25 @@ class Metric(Record):
     @property
     def candidate(self) -> float:
         return self.candidate_total / max(self.samples, 1)
+
+
+class Score(Record):
+    """One figure of the user's metrics."""
+
+    name: str
+    reference: float
+    candidate: float
+    higher_is_better: bool = True
+    totals: Metric | None = None
+    """Null where it is computed over all samples at once, and is no mean of batches."""
+
+    def with_totals(self, totals: Metric) -> "Score":
+        means = {"reference": totals.reference, "candidate": totals.candidate}
+        return self.model_copy(update={**means, "totals": totals})
+
+    def loss_from(self, value: float) -> float:
+        """How much worse than `value` the candidate is."""
+        return round(value - self.candidate if self.higher_is_better else self.candidate - value, 7)
 
 
 class Unmatched(Record):
@@ -370,6 +510,14 @@ class Measurement(Record):
     worst_samples: list[Sample] = []
     accuracy: Accuracy | None = None
     metric: Metric | None = None
+    """The first of `metrics`."""
+    metrics: list[Score] = []
+    skipped_outputs: list[SkippedOutput] = []
+    sample_names: dict[str, str] = {}
+    """By `BATCH:INDEX`, the text or file name of each sample that the report names."""
+    keeps_state: bool = False
+    is_own_reference: bool = False
+    """The reference and the candidate are one object."""
     batch_dependence: BatchDependence | None = None
     missed_fusions: list[list[str]] = []
     """Runs of layers that the backend could fuse and the candidate does not."""
@@ -381,10 +529,20 @@ class Measurement(Record):
     reference_fingerprint: Fingerprint = Fingerprint()
     fingerprint: Fingerprint = Fingerprint()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _list_a_lone_metric(cls, fields: Any) -> Any:
+        """A report may have been stored with `metric` alone."""
+        if not isinstance(fields, dict) or "metrics" in fields or not fields.get("metric"):
+            return fields
+        totals = Metric.model_validate(fields["metric"])
+        return {**fields, "metrics": [Score(name=totals.name, reference=0, candidate=0).with_totals(totals)]}
+
     @property
     def worst_output(self) -> Output | None:
-        """The output with the lowest gated figure; one that has none is worse than any."""
-        return min(self.outputs, key=lambda o: -999 if o.gated_db is None else o.gated_db, default=None)
+        """Of those that an SQNR gates, the lowest; one whose figure cannot be told is worse than any."""
+        gated = (output for output in self.outputs if output.has_sqnr)
+        return min(gated, key=lambda o: -999 if o.gated_db is None else o.gated_db, default=None)
 
 
 class SettingChange(Record):
@@ -405,6 +563,23 @@ class LayerChange(Record):
     """This layer's part of the growth in the outputs' error."""
 
 
+class Drop(Record):
+    """An output, a part of it, or what its reading leaves out, against the previous model's."""
+
+    output: str
+    kind: Literal["whole", "part", "labels"] | LeftOutKind
+    part: str = ""
+    before: float
+    """In dB; for labels, the share that disagree."""
+    after: float
+    drop_db: float
+    beyond_chance: bool = True
+    p_value: float | None = None
+    """For labels, of the paired sign test."""
+    is_unclear: bool = False
+    """It is large, and there are too few samples to tell it from chance."""
+
+
 class Change(Record):
     drop_db: float | None
     """Of the output that dropped most."""
@@ -416,6 +591,12 @@ class Change(Record):
     """Only those that changed."""
     ranked_by: Literal["share", "local-error"] | None = None
     notes: list[str] = []
+    drops: list[Drop] = []
+    """Each output's own, and the others that are large."""
+    leading: Drop | None = None
+    """The one that gives `drop_db`."""
+    previous_outputs: dict[str, str] = {}
+    """For each output that was there before, the name that it had."""
 
 
 class Repair(Record):
@@ -459,6 +640,10 @@ class Reason(Record):
     verdict: Verdict
     text: str
     backend: str | None = None
+
+    @classmethod
+    def of(cls, code: ReasonCode, verdict: Verdict, text: str) -> "Reason":
+        return cls(code=code, verdict=verdict, text=text)
 
 
 class Base(Record):

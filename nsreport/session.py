@@ -1,23 +1,27 @@
 """One candidate against the reference, batch by batch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nsreport.config import Options
-from nsreport.errors import ComparisonError, NsreportError
+from nsreport.errors import ComparisonError, NsreportError, first_line
 from nsreport.explaining.blame import Blamer, why_no_gradient
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.measuring import description, digests
 from nsreport.measuring.evidence import Gatherer
 from nsreport.measuring.loggers import CandidateLogger, CumulativeLogger, LocalLogger, Log, Probe, Sites
+from nsreport.measuring.metrics import Scorer
 from nsreport.measuring.neighbours import batch_dependence
-from nsreport.measuring.outputs import OutputPair, choose_outputs, real_outputs
+from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.measuring.outputs.values import gated_error
 from nsreport.measuring.plan import Planner, Side, differs_from_plain, explaining_rejection, first_call
 from nsreport.measuring.store import Store
 from nsreport.measuring.tally import Tally
-from nsreport.schema import Blame, Measurement, OutputSums, Sampled
+from nsreport.schema import Blame, Measurement, Output, OutputSums, Sampled
 from nsreport.sources.batch import Batch
 from nsreport.sums import add_optional, coarse
 from nsreport.tracing.graph import Key
@@ -51,9 +55,11 @@ class Session:
         options: Options,
         rules: BackendRules,
         store: Store,
+        scorer: Scorer,
+        head: Sequence[Output] | None = None,
     ) -> None:
         """Plans on the first batch of all, so that every shard describes the same layers."""
-        self._store, self._subjects = store, (reference, candidate)
+        self._store, self._subjects, self._scorer = store, (reference, candidate), scorer
         plain, doubts = zip(*(first_call(subject, first) for subject in self._subjects), strict=True)
         self.planner = Planner(reference, candidate, options, rules)
         plan, traces = self.planner.plan(first, 0)
@@ -62,24 +68,20 @@ class Session:
         if traces[0].choices:  # that trace followed the candidate's routing, and a plain call does not
             watched[0] = run_side(plan.reference, first, 0, Listener())[0]
         doubts += tuple(map(differs_from_plain, self._subjects, plain, watched))
-        if reference.model is candidate.model:
-            doubts += (
-                f"The reference and the {candidate.role} are one object. `quantize_` works in place: "
-                "quantize a copy.",
-            )
-        maskable = bool(plan.reference.graph.outputs & plan.matching.wirings[0].maskable)
-        self.counted = choose_outputs(traces[0].result, traces[1].result, options, maskable)
-        self._output_weights = self._weigh_outputs(traces[0].result, traces[1].result, first)
-        self._tally = Tally(self.counted)
+        self._meter = OutputMeter(reference.model, (traces[0].result, traces[1].result), first, options, head)
+        self._tally = Tally()
         self._description = description.Description(rules)
         self._description.extend(plan, traces)
         self._reserve(first)
         self._no_gradient = why_no_gradient(plan)
+        if not self._meter.weights:
+            self._no_gradient = "no output is a tensor of real numbers that a gradient could reach"
         self._static = Measurement(
             samples=0,
             outputs=[],
             layers=[],
             flow=self._description.flow,
+            is_own_reference=reference.model is candidate.model,
             doubts=[doubt for doubt in doubts if doubt],
             missed_fusions=description.missed_fusions(plan, rules),
             reference_ops=description.reference_ops(plan, traces[0]),
@@ -107,34 +109,30 @@ class Session:
         del result, logger, probe
         return self.log_candidate(batch, index, blamed, afresh=True)
 
-    def finish_batch(
-        self, logged: Logged, reference: Any, path: Sequence[Key], metric: Callable[..., Any] | None
-    ) -> None:
+    def finish_batch(self, logged: Logged, reference: Any, path: Sequence[Key]) -> None:
         """Takes the reference's result and path from the cumulative pass, and runs the passes after it."""
         plan, tally, batch = self.sites.plan, self._tally, logged.batch
         tally.add_cumulative(plan, logged.cumulative, path)
-        outputs = [OutputPair(each, reference, logged.result, batch) for each in self.counted]
-        sums = tally.add_outputs(outputs, batch, logged.index)
+        outputs = self._meter.add((reference, logged.result), batch, logged.index)
         local = LocalLogger(self.sites, logged.log, logged.probe)
         tally.add_local(plan, local.outputs, run_side(plan.reference, batch, logged.index, local)[1])
         logged.log.outputs.clear()
         if isinstance(logged.probe, Gatherer):
             tally.add_sampled(logged.probe.sampled)
-            self._blame(logged, logged.probe, outputs, sums, reference)
+            self._blame(logged, logged.probe, outputs, reference)
             if any(
                 p.input_grid and p.input_grid.scale is None and not p.input_grid.per_token
                 for p in plan.matching.pairs
             ):
                 dependence = batch_dependence(
-                    self._subjects[1], batch, (reference, logged.result), self.counted
+                    self._subjects[1], batch, (reference, logged.result), self._meter
                 )
                 tally.batch_dependence = add_optional(tally.batch_dependence, dependence)
-        if metric is not None:
-            tally.add_metric(metric, (reference, logged.result), batch)
+        self._scorer.add((reference, logged.result), batch, logged.index)
 
     def measurement(self) -> Measurement:
-        tally = self._tally
-        notes = [note for holder in (*self._subjects, tally) for note in holder.notes]
+        tally, meter = self._tally, self._meter
+        notes = [note for holder in (*self._subjects, meter) for note in holder.notes]
         if any(op.kind == "dropout" for op in self.sites.plan.reference.graph.ops):
             notes.append("The reference applies dropout even in eval mode; every pass got the same seed.")
         blame = tally.blame
@@ -142,30 +140,21 @@ class Session:
             blame = blame.model_copy(update={"method": "local-error", "reason": self._no_gradient})
         return self._static.model_copy(
             update={
-                "samples": tally.samples,
-                "batches": tally.batches,
-                "outputs": tally.outputs(),
+                "samples": meter.samples,
+                "batches": meter.batches,
+                "outputs": meter.outputs(),
+                "skipped_outputs": list(meter.reader.skipped.values()),
+                "sample_names": meter.sample_names,
                 "layers": tally.layers(self._description),
                 "unmatched": list(self._description.unmatched.values()),
                 "blame": blame,
-                "accuracy": tally.accuracy,
-                "metric": tally.metric,
+                "accuracy": meter.accuracy,
+                "metrics": self._scorer.scores() if meter.batches else [],
                 "batch_dependence": tally.batch_dependence,
                 "notes": notes,
+                "keeps_state": any(subject.state.was_changed for subject in self._subjects),
             }
         )
-
-    def _weigh_outputs(self, reference: Any, candidate: Any, batch: Batch) -> list[float]:
-        """In the blame, outputs count by relative error, so that the largest does not drown the rest."""
-        pairs = [OutputPair(each, reference, candidate, batch) for each in self.counted]
-        if unlike := [pair.counted.name for pair in pairs if not pair.comparable]:
-            raise ComparisonError(
-                f"The two models' `{unlike[0]}` have different shapes, so they cannot be compared. Give two "
-                "versions of one model, or pick other outputs with --output."
-            )
-        if len(pairs) == 1:
-            return [1.0]
-        return [1 / ((sums.centred or sums.raw).signal or 1) for sums in (pair.sums(0) for pair in pairs)]
 
     def _reserve(self, batch: Batch) -> None:
         values = [pair.candidate.values[0].result for pair in self.sites.plan.matching.pairs]
@@ -176,26 +165,26 @@ class Session:
         self,
         logged: Logged,
         gathered: Gatherer,
-        outputs: Sequence[OutputPair],
-        sums: Sequence[OutputSums],
+        outputs: Sequence[tuple[OutputPair, OutputSums]],
         reference: Any,
     ) -> None:
-        gated = [each.centred or each.raw for each in sums]
-        signal = sum(weight * each.signal for weight, each in zip(self._output_weights, gated, strict=True))
-        error = sum(weight * each.error for weight, each in zip(self._output_weights, gated, strict=True))
-        if any(each.non_finite or each.incomparable for each in gated):
+        weights = self._meter.weights
+        blamed = [(pair, sums.gated) for pair, sums in outputs if pair.name in weights and pair.is_alike]
+        signal = sum(weights[pair.name] * sums.signal for pair, sums in blamed)
+        error = sum(weights[pair.name] * sums.error for pair, sums in blamed)
+        if any(sums.non_finite or sums.incomparable for _, sums in blamed):
             self._no_gradient = self._no_gradient or "the outputs are not finite, or not comparable"
         steps = 0
         if error and not self._no_gradient:
-            weighted = zip(outputs, self._output_weights, strict=True)
-            directions = {output.counted.name: output.direction().mul_(weight) for output, weight in weighted}
-            blamer = Blamer(self.sites, logged.log, gathered.errors, self._store, logged.batch, real_outputs)
+            directions = {p.name: gated_error(p).mul_(weights[p.name]) for p, sums in blamed if sums.count}
+            read = partial(self._meter.reader.tensors, batch=logged.batch)
+            blamer = Blamer(self.sites, logged.log, gathered.errors, self._store, logged.batch, read)
             try:
                 attribution = blamer.attribute(directions, error, reference, logged.cumulative.rerouted)
             except NsreportError:
                 raise
             except Exception as failure:  # any op of the user's may lack a derivative
-                self._no_gradient = f"the gradient could not be taken ({str(failure).splitlines()[0][:200]})"
+                self._no_gradient = f"the gradient could not be taken ({first_line(failure)})"
             else:
                 steps = attribution.steps
                 self._tally.add_sampled(

@@ -17,8 +17,6 @@ _ENCODING_NAMES = {
     "utf_16_be": "UTF-16",
     "utf_32": "UTF-32",
 }
-# What another script, or UTF-8 with a stray byte, looks like as Windows-1252. It must not be measured.
-_GARBLED = re.compile(r"[^\x00-\x7f]{4}|[ÂÃ][\xa0-\xbf]|â€|ï»¿")
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,5 @@ def read_text_file(path: Path, *, limit_mb: int, error: type[NsreportError]) -> 
         raise error(f"`{path}` is not text: it holds NUL characters. Save it as UTF-8.")
     # Files that were joined keep a mark at each seam, and DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r*\n|\r", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
-    if encoding == "Windows-1252" and (garbled := _GARBLED.search(text)):
-        line = text.count("\n", 0, garbled.start()) + 1
-        raise error(
-            f"Line {line} of `{path}` is garbled: the file is not all UTF-8, nor all Windows-1252. "
-            "Save the file as UTF-8."
-        )
     note = f"`{path.name}` is not UTF-8 and was read as {encoding}. If that is wrong, save it as UTF-8."
     return TextFile(text, () if encoding == "UTF-8" else (note,))

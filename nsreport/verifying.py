@@ -67,7 +67,11 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
             continue
         with_shares = all(_blamed(a) == _blamed(b) for _, a, b in _sides(old, new))
         before, after = _run_figures(old, with_shares), _run_figures(new, with_shares)
+        # A report that records no readings has no figures for labels or probabilities.
+        is_complete = all(output.reading for output in old.current.outputs)
         for name in before | after:
+            if not is_complete and before.get(name) is None and "output `" in name:
+                continue
             if name not in before or name not in after or not _agree(name, before[name], after[name]):
                 yield Difference(f"{old.backend}, {name}", before.get(name), after.get(name))
 
@@ -130,14 +134,23 @@ def _run_figures(run: Run, with_shares: bool) -> _Figures:
 def _output_figures(measurement: Measurement) -> _Figures:
     figures: _Figures = {}
     for output in measurement.outputs:
-        for key in ("sqnr_db", "centred_sqnr_db", "top1_agreement", "kl", "cosine", "max_error"):
+        for key in (
+            "sqnr_db",
+            "centred_sqnr_db",
+            "top1_agreement",
+            "kl",
+            "cosine",
+            "max_error",
+            "disagreement",
+        ):
             figures[f"output `{output.name}` {key}"] = getattr(output, key)
     figures["samples"] = measurement.samples
     if accuracy := measurement.accuracy:
         figures["correct in the reference"] = accuracy.reference_correct
         figures["correct in the candidate"] = accuracy.candidate_correct
-    if metric := measurement.metric:
-        figures |= {"metric of the reference": metric.reference, "metric of the candidate": metric.candidate}
+    for number, score in enumerate(measurement.metrics, 1):
+        figures[f"metric {number} of the reference"] = score.reference
+        figures[f"metric {number} of the candidate"] = score.candidate
     return figures
 
 

@@ -9,4 +9,5 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = {"batch": "batches", "index": "indices"}.get(noun, f"{noun}s")
+    return f"{count:,} {noun if count == 1 else plural}"

@@ -14,13 +14,9 @@ def test_any_script_is_read_in_a_unicode_encoding(tmp_path, encoding):
     assert read(tmp_path, "привет\r\n你好\r😀\n".encode(encoding)) == "привет\n你好\n😀\n"
 
 
-@pytest.mark.parametrize(
-    "data",
-    [b"ok\n" + "привет".encode("cp1251"), "ok\nこんにちは".encode("shift_jis"), b"\xe9\n" + "é".encode()],
-)
-def test_an_encoding_that_cannot_be_told_is_refused_with_its_line(tmp_path, data):
-    with pytest.raises(InputError, match=r"Line 2 .* Save the file as UTF-8"):
-        read(tmp_path, data)
+def test_bytes_of_no_known_encoding_are_refused(tmp_path):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read(tmp_path, "ok\nこんにちは、世界".encode("shift_jis"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])

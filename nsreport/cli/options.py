@@ -37,14 +37,26 @@ _FLAGS = {
     "backends": _repeated("--backend", "backends", "NAME", "x86, fbgemm, onednn or qnnpack; or x86:avx2."),
     "logits": _switch("logits", "Treat the first output as logits."),
     "outputs": _repeated("--output", "outputs", "NAME", "An output that counts; all do by default."),
+    "read": _repeated(
+        "--read",
+        "read",
+        "NAME=ROLE[:AXIS]",
+        "What an output holds: values, logits, multilabel, probabilities or labels; or ignore.",
+    ),
+    "mask": _value("--mask", "auto|1-keeps|0-keeps|none", "What `attention_mask` means. Default: auto."),
     "min_sqnr": _value("--min-sqnr", "DB", "Fail below this SQNR.", float),
     "max_drop": _value(
         "--max-drop", "DB", "Fail above this drop, and warn above half of it. Default: 2.", float
     ),
     "accept_drop": _switch("accept-drop", "Waive a drop, or a base that cannot be built."),
-    "metric": _value("--metric", "SPEC", "Your own metric; higher is better."),
+    "metric": _repeated(
+        "--metric", "metric", "SPEC", "Your own metric: a function or a torchmetrics object."
+    ),
     "min_metric": _value("--min-metric", "VALUE", "Fail if the metric is below this.", float),
     "max_metric_drop": _value("--max-metric-drop", "VALUE", "Fail if the metric drops by more.", float),
+    "max_metric_loss": _value(
+        "--max-metric-loss", "VALUE", "Fail if a metric is more than this worse than the reference's.", float
+    ),
     "batch_size": _value("--batch-size", "N", "Samples a batch. Larger batches are cut to it.", int),
     "max_samples": _value("--max-samples", "N", "Use only the first N samples.", int),
     "tokenizer": _value("--tokenizer", "SPEC", "The tokenizer for a text file of inputs."),

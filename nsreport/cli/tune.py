@@ -8,7 +8,7 @@ import click
 from nsreport.cli.options import option_flags, read_options
 
 _FIELDS = (
-    *("reference", "baseline", "candidate", "inputs", "backends", "logits", "outputs"),
+    *("reference", "baseline", "candidate", "inputs", "backends", "logits", "outputs", "read", "mask"),
     *("batch_size", "max_samples", "tokenizer", "labels", "allow_pickle", "skip", "patterns"),
     *("preprocessor", "column", "label_column"),
     *("blame_batches", "max_memory", "timeout", "seed", "threads", "config"),

@@ -37,7 +37,7 @@ def command(path: Path) -> None:
     _say("About to import and run:")
     for key in (*_SPECS, "base_ref", "allow_pickle"):
         if value := getattr(options, key):
-            _say(f"  {key.replace('_', '-')}: {value}")
+            _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
 
     with show_progress() as progress:
         found = pipeline.build(options, progress)

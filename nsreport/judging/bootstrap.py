@@ -6,7 +6,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from nsreport.schema import Interval, Output
-from nsreport.sums import sqnr_db
+from nsreport.sums import drop_db, sqnr_db
 
 _RESAMPLES = 1000
 # More samples are pooled into this many groups, which bounds the time.
@@ -22,7 +22,7 @@ def drop_interval(previous: Output, current: Output, seed: int) -> Interval | No
     columns = [*_columns(previous), *_columns(current)]
     if len({len(column) for column in columns}) != 1:
         return None
-    return _bootstrap(columns, lambda a, b, c, d: sqnr_db(a, b) - sqnr_db(c, d), seed)
+    return _bootstrap(columns, lambda a, b, c, d: drop_db(sqnr_db(a, b), sqnr_db(c, d)), seed)
 
 
 def _columns(output: Output) -> list[list[float]]:

@@ -1,16 +1,15 @@
 """What changed between the previous measurement and the current one, and which layers did it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from nsreport.judging.bootstrap import drop_interval
+from nsreport.judging.drops import drops_of, previous_outputs
 from nsreport.judging.settings import changed_settings
-from nsreport.schema import Change, Layer, LayerChange, Measurement, Output
-from nsreport.sums import sqnr_db
+from nsreport.schema import Change, Drop, Layer, LayerChange, Measurement
+from nsreport.sums import drop_db, sqnr_db
 
-# Past this only float rounding is left, and a difference there is no drop.
-_EXACT_DB = 100
 # A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75
 _CULPRIT_PART = 0.1
@@ -20,36 +19,37 @@ def describe_change(
     previous: Measurement, current: Measurement, names: Mapping[str, str], warn_db: float, seed: int
 ) -> Change:
     """`names` gives each current layer's previous name."""
-    drop_db, before, after = _worst_drop(previous, current)
+    outputs = previous_outputs(previous.outputs, current.outputs)
+    old, new = ({output.name: output for output in each.outputs} for each in (previous, current))
+    drops = [drop for name, was in outputs.items() for drop in drops_of(old[was], new[name])]
+    leading = _leading(drops, warn_db)
     rows = _layer_changes(previous, current, names)
+    is_whole = leading is not None and leading.kind == "whole"
     change = Change(
-        drop_db=drop_db,
-        output=after.name if after else None,
-        interval=drop_interval(before, after, seed) if before and after and drop_db is not None else None,
+        drop_db=leading.drop_db if leading else None,
+        output=leading.output if leading else None,
+        interval=drop_interval(old[outputs[leading.output]], new[leading.output], seed)
+        if leading and is_whole
+        else None,
         layers=[row for row in rows.values() if _is_shown(row)],
+        drops=drops,
+        leading=leading,
+        previous_outputs=outputs,
     )
-    if drop_db is None or drop_db <= warn_db or current.blame is None:
+    if leading is None or leading.drop_db <= warn_db or current.blame is None:
         return change
-    return _with_culprits(change, previous, current, rows, names)
+    # Shares are of the whole error, in which a part's is drowned.
+    return _with_culprits(change, previous, current, rows, names, is_whole and new[leading.output].in_blame)
 
 
-def _worst_drop(
-    previous: Measurement, current: Measurement
-) -> tuple[float | None, Output | None, Output | None]:
-    old = {output.name: output for output in previous.outputs}
-    pairs = [(old[output.name], output) for output in current.outputs if output.name in old]
-    if not pairs and len(previous.outputs) == len(current.outputs):
-        pairs = list(zip(previous.outputs, current.outputs, strict=True))
-    drops = []
-    for before, after in pairs:
-        old_db, new_db = before.gated_db, after.gated_db
-        if before.logits != after.logits:  # an output that was renamed to or from `logits`
-            old_db, new_db = before.sqnr_db, after.sqnr_db
-        if old_db is not None and new_db is not None:
-            drops.append(
-                (0.0 if min(old_db, new_db) >= _EXACT_DB else round(old_db - new_db, 4), before, after)
-            )
-    return max(drops, key=lambda drop: drop[0]) if drops else (None, None, None)
+def _leading(drops: Sequence[Drop], warn_db: float) -> Drop | None:
+    """The largest drop of a whole output, unless a part or labels give a worse verdict."""
+
+    def rank(drop: Drop) -> tuple[int, bool, float]:
+        return (drop.drop_db > warn_db) + (drop.drop_db > 2 * warn_db), drop.kind == "whole", drop.drop_db
+
+    judged = (drop for drop in drops if drop.kind in ("whole", "part", "labels") and drop.beyond_chance)
+    return max(judged, key=rank, default=None)
 
 
 def _layer_changes(
@@ -84,7 +84,7 @@ def _layer_changes(
 def _local_drop_db(before: Layer, after: Layer) -> float | None:
     if before.local_sqnr_db is None or after.local_sqnr_db is None:
         return None
-    return round(min(before.local_sqnr_db, _EXACT_DB) - min(after.local_sqnr_db, _EXACT_DB), 4)
+    return drop_db(before.local_sqnr_db, after.local_sqnr_db)
 
 
 def _is_shown(row: LayerChange) -> bool:
@@ -97,8 +97,10 @@ def _with_culprits(
     current: Measurement,
     rows: dict[str, LayerChange],
     names: Mapping[str, str],
+    is_blamed: bool,
 ) -> Change:
-    has_shares = all(m.blame and m.blame.method == "gradient" for m in (previous, current))
+    """`is_blamed` if the shares are about the output that dropped."""
+    has_shares = is_blamed and all(m.blame and m.blame.method == "gradient" for m in (previous, current))
     ranked_by: Literal["share", "local-error"] = "share" if has_shares else "local-error"
     old, new = _harm(previous, has_shares), _harm(current, has_shares)
     growths = {name: harm - old.get(names.get(name, ""), 0) for name, harm in new.items()}

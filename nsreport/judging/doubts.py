@@ -19,7 +19,10 @@ def doubts_about(measurement: Measurement) -> list[str]:
     derived = (_FLOAT_ERROR, _CANCEL, _INCOMPLETE, _REROUTED)
     doubts = [doubt for doubt in measurement.doubts if not doubt.startswith(derived)]
     layers = measurement.layers
-    if suspects := [layer.name for layer in layers if _has_unearned_error(layer)]:
+    # The layer that reads a model's state gets the error of all earlier batches with it.
+    if suspects := [
+        layer.name for layer in layers if _has_unearned_error(layer) and not measurement.keeps_state
+    ]:
         doubts.append(
             f"{_FLOAT_ERROR}: {listed(suspects)}. Their code or constants differ, or they carry the error of "
             "an op before them that did not pair."
@@ -44,4 +47,4 @@ def doubts_about(measurement: Measurement) -> list[str]:
 def _has_unearned_error(layer: Layer) -> bool:
     equal_weights = all((weight.sqnr_db or 0) > _FLOAT_NOISE_DB for weight in layer.weights)
     has_error = layer.local_sqnr_db is not None and layer.local_sqnr_db < _FLOAT_NOISE_DB
-    return has_error and equal_weights and not layer.quantized
+    return has_error and equal_weights and not layer.quantized and layer.kind != "grad"

@@ -1,12 +1,12 @@
 """A measurement's figures, made from its sums alone."""
 
 import heapq
-import math
 
-from nsreport.judging.bootstrap import interval_of
+from nsreport.judging.chance import sign_test
 from nsreport.judging.doubts import doubts_about
-from nsreport.schema import Coverage, Layer, Measurement, Output, Sample
-from nsreport.sums import figure_db, sqnr_db
+from nsreport.judging.output_figures import with_output_figures
+from nsreport.schema import Accuracy, Coverage, Layer, Measurement, Metric, Sample
+from nsreport.sums import figure_db, significant, sqnr_db
 
 _WORST_SAMPLES = 10
 
@@ -20,14 +20,47 @@ def with_figures(measurement: Measurement, seed: int) -> Measurement:
         blame = blame.model_copy(update={"unexplained": unexplained, "batches": sorted(blame.batches)})
     finished = measurement.model_copy(
         update={
-            "outputs": [_output(output, seed) for output in measurement.outputs],
+            "outputs": [with_output_figures(output, seed) for output in measurement.outputs],
             "layers": layers,
             "blame": blame,
             "coverage": _coverage(measurement),
             "worst_samples": _worst_samples(measurement),
+            "accuracy": measurement.accuracy and _with_mcnemar(measurement.accuracy),
+            "metric": _first_metric(measurement),
         }
     )
-    return finished.model_copy(update={"doubts": doubts_about(finished)})
+    return finished.model_copy(
+        update={"doubts": doubts_about(finished), "sample_names": _shown_names(finished)}
+    )
+
+
+def _with_mcnemar(accuracy: Accuracy) -> Accuracy:
+    if accuracy.right_to_wrong is None or accuracy.wrong_to_right is None:
+        return accuracy
+    return accuracy.model_copy(
+        update={"mcnemar_p": sign_test(accuracy.right_to_wrong, accuracy.wrong_to_right)}
+    )
+
+
+def _first_metric(measurement: Measurement) -> Metric | None:
+    for score in measurement.metrics[:1]:
+        count = measurement.samples
+        totals = {"reference_total": score.reference * count, "candidate_total": score.candidate * count}
+        return score.totals or Metric(name=score.name, samples=count, **totals)
+    return None
+
+
+def _shown_names(measurement: Measurement) -> dict[str, str]:
+    """The rest of the user's texts stay out of the report."""
+    differences = [each for o in measurement.outputs if o.sums.labels for each in o.sums.labels.first]
+    flips = measurement.accuracy.flips if measurement.accuracy else []
+    places = [
+        (each.batch, each.index)
+        for group in (measurement.worst_samples, flips, differences)
+        for each in group
+    ]
+    keys = (f"{batch}:{index}" for batch, index in places)
+    return {key: measurement.sample_names[key] for key in keys if key in measurement.sample_names}
 
 
 def _layer(layer: Layer) -> Layer:
@@ -50,35 +83,11 @@ def _with_shares(measurement: Measurement, layers: list[Layer]) -> list[Layer]:
     for layer in layers:
         charged[layer.scale_owner if layer.scale_owner in own else layer.name] += own[layer.name]
     return [
-        layer.model_copy(update={"share": _six(charged[layer.name]), "own_share": _six(own[layer.name])})
+        layer.model_copy(
+            update={"share": significant(charged[layer.name]), "own_share": significant(own[layer.name])}
+        )
         for layer in layers
     ]
-
-
-def _six(value: float) -> float:
-    return float(f"{value:.6g}")
-
-
-def _output(output: Output, seed: int) -> Output:
-    sums, raw = output.sums, output.sums.raw
-    figures: dict[str, object] = dict.fromkeys(
-        ("centred_sqnr_db", "top1_agreement", "kl", "cosine", "max_error", "interval")
-    )
-    figures["sqnr_db"] = figure_db(raw)
-    if figures["sqnr_db"] is None:
-        return output.model_copy(update=figures)
-    norms = math.sqrt(raw.signal) * math.sqrt(sums.candidate_energy)
-    if norms:
-        cosine = (raw.signal + sums.candidate_energy - raw.error) / (2 * norms)
-        figures["cosine"] = round(max(-1.0, min(1.0, cosine)), 7)
-    figures |= {"max_error": _six(sums.max_error), "interval": interval_of(output, seed)}
-    if sums.centred is not None and sums.rows:
-        figures |= {
-            "centred_sqnr_db": figure_db(sums.centred),
-            "top1_agreement": round(sums.agreeing_rows / sums.rows, 6),
-            "kl": _six(sums.kl / sums.rows),
-        }
-    return output.model_copy(update=figures)
 
 
 def _coverage(measurement: Measurement) -> Coverage:
@@ -110,7 +119,7 @@ def _coverage(measurement: Measurement) -> Coverage:
 def _worst_samples(measurement: Measurement) -> list[Sample]:
     worst: dict[tuple[int, int], tuple[float, int, int, str]] = {}
     for output in measurement.outputs:
-        for batch in output.sums.batches:
+        for batch in output.sums.batches if output.has_sqnr else ():
             for index, (signal, error) in enumerate(zip(batch.signal, batch.error, strict=True)):
                 if batch.per_sample and error:
                     entry = (sqnr_db(signal, error), batch.batch, index, output.name)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from nsreport.errors import ReportError
 from nsreport.ordering import interleave
-from nsreport.schema import MOST_FLIPS, Layer, Measurement, Output
-from nsreport.sums import add, add_optional
+from nsreport.schema import Layer, Measurement, Output
+from nsreport.sums import add, add_optional, add_scores
 
 
 def merge_measurements(parts: Sequence[Measurement]) -> Measurement:
@@ -21,21 +22,24 @@ def _merge(left: Measurement, right: Measurement) -> Measurement:
     ours, theirs = ({layer.name: layer for layer in part.layers} for part in (left, right))
     layers = [_layer(ours.get(name), theirs.get(name)) for name in interleave(list(ours), list(theirs))]
     unmatched = {(each.name, each.side): each for each in (*left.unmatched, *right.unmatched)}
-    accuracy = add_optional(left.accuracy, right.accuracy)
-    if accuracy is not None:
-        flips = sorted(accuracy.flips, key=lambda flip: flip.batch)[:MOST_FLIPS]
-        accuracy = accuracy.model_copy(update={"flips": flips})
+    outputs = [{output.name: output for output in part.outputs} for part in (left, right)]
+    skipped = {each.name: each for each in (*left.skipped_outputs, *right.skipped_outputs)}
     blames = sorted((left.blame, right.blame), key=lambda blame: blame is None or blame.method == "gradient")
     return left.model_copy(
         update={
             "samples": left.samples + right.samples,
             "batches": left.batches + right.batches,
-            "outputs": [_output(a, b) for a, b in zip(left.outputs, right.outputs, strict=True)],
+            "outputs": [
+                _output(outputs[0].get(name), outputs[1].get(name)) for name in outputs[0] | outputs[1]
+            ],
+            "skipped_outputs": list(skipped.values()),
+            "sample_names": left.sample_names | right.sample_names,
             "layers": layers,
+            "keeps_state": left.keeps_state or right.keeps_state,
             "unmatched": list(unmatched.values()),
             "blame": add_optional(*blames),
-            "accuracy": accuracy,
-            "metric": add_optional(left.metric, right.metric),
+            "accuracy": add_optional(left.accuracy, right.accuracy),
+            "metrics": add_scores(left.metrics, right.metrics),
             "batch_dependence": add_optional(left.batch_dependence, right.batch_dependence),
             "notes": list(dict.fromkeys(left.notes + right.notes)),
             "doubts": list(dict.fromkeys(left.doubts + right.doubts)),
@@ -43,7 +47,11 @@ def _merge(left: Measurement, right: Measurement) -> Measurement:
     )
 
 
-def _output(left: Output, right: Output) -> Output:
+def _output(left: Output | None, right: Output | None) -> Output | None:
+    if left is None or right is None:
+        return left or right
+    if left.reading != right.reading:
+        raise ReportError(f"The shards read `{left.name}` in two ways. Declare `--read {left.name}=ROLE`.")
     sums = add(left.sums, right.sums)
     batches = sorted(sums.batches, key=lambda each: each.batch)
     return left.model_copy(update={"sums": sums.model_copy(update={"batches": batches})})

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from nsreport.measuring.differences import INCOMPARABLE, compare
-from nsreport.measuring.outputs import real_outputs
+from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.schema import Fingerprint, Sums
 from nsreport.sums import add
 from nsreport.tracing.coding import coding_of, is_subclass
-from nsreport.tracing.tensors import real_values, tensors_in
+from nsreport.tracing.tensors import tensors_in
 from nsreport.tracing.tracer import Trace
 
 _SKETCH_WIDTH = 4093
@@ -50,34 +50,46 @@ def fingerprint(traced: Trace) -> Fingerprint:
     return Fingerprint(weights=digest(traced.constants), settings=settings)
 
 
-def sketch(result: Any) -> Sketch:
+def sketch(result: Any, batch_size: int) -> Sketch:
     """Folds each output onto a few thousand values with random signs, which keeps distances on average."""
     sketches = {}
-    for name, tensor in real_outputs(result).items():
-        flat = real_values(tensor.detach()).reshape(-1).nan_to_num(0, 0, 0)
-        flat = flat.masked_fill(flat.abs() > 1e30, 0).float()
-        rows = torch.nn.functional.pad(flat, (0, -len(flat) % _SKETCH_WIDTH)).reshape(-1, _SKETCH_WIDTH)
-        signs = torch.randint(2, (len(rows),), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
-        sketches[name] = (signs @ rows)[: len(flat)].clone()
+    for name, leaf in LeafFinder().find(result, batch_size).items():
+        if isinstance(leaf, Leaf):
+            flat = leaf.values.detach().reshape(-1).float().nan_to_num(0, 0, 0)
+            flat = flat.masked_fill(flat.abs() > 1e30, 0)
+            rows = torch.nn.functional.pad(flat, (0, -len(flat) % _SKETCH_WIDTH)).reshape(-1, _SKETCH_WIDTH)
+            signs = torch.randint(2, (len(rows),), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+            sketches[name] = (signs @ rows)[: len(flat)].clone()
     return sketches
 
 
-def save_sketches(folder: Path, index: int, reference: Any, candidate: Any) -> None:
+def save_sketches(folder: Path, index: int, batch_size: int, reference: Any, candidate: Any) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    torch.save((sketch(reference), _exact(reference), _exact(candidate)), folder / f"{index}.pt")
+    hashes = [_exact(result, batch_size) for result in (reference, candidate)]
+    torch.save((sketch(reference, batch_size), *hashes), folder / f"{index}.pt")
 
 
-def compare_sketches(folder: Path, index: int, reference: Any, candidate: Any) -> tuple[Sums, bool]:
+def compare_sketches(
+    folder: Path, index: int, batch_size: int, reference: Any, candidate: Any
+) -> tuple[Sums, bool]:
     """How far the saved reference is from this one, and whether both models' outputs are the very same."""
     saved, *hashes = torch.load(folder / f"{index}.pt", weights_only=True)
-    ours = sketch(reference)
-    shared = [name for name in ours if name in saved]
-    drift = Sums() if list(ours) == list(saved) else INCOMPARABLE
-    for name in shared:
-        drift = add(drift, compare(ours[name], saved[name]))
-    return drift, hashes == [_exact(reference), _exact(candidate)]
+    ours = sketch(reference, batch_size)
+    # Renamed outputs are compared in their order. The gate names those that came or went.
+    gone, new = [name for name in ours if name not in saved], [name for name in saved if name not in ours]
+    names = [(name, name) for name in ours if name in saved]
+    names += zip(gone, new, strict=False) if len(gone) == len(new) else ()
+    drift = Sums() if names or not ours else INCOMPARABLE
+    for name, saved_name in names:
+        drift = add(drift, compare(ours[name], saved[saved_name]))
+    is_same = None not in hashes and hashes == [_exact(each, batch_size) for each in (reference, candidate)]
+    return drift, is_same
 
 
-def _exact(result: Any) -> str:
-    outputs = real_outputs(result)
-    return f"{list(outputs)}{digest(outputs.values())}"
+def _exact(result: Any, batch_size: int) -> str | None:
+    """None if a part of the result cannot be read, since a metric may read it."""
+    found = LeafFinder().find(result, batch_size)
+    if any(not isinstance(each, Leaf) and each.why == "unreadable" for each in found.values()):
+        return None
+    leaves = [each for each in found.values() if isinstance(each, Leaf)]
+    return f"{list(found)}{digest(tensors_in([(leaf.values, leaf.present) for leaf in leaves]))}"

@@ -1,25 +1,25 @@
 """Whether a sample's result depends on the rest of its batch, as a scale chosen at run time makes it."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from nsreport.measuring.outputs import Counted, OutputPair
+from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.schema import BatchDependence
 from nsreport.sources.batch import Batch
 from nsreport.sums import coarse
 from nsreport.tracing.interceptor import without_fast_path
 from nsreport.tracing.subject import Subject
-from nsreport.tracing.tensors import map_tensors
+from nsreport.tracing.tensors import is_sparse, map_tensors, tensors_in
 
 _SAMPLES = 3
 
 
 def batch_dependence(
-    candidate: Subject, batch: Batch, results: tuple[Any, Any], outputs: Sequence[Counted]
+    candidate: Subject, batch: Batch, results: tuple[Any, Any], meter: OutputMeter
 ) -> BatchDependence | None:
     """Runs a few samples alone. None if the batch cannot be taken apart."""
     size = batch.size
-    if size < 2:
+    has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, results))))
+    if size < 2 or has_sparse or not meter.weights:
         return None
     totals = [0.0, 0.0]
     chosen = range(0, size, max(size // _SAMPLES, 1))[:_SAMPLES]
@@ -32,8 +32,7 @@ def batch_dependence(
         except Exception:  # a fixed batch size, or a first axis that is not the samples
             return None
         for position, theirs in enumerate((together, alone)):
-            sums = OutputPair(outputs[0], ours, theirs, single).sums(0)
-            gated = sums.centred or sums.raw
+            gated = meter.peek((ours, theirs), single)
             if gated.incomparable or gated.non_finite or not gated.signal:
                 return None
             totals[position] += gated.error / gated.signal

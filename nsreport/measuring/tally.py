@@ -1,68 +1,31 @@
-"""One candidate's sums over the batches."""
+"""The layers' sums over the batches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from nsreport.measuring import labels
 from nsreport.measuring.description import Description
 from nsreport.measuring.differences import INCOMPARABLE
 from nsreport.measuring.loggers import CumulativeLogger, miscounted
-from nsreport.measuring.outputs import Counted, OutputPair
 from nsreport.measuring.plan import Plan
 from nsreport.schema import (
-    MOST_FLIPS,
-    Accuracy,
     BatchDependence,
-    BatchSums,
     Blame,
     Layer,
-    Metric,
-    Output,
-    OutputSums,
     Sampled,
     Sums,
 )
-from nsreport.sources.batch import Batch
-from nsreport.sums import add, add_optional
+from nsreport.sums import add
 from nsreport.tracing.graph import Key
 
 
 class Tally:
-    def __init__(self, counted: Sequence[Counted]) -> None:
-        self.samples = self.batches = 0
-        self.notes: dict[str, None] = {}
+    def __init__(self) -> None:
         self.blame: Blame | None = None
-        self.accuracy: Accuracy | None = None
-        self.metric: Metric | None = None
         self.batch_dependence: BatchDependence | None = None
-        self._counted = counted
-        self._outputs: defaultdict[str, OutputSums] = defaultdict(OutputSums)
-        self._samples: defaultdict[str, list[BatchSums]] = defaultdict(list)
         self._cumulative: defaultdict[str, Sums] = defaultdict(Sums)
         self._local: defaultdict[str, Sums] = defaultdict(Sums)
         self._inputs: defaultdict[tuple[str, int], Sums] = defaultdict(Sums)
         self._sampled: dict[str, Sampled] = {}
-
-    def add_outputs(self, outputs: Sequence[OutputPair], batch: Batch, index: int) -> list[OutputSums]:
-        self.samples += batch.size
-        self.batches += 1
-        all_sums = [output.sums(index) for output in outputs]
-        for output, sums in zip(outputs, all_sums, strict=True):
-            name = output.counted.name
-            self._samples[name] += sums.batches
-            self._outputs[name] = add(self._outputs[name], sums.model_copy(update={"batches": []}))
-        if batch.labels is not None:
-            scored = next((output for output in outputs if output.counted.logits), outputs[0])
-            accuracy = labels.accuracy(scored, batch, index)
-            if accuracy is None:
-                self.notes[labels.UNFIT_LABELS] = None
-            elif total := add_optional(self.accuracy, accuracy):
-                self.accuracy = total.model_copy(update={"flips": total.flips[:MOST_FLIPS]})
-        return all_sums
-
-    def add_metric(self, metric: Callable[..., Any], results: tuple[Any, Any], batch: Batch) -> None:
-        self.metric = add_optional(self.metric, labels.score(metric, *results, batch))
 
     def add_cumulative(self, plan: Plan, logger: CumulativeLogger, path: Sequence[Key]) -> None:
         outputs = _trusted(plan, logger.outputs, path)
@@ -83,17 +46,6 @@ class Tally:
     def add_sampled(self, sampled: Mapping[str, Sampled]) -> None:
         for name, evidence in sampled.items():
             self._sampled[name] = add(self._sampled[name], evidence) if name in self._sampled else evidence
-
-    def outputs(self) -> list[Output]:
-        return [
-            Output(
-                name=each.name,
-                sqnr_db=None,
-                logits=each.logits,
-                sums=self._outputs[each.name].model_copy(update={"batches": self._samples[each.name]}),
-            )
-            for each in self._counted
-        ]
 
     def layers(self, description: Description) -> list[Layer]:
         return [self._layer(description.layers[name]) for name in description.order]

@@ -14,6 +14,7 @@ from nsreport.rendering import diagnosis, gfm, overview, results
 from nsreport.rendering.advice import Advice
 from nsreport.rendering.headline import headline
 from nsreport.rendering.leading import worst_first
+from nsreport.rendering.outputs import outputs
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import name
@@ -85,7 +86,7 @@ def _overview(report: Report, most: int | None) -> dict[str, object]:
         "doubts": cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), most),
         "errors": cut_all(overview.errors(report)[:most], most),
         "backends": cut_all(overview.backends(report), most and 2 * most),
-        "notes": cut_all(listing("Notes", report.notes) + notes, most),
+        "notes": cut_all(listing("Notes", overview.notes(report)) + notes, most),
         "provenance": cut_all(overview.provenance(report), most),
         "command": command if fits else "nsreport verify report.json",
     }
@@ -139,7 +140,7 @@ def _full_view(run: Run, advice: Advice, most: int | None) -> RunView:
 
 def _figures(run: Run) -> list[Section]:
     assert run.current
-    return [*results.outputs(run), *results.samples(run.current), *results.gaps(run)]
+    return [*outputs(run), *results.samples(run.current), *results.gaps(run)]
 
 
 def _tidy(text: str) -> str:

@@ -15,12 +15,17 @@ _QUALIFIERS: dict[ReasonCode, str] = {
     "below-minimum": "minimum not met",
     "non-finite": "not finite",
     "less-quantized": "less of the model is quantized",
-    "metric": "metric too low",
+    "metric": "metric not met",
     "accepted": "accepted",
     "reference-changed": "reference changed",
     "gate-changed": "gate changed",
     "no-gate": "no gate",
     "partial": "one shard only",
+    "not-judged": "not all was judged",
+    "left-out": "a guess hides error",
+    "shows-nothing": "shows nothing",
+    "outputs-changed": "outputs changed",
+    "limit-not-applied": "a limit was not applied",
 }
 
 
@@ -63,12 +68,25 @@ def _sentence(run: Run, names_backend: bool) -> str:
     if run.current is None:
         return f"the models could not be measured{where}"
     shown = lead(run)
+    if run.current.metrics and (
+        shown is None or (shown.output.sums.unlike_batches and not shown.output.sums.raw.non_finite)
+    ):
+        score = run.current.metrics[0]
+        now, reference = (figures.significant(value, 4) for value in (score.candidate, score.reference))
+        return f"{name(score.name)} is {now}{where}, and the reference's {reference}"
     if shown is None:
         return f"no output could be compared{where}"
     output, before = shown.output, shown.before
     subject = gated_label(output) + (f" of {name(output.name)}" if len(run.current.outputs) > 1 else "")
     if output.sums.raw.non_finite:
         return f"the candidate gives inf or NaN{where}"
+    if output.disagreement is not None and output.sums.labels:
+        was = f", from {figures.percent(before.disagreement, 1)}" if before and before.sums.labels else ""
+        share = figures.percent(output.disagreement, 1)
+        return f"{share} of the labels in {name(output.name)} differ{where}{was}"
+    if part := shown.drop:
+        levels = f"from {_level(part.before)} to {_level(part.after)}"
+        return f"a part of {name(output.name)} fell by {figures.number(part.drop_db)} dB{where}, {levels}"
     if output.gated_db is None:
         return f"{subject} could not be told{where}"
     now = _level(output.gated_db)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from nsreport.schema import Interval, Output, Report, Run, Verdict
-from nsreport.sums import IDENTICAL_DB
+from nsreport.schema import Drop, Interval, Output, Report, Run, Verdict
+from nsreport.sums import IDENTICAL_DB, drop_db
 
 _SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
 
@@ -14,6 +14,8 @@ class Lead:
     before: Output | None
     drop_db: float | None
     drop_interval: Interval | None = None
+    drop: Drop | None = None
+    """Set where a part of the output, or its labels, decide."""
 
 
 def worst_first(report: Report) -> list[Run]:
@@ -30,24 +32,33 @@ def worst_first(report: Report) -> list[Run]:
 
 def lead(run: Run) -> Lead | None:
     """The output that has no figure, else the one that dropped most, else the lowest."""
-    output = run.current.worst_output if run.current else None
-    if run.current is None or output is None:
+    if run.current is None or not run.current.outputs:
         return None
-    change = run.change
-    if change and output.gated_db is not None and round(change.drop_db or 0, 1) > 0:
-        output = next((found for found in run.current.outputs if found.name == change.output), output)
+    outputs, change = run.current.outputs, run.change
+    output = next((found for found in outputs if found.sums.raw.non_finite), run.current.worst_output)
+    is_broken = output is not None and output.gated_db is None
+    output = output or max(
+        outputs, key=lambda found: -1 if found.disagreement is None else found.disagreement
+    )
+    if change and not is_broken and round(change.drop_db or 0, 1) > 0:
+        output = next((found for found in outputs if found.name == change.output), output)
     before = previous_output(run, output)
     if change and change.output in (None, output.name):
-        return Lead(output, before, change.drop_db, change.interval)
+        is_whole = change.leading is None or change.leading.kind == "whole"
+        return Lead(output, before, change.drop_db, change.interval, None if is_whole else change.leading)
     if before is None or before.gated_db is None or output.gated_db is None:
         return Lead(output, before, None)
-    return Lead(output, before, before.gated_db - output.gated_db)
+    return Lead(output, before, drop_db(before.gated_db, output.gated_db))
 
 
 def previous_output(run: Run, output: Output) -> Output | None:
-    """Its namesake in the previous model, if their gated figures are of one kind."""
-    earlier = run.previous.outputs if run.previous else []
-    return next((o for o in earlier if o.name == output.name and is_centred(o) == is_centred(output)), None)
+    """What it was in the previous model, if their gated figures are of one kind."""
+    earlier, names = (
+        run.previous.outputs if run.previous else [],
+        run.change.previous_outputs if run.change else {},
+    )
+    was = names.get(output.name) if names else output.name
+    return next((o for o in earlier if o.name == was and is_centred(o) == is_centred(output)), None)
 
 
 def is_centred(output: Output) -> bool:

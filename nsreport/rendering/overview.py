@@ -31,6 +31,10 @@ def reasons(report: Report) -> list[str]:
     return lines
 
 
+def notes(report: Report) -> list[str]:
+    return [*report.inputs.notes, *report.notes]
+
+
 def doubts(report: Report) -> list[str]:
     return [
         _on(report, run.backend) + doubt for run in report.runs if run.current for doubt in run.current.doubts
@@ -71,8 +75,7 @@ def provenance(report: Report) -> list[Section]:
             ("Base", names([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word]))
         )
     if report.inputs.sha256:
-        amount = f"{counted(report.inputs.samples, 'sample')} in "
-        amount += f"{report.inputs.batches:,} batch{'' if report.inputs.batches == 1 else 'es'}"
+        amount = f"{counted(report.inputs.samples, 'sample')} in {counted(report.inputs.batches, 'batch')}"
         facts.append(("Inputs", f"{amount}, SHA-256 {name(report.inputs.sha256)}"))
     backends_of: dict[tuple[str, str], list[str]] = {}
     for run in report.runs:
@@ -85,7 +88,7 @@ def provenance(report: Report) -> list[Section]:
     options = [
         (name(key), name(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
         for key, value in report.options.items()
-        if value not in (None, [])
+        if value not in (None, [], {})
     ]
     return table("Environment", ["What", "Value"], facts) + table("Options", ["Option", "Value"], options)
 

@@ -15,6 +15,7 @@ from nsreport.rendering.headline import VERDICT_WORDS, headline
 from nsreport.rendering.html_text import prose
 from nsreport.rendering.leading import worst_first
 from nsreport.rendering.notes import markdown_to_html
+from nsreport.rendering.outputs import outputs
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.share_chart import ShareChart, share_chart
 from nsreport.rendering.templating import Templates
@@ -67,7 +68,7 @@ def render_html(report: Report, templates: Path | None = None) -> str:
         reasons=overview.reasons(report),
         alerts=overview.errors(report) + listing("Some layer figures are in doubt", overview.doubts(report)),
         backends=overview.backends(report),
-        notes=listing("Notes", report.notes),
+        notes=listing("Notes", overview.notes(report)),
         command=[shlex.quote(word) for word in report.command],
         provenance=overview.provenance(report),
         runs=[
@@ -112,7 +113,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         kinds=sorted({visible(layer.kind) for layer in layers}),
         has_shares=diagnosis.has_shares(current),
         was_blamed=current.blame is not None,
-        outputs=cut_all(results.outputs(run), _SECTION_ROWS),
+        outputs=cut_all(outputs(run), _SECTION_ROWS),
         samples=cut_all(results.samples(current), _SECTION_ROWS),
         gaps=cut_all(results.gaps(run), _SECTION_ROWS),
     )

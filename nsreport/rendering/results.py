@@ -1,41 +1,61 @@
 """Sections of one backend's figures, and of what they leave out."""
 
 from nsreport.rendering import figures
-from nsreport.rendering.leading import is_centred, lead, previous_output
-from nsreport.rendering.section import Column, Section, figure, listing, table
+from nsreport.rendering.leading import Lead, lead
+from nsreport.rendering.outputs import reading_line, sample_name
+from nsreport.rendering.section import Section, figure, listing, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import Accuracy, Measurement, Output, Run
+from nsreport.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted
+
+_METRICS_IN_A_LINE = 4
 
 
 def key_figures(run: Run) -> str:
     """What a reviewer wants beside the headline's figure, on one line."""
-    shown = lead(run)
-    if not (shown and run.current):
+    if run.current is None:
         return ""
-    output, before = shown.output, shown.before
-    parts = []
-    if shown.drop_interval:
-        parts.append(f"95% interval of the change: {figures.gain_interval(shown.drop_interval)}")
-    elif output.interval:
-        parts.append(f"95% interval: {figures.interval(output.interval)}")
-    if output.top1_agreement is not None:
-        was = figures.percent(before.top1_agreement, 1) if before else ""
-        parts.append(f"Top-1 agreement: {_now_and_was(figures.percent(output.top1_agreement, 1), was)}")
+    shown = lead(run)
+    parts = _output_figures(shown) if shown else []
     if accuracy := run.current.accuracy:
         was = candidate_accuracy(run.previous.accuracy) if run.previous and run.previous.accuracy else ""
         parts.append(
             f"Accuracy: {_now_and_was(candidate_accuracy(accuracy), was)}, reference "
-            f"{reference_accuracy(accuracy)}, {counted(accuracy.flipped, 'prediction')} flipped"
+            f"{reference_accuracy(accuracy)}, {_flipped(accuracy)}"
         )
-    if metric := run.current.metric:
-        earlier = run.previous.metric if run.previous else None
-        was = figures.significant(earlier.candidate, 4) if earlier else ""
+    earlier = (
+        {s.name: figures.significant(s.candidate, 4) for s in run.previous.metrics} if run.previous else {}
+    )
+    for score in run.current.metrics[:_METRICS_IN_A_LINE]:
+        now, reference = (figures.significant(value, 4) for value in (score.candidate, score.reference))
         parts.append(
-            f"{name(metric.name)}: {_now_and_was(figures.significant(metric.candidate, 4), was)}, "
-            f"reference {figures.significant(metric.reference, 4)}"
+            f"{name(score.name)}: {_now_and_was(now, earlier.get(score.name, ''))}, reference {reference}"
         )
     return " · ".join(parts)
+
+
+def _output_figures(shown: Lead) -> list[str]:
+    output, before = shown.output, shown.before
+    parts = []
+    if shown.drop_interval:
+        parts.append(f"95% interval of the change: {figures.gain_interval(shown.drop_interval)}")
+    elif output.interval and not shown.drop:
+        parts.append(f"95% interval: {figures.interval(output.interval)}")
+    if output.top1_agreement is not None:
+        was = figures.percent(before.top1_agreement, 1) if before else ""
+        parts.append(f"Top-1 agreement: {_now_and_was(figures.percent(output.top1_agreement, 1), was)}")
+    if output.disagreement is not None and not output.sums.labels:
+        was = figures.percent(before.disagreement, 1) if before else ""
+        parts.append(f"Decisions flipped: {_now_and_was(figures.percent(output.disagreement, 1), was)}")
+    return parts
+
+
+def _flipped(accuracy: Accuracy) -> str:
+    flipped = f"{counted(accuracy.flipped, 'prediction')} flipped"
+    if not accuracy.flipped or accuracy.mcnemar_p is None:
+        return flipped
+    counts = f"{accuracy.right_to_wrong:,} right to wrong, {accuracy.wrong_to_right:,} wrong to right"
+    return f"{flipped} ({counts}; McNemar's p = {figures.significant(accuracy.mcnemar_p, 2)})"
 
 
 def candidate_accuracy(accuracy: Accuracy) -> str:
@@ -60,33 +80,34 @@ def coverage(run: Run) -> str:
             f", from {figures.size(covered.reference_weight_bytes)} to {figures.size(covered.weight_bytes)}"
         )
     samples = counted(run.current.samples, "sample")
-    return f"Compared {compared} on {samples} with {name(run.backend)}. Quantized: {quantized}{sizes}."
-
-
-def outputs(run: Run) -> list[Section]:
-    current = run.current.outputs if run.current else []
-    titles = ("SQNR", "Centred SQNR", "95% interval", "Previous", "Top-1 agreement", "KL", "Cosine")
-    columns: list[Column | str] = ["Output", *map(figure, titles), figure("Largest error")]
-    rows = [_output_row(output, previous_output(run, output)) for output in current]
-    footnote = "For logits, the gate, the interval and the previous figure use the centred SQNR."
-    return table("Outputs", columns, rows, footnote if any(map(is_centred, current)) else "")
+    covering = f"Compared {compared} on {samples} with {name(run.backend)}. Quantized: {quantized}{sizes}."
+    return f"{covering} {reading_line(run.current)}".strip()
 
 
 def samples(measurement: Measurement) -> list[Section]:
     """The samples that suffer most, and the predictions that flipped."""
     worst = [
-        [str(sample.batch), str(sample.index), name(sample.output), figures.decibels(sample.sqnr_db)]
+        [
+            str(sample.batch),
+            str(sample.index),
+            name(sample.output),
+            figures.decibels(sample.sqnr_db),
+            sample_name(measurement, sample.batch, sample.index),
+        ]
         for sample in measurement.worst_samples
     ]
-    columns = ("Batch", "Index", "Output", figure("SQNR"))
+    columns = ("Batch", "Index", "Output", figure("SQNR"), "Sample")
     sections = table("Worst samples", columns, worst, "Batches and indices count from 0.")
     if accuracy := measurement.accuracy:
         flips = [
-            [str(value) for value in (flip.batch, flip.index, flip.label, flip.reference, flip.candidate)]
+            [
+                *map(_label, (flip.batch, flip.index, flip.label, flip.reference, flip.candidate)),
+                sample_name(measurement, flip.batch, flip.index),
+            ]
             for flip in accuracy.flips
         ]
         footnote = f"{accuracy.flipped:,} of {counted(accuracy.labelled, 'labelled prediction')} flipped."
-        titles = ["Batch", "Index", "Label", "Reference", "Candidate"]
+        titles = ["Batch", "Index", "Label", "Reference", "Candidate", "Sample"]
         sections += table("Flipped predictions", titles, flips, footnote)
     return sections
 
@@ -119,19 +140,9 @@ def layers(measurement: Measurement) -> list[Section]:
     return table("Layers", ["Layer", "Kind", "Stored as", *map(figure, titles)], rows)
 
 
+def _label(value: int | str) -> str:
+    return name(value) if isinstance(value, str) else str(value)
+
+
 def _now_and_was(now: str, was: str) -> str:
     return f"{now} (was {was})" if was and was != now else now
-
-
-def _output_row(output: Output, before: Output | None) -> list[str]:
-    return [
-        name(output.name),
-        figures.decibels(output.sqnr_db),
-        "" if output.centred_sqnr_db is None else figures.decibels(output.centred_sqnr_db),
-        figures.interval(output.interval) if output.interval else "",
-        figures.decibels(before.gated_db) if before else "",
-        "" if output.top1_agreement is None else figures.percent(output.top1_agreement, 1),
-        "" if output.kl is None else figures.significant(output.kl),
-        "" if output.cosine is None else figures.number(output.cosine, 5),
-        "" if output.max_error is None else figures.significant(output.max_error),
-    ]

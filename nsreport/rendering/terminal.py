@@ -62,7 +62,7 @@ def print_summary(report: Report, out: Path | None = None) -> None:
         sections += cut_all(_diagnosis(run), _ROWS)
     sections += cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), _ROWS)
     sections += cut_all(
-        listing("Notes", report.notes + (run.current.notes if run and run.current else [])), _ROWS
+        listing("Notes", overview.notes(report) + (run.current.notes if run and run.current else [])), _ROWS
     )
     for section in sections:
         _print("")

@@ -41,6 +41,20 @@ def tiles(run: Run) -> list[Tile]:
 
 def _output_tiles(shown: Lead) -> list[Tile]:
     output, before = shown.output, shown.before
+    if output.sums.labels:
+        lines = (
+            [f"previous {figures.percent(before.disagreement, 1)}"] if before else ["from the reference's"]
+        )
+        return [Tile("Labels that differ", figures.percent(output.disagreement, 1), lines)]
+    if part := shown.drop:
+        return [
+            Tile(
+                "SQNR of the part",
+                figures.decibels(part.after),
+                [part.part, f"whole {figures.decibels(output.gated_db)}"],
+            ),
+            Tile("Change", figures.gain(part.drop_db), [f"previous {figures.decibels(part.before)}"]),
+        ]
     label = gated_label(output)
     lines = [_interval(figures.interval(output.interval))] if output.interval else []
     if output.gated_db is not None and output.gated_db > 0:
@@ -66,11 +80,11 @@ def _quality_tiles(current: Measurement, previous: Measurement | None) -> list[T
         if previous and previous.accuracy:
             lines.append(f"previous {results.candidate_accuracy(previous.accuracy)}")
         found.append(Tile("Accuracy", results.candidate_accuracy(current.accuracy), lines))
-    if current.metric:
-        lines = [f"reference {figures.significant(current.metric.reference, 4)}"]
-        if previous and previous.metric:
-            lines.append(f"previous {figures.significant(previous.metric.candidate, 4)}")
-        found.append(Tile(name(current.metric.name), figures.significant(current.metric.candidate, 4), lines))
+    earlier = {score.name: score.candidate for score in previous.metrics} if previous else {}
+    for score in current.metrics[:2]:
+        lines = [f"reference {figures.significant(score.reference, 4)}"]
+        lines += [f"previous {figures.significant(earlier[score.name], 4)}"] if score.name in earlier else []
+        found.append(Tile(name(score.name), figures.significant(score.candidate, 4), lines))
     return found
 
 

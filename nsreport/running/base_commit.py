@@ -8,14 +8,15 @@ from nsreport.config import Options
 from nsreport.config_file import find_config, load_options
 from nsreport.errors import NsreportError
 from nsreport.running.shared_files import SharedFiles
-from nsreport.schema import Base, Measurement, Record, Report, Run, SettingChange, Sums
+from nsreport.schema import Base, Measurement, Record, Report, Run, Score, SettingChange, Sums
 from nsreport.sources.checkout import Checkout, check_out
 from nsreport.workers import WorkerError, Workers
 
-_SPECS = ("baseline", "candidate", "metric", "backend_config")
+_SPECS = ("baseline", "candidate", "backend_config")
 _GATE = (
     *("reference", "baseline", "candidate", "inputs", "base_ref", "backends", "logits", "outputs"),
     *("min_sqnr", "max_drop", "accept_drop", "metric", "min_metric", "max_metric_drop"),
+    *("max_metric_loss", "read", "mask"),
     *(
         "batch_size",
         "max_samples",
@@ -40,6 +41,8 @@ class BaseResult(Record):
     previous: Measurement | None = None
     drift: Sums | None = None
     notes: tuple[str, ...] = ()
+    has_saved_results: bool = False
+    """They wait for the head's metrics, since the base's may be other code."""
     missing: str | None = None
     error: str | None = None
     leak: str | None = None
@@ -85,7 +88,16 @@ def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Ru
         )
     except WorkerError as error:
         return BaseResult(error=str(error))
-    return BaseResult.model_validate(answer)
+    result = BaseResult.model_validate(answer)
+    if result.previous is None or not result.has_saved_results:
+        return result
+    try:
+        scores = workers.run("nsreport.running.jobs:score_saved_results", str(sketches), backend=backend)
+    except WorkerError as error:
+        note = f"The head's metric could not score the base commit. {error}"
+        return result.model_copy(update={"notes": (*result.notes, note)})
+    previous = result.previous.model_copy(update={"metrics": [Score.model_validate(each) for each in scores]})
+    return result.model_copy(update={"previous": previous})
 
 
 def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:
@@ -119,8 +131,10 @@ def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[Setting
 
 def _shown(options: Options, key: str) -> str:
     value = getattr(options, key)
-    if value is None or value == ():
+    if value in (None, (), {}):
         return "not set"
+    if isinstance(value, dict):
+        value = tuple(f"{name}={role}" for name, role in value.items())
     if isinstance(value, tuple):
         return "{}/{}".format(*value) if key == "shard" else ", ".join(sorted(value))
     return str(value).lower() if isinstance(value, bool) else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))

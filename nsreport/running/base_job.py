@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from nsreport import comparison
 from nsreport.errors import SpecError
+from nsreport.measuring.metrics import SavedResults, Scorer
 from nsreport.running.backends import engine_of
 from nsreport.running.base_commit import BaseResult
 from nsreport.running.failures import describe_failure
@@ -61,6 +62,7 @@ def _measure(bench: Workbench, audit: Audit, head: Measurement, sketches: Path) 
             "outside the repository."
         )
     notes: list[str] = []
+    saved = SavedResults(sketches)
     previous, drift = comparison.measure_base(
         reference,
         candidate,
@@ -70,7 +72,7 @@ def _measure(bench: Workbench, audit: Audit, head: Measurement, sketches: Path) 
         head=head,
         sketches=sketches,
         progress=bench.progress,
-        metric=_if_present(bench.metric, "metric", notes),
+        scorer=saved if bench.options.metric else Scorer(),
         backend_config=_if_present(bench.backend_config, "backend configuration", notes),
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):
@@ -83,7 +85,10 @@ def _measure(bench: Workbench, audit: Audit, head: Measurement, sketches: Path) 
         notes.append(
             f"The base commit was built with the work tree's {some_of(shared)}, which git does not track."
         )
-    return BaseResult(previous=previous, drift=drift, notes=tuple(notes))
+    if saved.problem:
+        notes.append(f"The head's metric could not score the base commit. {saved.problem}")
+    is_saved = bool(bench.options.metric) and previous is not head and not saved.problem
+    return BaseResult(previous=previous, drift=drift, notes=tuple(notes), has_saved_results=is_saved)
 
 
 def _if_present(load: Callable[[], _Extra], what: str, notes: list[str]) -> _Extra | None:

@@ -5,9 +5,11 @@ from typing import Any
 
 from nsreport import comparison
 from nsreport.measuring.engine import describe_machine
+from nsreport.measuring.metrics import Metrics, SavedResults
 from nsreport.running.failures import describe_failure
 from nsreport.running.workbench import Workbench
 from nsreport.schema import Run
+from nsreport.sources.spool import SpooledBatches
 
 
 def measure_head(bench: Workbench, sketches: str | None) -> Any:
@@ -26,7 +28,7 @@ def measure_head(bench: Workbench, sketches: str | None) -> Any:
             options,
             backend=bench.engine,
             progress=bench.progress,
-            metric=bench.metric(),
+            metrics=bench.metrics(),
             backend_config=bench.backend_config(),
             sketches=Path(sketches) if sketches else None,
         )
@@ -34,6 +36,13 @@ def measure_head(bench: Workbench, sketches: str | None) -> Any:
     except (Exception, SystemExit) as error:
         run = Run(backend=bench.engine, current=None, error=describe_failure(error))
     return run.model_copy(update={"machine": describe_machine()}).model_dump(mode="json")
+
+
+def score_saved_results(bench: Workbench, folder: str) -> Any:
+    """Gives the `Score`s of what the base commit's models returned."""
+    metrics = Metrics(bench.metrics(), bench.options)
+    SavedResults(Path(folder)).replay(metrics, SpooledBatches(bench.files.spool))
+    return [score.model_dump(mode="json") for score in metrics.scores()]
 
 
 def suggest_repair(bench: Workbench, judged_run: Any) -> Any:

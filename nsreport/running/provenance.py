@@ -11,7 +11,13 @@ from nsreport.errors import NsreportError
 from nsreport.running.output import REPORT_FILES
 from nsreport.schema import Report
 
-_REPEATED = {"backends": "--backend", "outputs": "--output", "skip": "--skip", "patterns": "--pattern"}
+_REPEATED = {
+    "backends": "--backend",
+    "outputs": "--output",
+    "skip": "--skip",
+    "patterns": "--pattern",
+    "metric": "--metric",
+}
 _CODE_SUFFIXES = {".py", ".toml"}
 
 
@@ -54,6 +60,8 @@ def command_for_whole(command: Sequence[str], backends: Sequence[str]) -> list[s
 
 def _words(key: str, value: Any) -> list[str]:
     flag = key.replace("_", "-")
+    if key == "read":
+        return [word for name, role in value.items() for word in ("--read", f"{name}={role}")]
     if key in _REPEATED:
         return [word for item in value for word in (_REPEATED[key], item)]
     if isinstance(value, bool):

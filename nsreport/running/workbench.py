@@ -83,15 +83,9 @@ class Workbench:
             )
         return batches
 
-    def metric(self) -> Callable[..., Any] | None:
-        if self.options.metric is None:
-            return None
-        metric = specs.load_object(self.options.metric)
-        if not callable(metric):
-            raise SpecError(
-                f"The metric `{self.options.metric}` is a {type(metric).__name__}, not a function."
-            )
-        return metric
+    def metrics(self) -> list[tuple[str | None, object]]:
+        """Each goes by the name of its spec, since two objects may be of one class."""
+        return [(spec.rpartition(":")[2], specs.load_object(spec)) for spec in self.options.metric]
 
     def backend_config(self) -> object | None:
         return specs.load_object(self.options.backend_config) if self.options.backend_config else None

@@ -139,7 +139,7 @@ Holder = dataclasses.make_dataclass("Holder", ["scores", "cache"])
 @pytest.mark.parametrize(
     ("wrap", "names"),
     [
-        (lambda a, b: (a, [b, a.argmax()]), ["output.0", "output.1.0"]),
+        (lambda a, b: (a, [b, a.argmax()]), ["output.0", "output.1.0", "output.1.1"]),
         (Named, ["scores", "boxes"]),
         (lambda a, b: Holder(a, object()), ["scores"]),
         (lambda a, b: {"x": {"y": a}, "past_key_values": ((b, b),)}, ["x.y"]),
@@ -161,7 +161,7 @@ def test_outputs_can_be_picked_and_a_misspelt_one_names_the_nearest():
     ("ours", "theirs", "message"),
     [
         (lambda m, x: Named(m.a(x), m.b(x)), lambda m, x: {"scores": m.a(x)}, "does not return `boxes`"),
-        (lambda m, x: m.a(x).argmax(1), lambda m, x: m.a(x).argmax(1), "no floating-point tensor"),
+        (lambda m, x: (m.a(x), None)[1], lambda m, x: (m.a(x), None)[1], "returns nothing"),
         (lambda m, x: m.a(x), lambda m, x: m.a(x)[:, :3], "different shapes"),
     ],
 )

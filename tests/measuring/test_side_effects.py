@@ -286,7 +286,7 @@ def test_a_mutable_input_is_left_as_it_was(middle, make, size):
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_a_sparse_input(layout, product):
     model = Net(lambda m, h, adjacency: product(adjacency, h))
-    candidate = rounded(model)
+    candidate = flows.dynamic(model)
     data = [(x, x[:, :8].relu().to_sparse(layout=layout)) for x in DATA]
     result = measured(model, candidate, data)
     assert figure(result) == approx(sqnr(outputs(model, data), outputs(candidate, data)), abs=0.01)

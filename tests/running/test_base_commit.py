@@ -110,3 +110,39 @@ def test_lfs_pointer_that_the_base_reads_without_complaint_is_an_error_with_the_
     code, report, _ = build(project)
     assert code == 2
     assert f"Run `git lfs fetch origin {base}`" in report["runs"][0]["base_error"]
+
+
+SCORED = """
+def labelled():
+    batches_, model = batches(), (torch.manual_seed(0), float_model())[1]
+    return [(x, model(x).detach()) for x in batches_]
+
+def error(output, labels):
+    return SCALE * (output - labels).square().mean()
+
+error.higher_is_better = False
+"""
+
+
+def test_the_heads_metric_scores_both_commits(project):
+    project.commit({"models.py": MODELS + SCORED + "SCALE = 1e9"})
+    project.commit({"models.py": MODELS.replace("BITS = 8", "BITS = 4") + SCORED + "SCALE = 1"})
+    words = ("--inputs", "models.py:labelled", "--metric", "models.py:error", "--max-metric-drop", "1e-5")
+    code, report, printed = build(project, *words, "--max-drop", "99")
+    (before,), (after,) = (report["runs"][0][side]["metrics"] for side in ("previous", "current"))
+    assert (code, reasons(report)) == (1, {"metric"}), printed
+    drop_db = plain_sqnr_db(bits=8) - plain_sqnr_db(bits=4)
+    assert after["candidate"] / before["candidate"] == pytest.approx(10 ** (drop_db / 10), rel=0.01)
+
+
+def test_a_renamed_output_is_read_at_the_base_as_the_head_declares_it(project):
+    def naming(key):
+        hook = f"model.register_forward_hook(lambda module, args, y: {{'{key}': y}})"
+        made = "nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8)).eval()"
+        return MODELS.replace(f"return {made}", f"model = {made}\n    {hook}\n    return model")
+
+    project.commit({"models.py": naming("old")})
+    project.commit({"models.py": naming("new")})
+    code, report, printed = build(project, "--read", "new=logits")
+    (before,) = report["runs"][0]["previous"]["outputs"]
+    assert (code, report["verdict"], before["name"], before["logits"]) == (0, "pass", "old", True), printed

@@ -1,0 +1,156 @@
+"""How far each output fell from the previous model's: whole, in parts, and in what is left out of it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Literal
+
+from nsreport.judging import parts
+from nsreport.judging.chance import SIGNIFICANT, sign_test
+from nsreport.judging.output_figures import left_out_sums
+from nsreport.schema import Drop, LeftOutKind, Output, Sums
+from nsreport.sums import IDENTICAL_DB, drop_db, figure_db
+
+# With fewer samples, a sign test over them could never reach significance.
+_FEWEST_SAMPLES = 8
+# So many more of the labels differ that it is worth a warning, however few they are.
+_LARGE_RISE = 0.25
+
+
+def previous_outputs(previous: Sequence[Output], current: Sequence[Output]) -> dict[str, str]:
+    """Each output's earlier name. The reference's values tell most: removing one renumbers a tuple."""
+
+    def content(output: Output) -> Hashable:
+        return (output.sums.raw.signal, output.sums.raw.count) if output.sums.raw.signal else id(output)
+
+    def form(output: Output) -> Hashable:
+        return output.sums.labels is None, tuple(output.shape[1:])
+
+    names: dict[str, str] = {}
+    keys: list[Callable[[Output], Hashable]] = [
+        lambda o: (o.name, content(o)),
+        content,
+        lambda o: o.name,
+        form,
+    ]
+    if len(previous) == len(current):
+        keys.append(lambda output: output.sums.labels is None)
+    for key in keys:
+        taken = set(names.values())
+        old, new = [o for o in previous if o.name not in taken], [o for o in current if o.name not in names]
+        counts = [Counter(map(key, side)) for side in (old, new)]
+        waiting: dict[Hashable, list[str]] = {}
+        for output in reversed(old):
+            waiting.setdefault(key(output), []).append(output.name)
+        # With another number of like outputs on each side, order cannot tell which is which.
+        names |= {o.name: waiting[key(o)].pop() for o in new if counts[0][key(o)] == counts[1][key(o)]}
+    return {output.name: names[output.name] for output in current if output.name in names}
+
+
+def drops_of(before: Output, after: Output) -> Iterator[Drop]:
+    """Nothing, if the two cannot be compared."""
+    if before.sums.labels and after.sums.labels:
+        yield from _label_drops(before, after)
+    elif before.has_sqnr and after.has_sqnr and before.gated_db is not None and after.gated_db is not None:
+        yield from _value_drops(before, after)
+
+
+def _value_drops(before: Output, after: Output) -> Iterator[Drop]:
+    axes = [output.reading.axis if output.reading else -1 for output in (before, after)]
+    is_alike = before.logits == after.logits and axes[0] == axes[1]
+    old, new = (output.gated_db if is_alike else output.sqnr_db for output in (before, after))
+    assert old is not None and new is not None
+    yield Drop(output=after.name, kind="whole", before=old, after=new, drop_db=drop_db(old, new))
+    for part in parts.find_parts(after) if is_alike else ():
+        sums = [parts.sums_of(output, part, after) for output in (before, after)]
+        if sums[0] and sums[1]:
+            yield _drop(after, "part", sums[0], sums[1], part.chance_db, part.name)
+    yield from _left_out_drops(before, after)
+
+
+def _left_out_drops(before: Output, after: Output) -> Iterator[Drop]:
+    earlier = left_out_sums(before)
+    for kind, new in left_out_sums(after).items():
+        if not any(each.kind == kind and each.guessed for each in after.left_out):
+            continue
+        old = earlier.get(kind, Sums(signal=new.signal, count=new.count))
+        if kind == "padding" and after.sums.labels:
+            yield _label_drop(after, [(old.error, new.error, new.count)]).model_copy(update={"kind": kind})
+        elif kind == "offset":
+            # The offset's own error is one value a row, and so unstable. What counts is what it adds.
+            scale = old.signal / new.signal if new.signal else 1
+            was, now = (
+                Sums(signal=old.signal, error=before.sums.gated.error + error, count=1)
+                for error in (old.error, new.error * scale)
+            )
+            yield _drop(after, kind, was, now)
+        else:
+            yield _drop(after, kind, old, new, parts.chance_db(new.count))
+
+
+def _drop(
+    output: Output,
+    kind: LeftOutKind | Literal["part"],
+    old: Sums,
+    new: Sums,
+    chance_db: float = 0,
+    part: str = "",
+) -> Drop:
+    before, after = (-IDENTICAL_DB if (db := figure_db(sums)) is None else db for sums in (old, new))
+    drop = drop_db(before, after)
+    return Drop(
+        output=output.name,
+        kind=kind,
+        part=part,
+        before=before,
+        after=after,
+        drop_db=drop,
+        beyond_chance=drop > chance_db,
+    )
+
+
+def _label_drops(before: Output, after: Output) -> Iterator[Drop]:
+    assert before.sums.labels and after.sums.labels
+    old, new = (
+        {(b.batch, i): (error, b.signal[i]) for b in output.sums.batches for i, error in enumerate(b.error)}
+        for output in (before, after)
+    )
+    absent = (0.0, 0.0)
+    samples = [
+        (
+            old.get(key, absent)[0],
+            new.get(key, absent)[0],
+            max(old.get(key, absent)[1], new.get(key, absent)[1]),
+        )
+        for key in old | new
+    ]
+    drop = _label_drop(after, samples)
+    shares = {"before": before.disagreement or 0, "after": after.disagreement or 0}
+    yield drop.model_copy(update=shares)
+    yield from _left_out_drops(before, after)
+
+
+def _label_drop(output: Output, samples: Sequence[tuple[float, float, float]]) -> Drop:
+    """Each sample has the labels that differed before, those that differ now, and their number."""
+    old, new, count = (sum(sample[column] for sample in samples) for column in range(3))
+    by_sample = sign_test(sum(b > a for a, b, _ in samples), sum(b < a for a, b, _ in samples))
+    # Which labels differ is not stored, so this takes the pairing that is hardest on a difference.
+    by_label = sign_test(
+        round(sum(min(b, n - a) for a, b, n in samples)), round(sum(min(a, n - b) for a, b, n in samples))
+    )
+    # One sample's labels go wrong together, so samples are the unit wherever there are enough.
+    p_value = by_sample if len(samples) >= _FEWEST_SAMPLES else by_label
+    is_significant = p_value < SIGNIFICANT
+    before, after = old / max(count, 1), new / max(count, 1)
+    is_large = by_label < SIGNIFICANT or after - before >= _LARGE_RISE
+    return Drop(
+        output=output.name,
+        kind="labels",
+        before=round(before, 6),
+        after=round(after, 6),
+        # No difference at all counts as half of one.
+        drop_db=round(10 * math.log10(max(new, 0.5) / max(old, 0.5)), 4),
+        beyond_chance=is_significant,
+        p_value=p_value,
+        is_unclear=new > old and is_large and not is_significant,
+    )

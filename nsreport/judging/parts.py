@@ -1,0 +1,87 @@
+"""Parts of an output that differ so much in size that one would drown the other's error."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from nsreport.schema import AxisSums, Output, Sums
+from nsreport.wording import counted
+
+# Neighbours in size that are this far apart belong to two parts.
+_GAP = 8
+_FEWEST_VALUES = 8
+_SHOWN_RANGES = 3
+
+
+@dataclass(frozen=True)
+class Slices:
+    """`axis` is None for the samples."""
+
+    axis: int | None
+    indices: tuple[int, ...]
+    name: str
+    chance_db: float
+
+
+def chance_db(count: float) -> float:
+    """Three standard deviations of the ratio of two sums of so many squared normal errors."""
+    return round(3 * 10 / math.log(10) * 2 / math.sqrt(max(count, 1)), 2)
+
+
+def find_parts(output: Output) -> Iterator[Slices]:
+    for axis, sums in _axes(output).items():
+        groups = _groups(sums)
+        for indices in groups if len(groups) > 1 else ():
+            count, signal, fourth = (
+                sum(row[i] for i in indices) for row in (sums.count, sums.signal, sums.fourth)
+            )
+            # Where a few values carry the signal, they carry its error too, and the rest do not count.
+            stable = min(count, 3 * signal * (signal / fourth)) if fourth else 0
+            if stable >= _FEWEST_VALUES:
+                name = _name(output, axis, sums, indices, math.sqrt(signal / count))
+                yield Slices(axis, indices, name, chance_db(stable))
+
+
+def sums_of(output: Output, part: Slices, like: Output) -> Sums | None:
+    """None if `output` is not laid out like the output in which the part was found."""
+    ours, theirs = _axes(output).get(part.axis), _axes(like)[part.axis]
+    if ours is None or (ours.stride, len(ours.count)) != (theirs.stride, len(theirs.count)):
+        return None
+    signal, error = (sum(row[i] for i in part.indices) for row in (ours.signal, ours.error))
+    return Sums(signal=signal, error=error, count=sum(ours.count[i] for i in part.indices))
+
+
+def _axes(output: Output) -> dict[int | None, AxisSums]:
+    batches = [batch for batch in output.sums.batches if batch.count]
+    rows = {
+        name: [value for batch in batches for value in getattr(batch, name)]
+        for name in ("count", "signal", "error", "fourth")
+    }
+    return {**{each.axis: each for each in output.sums.axes}, None: AxisSums(axis=0, stride=1, **rows)}
+
+
+def _groups(sums: AxisSums) -> list[tuple[int, ...]]:
+    """Slices that are all zeros have no size, and stay in the whole."""
+    slices = enumerate(zip(sums.signal, sums.count, strict=False))
+    groups: list[list[int]] = []
+    last = 0.0
+    for power, index in sorted((signal / count, i) for i, (signal, count) in slices if signal and count):
+        if not groups or power > _GAP**2 * last:
+            groups.append([])
+        groups[-1].append(index)
+        last = power
+    return [tuple(sorted(group)) for group in reversed(groups)]
+
+
+def _name(output: Output, axis: int | None, sums: AxisSums, indices: Sequence[int], size: float) -> str:
+    if axis is None:
+        per_sample = all(batch.per_sample for batch in output.sums.batches)
+        return f"the {counted(len(indices), 'sample' if per_sample else 'batch')} of typical size {size:.2g}"
+    runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda each: each[1] - each[0])]
+    length = output.shape[axis] if sums.stride > 1 and axis < len(output.shape) else math.inf
+    ends = [(run[0] * sums.stride, min((run[-1] + 1) * sums.stride, length) - 1) for run in runs]
+    if len(ends) > _SHOWN_RANGES:
+        return f"the {counted(len(indices) * sums.stride, 'index')} of typical size {size:.2g} on axis {axis}"
+    ranges = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in ends)
+    return f"{'index' if len(indices) * sums.stride == 1 else 'indices'} {ranges} on axis {axis}"

@@ -1,0 +1,98 @@
+"""What the inputs' labels add: each model's accuracy, and the predictions that flipped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.measuring.outputs.leaves import Leaf, as_leaf
+from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
+from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.measuring.outputs.values import as_rows, decisions
+from nsreport.schema import MOST_FLIPS, Accuracy, Flip
+
+# What segmentation data sets give to a pixel that has no label.
+_NO_LABEL = 255
+
+
+def labels_for(name: str, labels: Any, arguments: Mapping[str, Any]) -> Any:
+    """A batch's labels for the output of this name."""
+    if name in ANSWER_POSITIONS:
+        holder = {**arguments, **(labels if isinstance(labels, Mapping) else {})}
+        return holder.get(ANSWER_POSITIONS[name], labels)
+    return labels.get(name) if isinstance(labels, Mapping) else labels
+
+
+def are_next_tokens(labels: Any, arguments: Mapping[str, Any], model: Pretrained | None) -> bool:
+    """A language model's labels are its inputs: each position predicts the next."""
+    tokens = arguments.get("input_ids")
+    if not (isinstance(tokens, Tensor) and isinstance(labels, Tensor) and labels.ndim == 2):
+        return False
+    if model is not None:
+        return model.predicts_next_token
+    if tokens.shape != labels.shape or "labels" in arguments or "decoder_input_ids" in arguments:
+        return False
+    return bool(((labels == tokens) | (labels < 0)).all())
+
+
+def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Accuracy | None:
+    """None if the labels do not fit this output. Negative labels and padded positions do not count."""
+    truth = as_leaf(list(labels) if isinstance(labels, tuple) else labels)
+    if truth is None or not pair.is_alike or bool(truth.texts) != bool(pair.reference.texts):
+        return None
+    ours, theirs, kept, classes = _predictions(pair)
+    if not truth.values.numel() or truth.values.numel() != len(ours):
+        return None
+    given = truth.values if truth.is_discrete else truth.values.nan_to_num(-1)
+    wanted = given.long()
+    if not torch.equal(wanted.to(given.dtype), given):
+        return None
+    if classes is not None and classes < _NO_LABEL:
+        wanted = wanted.masked_fill(wanted == _NO_LABEL, -1) if wanted.ndim > 2 else wanted
+    if classes is not None and wanted.max() >= classes:
+        return None
+    if shifted and classes is not None:
+        wanted = wanted.masked_fill(~kept.reshape(wanted.shape), -1)
+        wanted = torch.cat([wanted[:, 1:], torch.full_like(wanted[:, :1], -1)], 1)
+    wanted = wanted.flatten()
+    counted = kept & (wanted >= 0)
+    was_right, is_right = counted & (ours == wanted), counted & (theirs == wanted)
+    flipped = (counted & (ours != theirs)).nonzero().flatten().tolist()
+    rows_per_sample = max(len(wanted) // pair.batch_size, 1)
+    return Accuracy(
+        labelled=int(counted.sum()),
+        reference_correct=int(was_right.sum()),
+        candidate_correct=int(is_right.sum()),
+        flipped=len(flipped),
+        right_to_wrong=int((was_right & ~is_right).sum()),
+        wrong_to_right=int((is_right & ~was_right).sum()),
+        flips=[
+            Flip(
+                batch=index,
+                index=row // rows_per_sample,
+                label=truth.shown(int(wanted[row])),
+                reference=pair.reference.shown(int(ours[row])),
+                candidate=pair.candidate.shown(int(theirs[row])),
+            )
+            for row in flipped[:MOST_FLIPS]
+        ],
+    )
+
+
+def _predictions(pair: OutputPair) -> tuple[Tensor, Tensor, Tensor, int | None]:
+    """Both models' predictions, which of them count, and the number of classes, if it is known."""
+    kept = torch.tensor(True)
+    for mask in (pair.kept, pair.reference.present):
+        kept = kept if mask is None else kept & mask
+    leaves: tuple[Leaf, Leaf] = pair.reference, pair.candidate
+    if pair.reading.role == "labels":
+        ours, theirs = (
+            leaf.values.detach().double().nan_to_num(-1).round().long().flatten() for leaf in leaves
+        )
+        return ours, theirs, kept.expand(leaves[0].values.shape).flatten(), None
+    rows, kept = [as_rows(pair, leaf.values.detach()) for leaf in leaves], as_rows(pair, kept)
+    by_value = kept if kept.any(1).ne(kept.all(1)).any() else None
+    ours, theirs = (decisions(pair.reading, each, by_value).flatten() for each in rows)
+    is_each = len(ours) == kept.numel()
+    return ours, theirs, kept.flatten() if is_each else kept.any(1), 2 if is_each else kept.shape[1]

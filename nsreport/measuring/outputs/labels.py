@@ -1,0 +1,76 @@
+"""The sums of an output that holds labels: integers, bools or strings."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nsreport.measuring.outputs.leaves import Leaf, filled
+from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.measuring.outputs.values import value_sums
+from nsreport.schema import MOST_DIFFERENCES, BatchSums, LabelDifference, LabelSums, OutputSums, Reading, Sums
+from nsreport.sums import coarse
+
+_LONGEST_TEXT = 200
+
+
+def commonest_label(leaf: Leaf) -> float:
+    return float(leaf.values.flatten().double().mode().values) if leaf.values.numel() else 0
+
+
+def label_sums(pair: OutputPair, index: int, commonest: float) -> OutputSums:
+    """A position that only one model has, as in a longer sequence, differs."""
+    leaves = pair.reference, pair.candidate
+    (ours, theirs), (in_ours, in_theirs) = filled(leaves)
+    ours, theirs = ours.detach().double(), theirs.detach().double()
+    is_same = in_ours & in_theirs & (((ours - theirs).abs() < 0.5) | (ours == theirs))
+    either = in_ours | in_theirs
+    kept = pair.kept if pair.kept is not None and pair.is_alike else torch.tensor(True)
+    counted, padded = either & kept, either & ~kept
+    differs = counted & ~is_same
+    per_sample = ours.ndim > 0 and len(ours) == pair.batch_size
+    first = [
+        LabelDifference(
+            batch=index,
+            index=place[0] if per_sample else None,
+            position=place[per_sample:],
+            reference=_shown(leaves[0], ours[tuple(place)], in_ours[tuple(place)]),
+            candidate=_shown(leaves[1], theirs[tuple(place)], in_theirs[tuple(place)]),
+        )
+        for place in differs.nonzero()[:MOST_DIFFERENCES].tolist()
+    ]
+    groups = pair.batch_size if per_sample else 1
+    counts, errors = (
+        mask.reshape(groups, mask.numel() // groups).sum(1).tolist() for mask in (counted, differs)
+    )
+    numbers = _as_numbers(pair)
+    fraction = coarse(float((theirs - ours)[counted & is_same].nan_to_num(0).square().sum()))
+    return OutputSums(
+        raw=numbers,
+        labels=LabelSums(
+            count=sum(counts),
+            differing=sum(errors),
+            uncommon=int((counted & (ours != commonest)).sum()),
+            first=first,
+        ),
+        batches=[BatchSums(batch=index, signal=counts, error=errors, per_sample=per_sample)],
+        padding=_as_sums(padded, padded & ~is_same) if padded.any() else None,
+        fraction=None if leaves[0].is_discrete else numbers.model_copy(update={"error": fraction}),
+    )
+
+
+def _as_numbers(pair: OutputPair) -> Sums:
+    """Integers may be quantities after all, such as pixels."""
+    if pair.reference.texts or pair.candidate.texts:
+        return Sums()
+    return value_sums(replace(pair, reading=Reading()), 0, {}).raw
+
+
+def _as_sums(counted: Tensor, differs: Tensor) -> Sums:
+    return Sums(signal=int(counted.sum()), error=int(differs.sum()), count=int(counted.sum()))
+
+
+def _shown(leaf: Leaf, value: Tensor, is_present: Tensor) -> str:
+    if not is_present:
+        return "nothing"
+    return str(leaf.shown(round(float(value))) if value.isfinite() else float(value))[:_LONGEST_TEXT]

@@ -1,0 +1,140 @@
+"""The outputs' sums over all batches."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from nsreport.config import Options
+from nsreport.errors import ComparisonError
+from nsreport.measuring.outputs import accuracy
+from nsreport.measuring.outputs.labels import commonest_label, label_sums
+from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
+from nsreport.measuring.outputs.reader import OutputPair, OutputReader
+from nsreport.measuring.outputs.values import value_sums
+from nsreport.schema import Accuracy, BatchSums, Output, OutputSums, Sums
+from nsreport.sources.batch import Batch
+from nsreport.sums import add, add_optional
+
+_LONGEST_NAME = 200
+_CLASS_ROLES = ("logits", "probabilities", "multilabel")
+_UNFIT_LABELS = "The labels are not one class for each prediction of an output, so there is no accuracy."
+
+
+class OutputMeter:
+    def __init__(
+        self,
+        model: object,
+        results: tuple[Any, Any],
+        first: Batch,
+        options: Options,
+        head: Sequence[Output] | None = None,
+    ) -> None:
+        """Decides all that it can on the first batch of all, so that every shard decides alike."""
+        self.reader = OutputReader(model, options, head)
+        self.samples = self.batches = 0
+        self.notes: dict[str, None] = {}
+        self.sample_names: dict[str, str] = {}
+        self._has_metric = bool(options.metric)
+        self._sums: defaultdict[str, OutputSums] = defaultdict(OutputSums)
+        self._samples: defaultdict[str, list[BatchSums]] = defaultdict(list)
+        self._strides: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        self._commonest: dict[str, float] = {}
+        self._shapes: dict[str, list[int]] = {}
+        # By the threshold of a single column, whose role may be corrected by a later batch.
+        self._accuracies: dict[float, Accuracy | None] = {}
+        pairs = self.reader.pairs(*results, first)
+        self._refuse_other_shapes(pairs)
+        self._scored = self._choose_scored(pairs, first)
+        # In the blame, outputs count by relative error, so that the largest does not drown the rest.
+        signals = {pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs}
+        blamed = [
+            p.name for p in pairs if p.reading.role != "labels" and p.reference.is_tensor and p.is_alike
+        ]
+        self.weights = {name: 1 / (signals[name] or 1) if len(blamed) > 1 else 1.0 for name in blamed}
+
+    def sums_of(self, pair: OutputPair, index: int) -> OutputSums:
+        self._shapes.setdefault(pair.name, list(pair.reference.values.shape))
+        if pair.reading.role != "labels":
+            return value_sums(pair, index, self._strides[pair.name])
+        if pair.name not in self._commonest:
+            self._commonest[pair.name] = commonest_label(pair.reference)
+        return label_sums(pair, index, self._commonest[pair.name])
+
+    def add(self, results: tuple[Any, Any], batch: Batch, index: int) -> list[tuple[OutputPair, OutputSums]]:
+        self.samples += batch.size
+        self.batches += 1
+        self.sample_names |= {f"{index}:{i}": name[:_LONGEST_NAME] for i, name in enumerate(batch.names)}
+        pairs = self.reader.pairs(*results, batch)
+        summed = [(pair, self.sums_of(pair, index)) for pair in pairs]
+        for pair, sums in summed:
+            self._samples[pair.name] += sums.batches
+            self._sums[pair.name] = add(self._sums[pair.name], sums.model_copy(update={"batches": []}))
+        for pair in pairs:
+            for threshold in {pair.reading.threshold, 0} if pair.name in self._scored else ():
+                reading = pair.reading.model_copy(update={"threshold": threshold})
+                found = self._accuracy(replace(pair, reading=reading), batch, index)
+                self._accuracies[threshold] = add_optional(self._accuracies.get(threshold), found)
+                if found is None:
+                    self.notes[_UNFIT_LABELS] = None
+        if batch.labels is not None and not self._scored and not self._has_metric:
+            self.notes[_UNFIT_LABELS] = None
+        return summed
+
+    def peek(self, results: tuple[Any, Any], batch: Batch) -> Sums:
+        """The first blamed output's gated sums on an extra batch, which leaves no trace."""
+        reader = copy.copy(self.reader)
+        reader.readings, reader.skipped = dict(reader.readings), dict(reader.skipped)
+        pairs = [pair for pair in reader.pairs(*results, batch) if pair.name in self.weights]
+        return value_sums(pairs[0], 0, {}).gated if pairs else Sums()
+
+    def outputs(self) -> list[Output]:
+        return [
+            Output(
+                name=name,
+                sqnr_db=None,
+                logits=reading.role == "logits",
+                reading=reading,
+                shape=self._shapes.get(name, []),
+                in_blame=name in self.weights,
+                sums=self._sums[name].model_copy(update={"batches": self._samples[name]}),
+            )
+            for name, reading in self.reader.readings.items()
+        ]
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        found = (
+            self._accuracies.get(self.reader.readings[self._scored[0]].threshold) if self._scored else None
+        )
+        return found and found.model_copy(update={"output": ", ".join(self._scored)})
+
+    def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> Accuracy | None:
+        arguments = self.reader.arguments(batch)
+        labels = accuracy.labels_for(pair.name, batch.labels, arguments)
+        shifted = accuracy.are_next_tokens(labels, arguments, self.reader.model)
+        return accuracy.accuracy_of(pair, labels, index, shifted)
+
+    def _choose_scored(self, pairs: Sequence[OutputPair], batch: Batch) -> list[str]:
+        """Of the outputs that the labels fit: class scores first, then the one that is most often right."""
+        fits = [(pair, found) for pair in pairs if (found := self._accuracy(pair, batch, 0))]
+        if answers := [pair.name for pair, _ in fits if pair.name in ANSWER_POSITIONS]:
+            return answers
+        best = max(
+            fits,
+            key=lambda fit: (fit[0].reading.role in _CLASS_ROLES, fit[1].reference_correct),
+            default=None,
+        )
+        return [best[0].name] if best else []
+
+    def _refuse_other_shapes(self, pairs: Sequence[OutputPair]) -> None:
+        """The number of boxes may vary. Another width is another model, unless a metric knows better."""
+        for pair in pairs if not self._has_metric else ():
+            ours, theirs = (leaf.values.shape for leaf in (pair.reference, pair.candidate))
+            may_vary = pair.reading.role == "labels" or pair.reference.is_listed or ours[1:] == theirs[1:]
+            if not may_vary:
+                raise ComparisonError(
+                    f"The two models' `{pair.name}` have different shapes, {list(ours)} and {list(theirs)}. "
+                    "Give two versions of one model, pick other outputs with --output, or gate by --metric."
+                )

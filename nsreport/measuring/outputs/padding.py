@@ -1,0 +1,71 @@
+"""Which of a batch's masks belongs to an output, and which positions it keeps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
+from nsreport.schema import Mask, Reading
+from nsreport.sources.batch import Batch
+
+_OTHER_STREAMS = ("vision", "image", "audio", "pixel")
+
+
+def named_arguments(batch: Batch, positional: Sequence[str]) -> dict[str, Any]:
+    arguments = dict(zip(positional, batch.args, strict=False))
+    for argument in batch.args:
+        arguments |= argument if isinstance(argument, Mapping) else {}
+    return arguments | dict(batch.kwargs)
+
+
+def choose_mask(
+    name: str,
+    values: Tensor,
+    reading: Reading,
+    arguments: Mapping[str, Any],
+    model: Pretrained | None,
+    declared: str,
+) -> Mask | None:
+    """`declared` is the option `mask`."""
+    has_decoder = any(str(key).startswith("decoder_") for key in arguments)
+    has_decoder |= model is not None and model.is_encoder_decoder
+    is_decoders = has_decoder and not name.rpartition(".")[2].startswith("encoder_")
+    is_decoders &= not name.startswith("encoder_")
+    key = "decoder_attention_mask" if is_decoders else "attention_mask"
+    mask = _fitted(arguments, key, values)
+    if declared == "none" or mask is None or (model and any(word in name for word in _OTHER_STREAMS)):
+        return None
+    # Two axes may as well be [batch, features], with as many features as there are positions.
+    is_named = model is not None and not name.startswith("output.")
+    has_classes = reading.role in ("logits", "probabilities", "multilabel")
+    if (
+        values.ndim == 2
+        and name not in ANSWER_POSITIONS
+        and (has_classes or is_named or name.endswith("pooler_output"))
+    ):
+        return None
+    if declared != "auto":
+        return Mask(argument=key, zero_keeps=declared == "0-keeps")
+    return Mask(argument=key, zero_keeps=bool((mask < 0).any()), guessed=not is_named)
+
+
+def kept_positions(mask: Mask | None, values: Tensor, arguments: Mapping[str, Any]) -> Tensor | None:
+    """True where the output counts, in a shape that broadcasts over it."""
+    found = _fitted(arguments, mask.argument, values) if mask else None
+    if mask is None or found is None:
+        return None
+    # An additive mask shows what it is only in a batch that has padding.
+    is_additive = mask.guessed and found.is_floating_point() and not (found > 0).any()
+    kept = found == 0 if mask.zero_keeps or is_additive else found != 0
+    return kept[..., None] if values.ndim == 3 else kept
+
+
+def _fitted(arguments: Mapping[str, Any], key: str, values: Tensor) -> Tensor | None:
+    mask = arguments.get(key)
+    if not isinstance(mask, torch.Tensor) or mask.ndim != 2 or values.ndim not in (2, 3):
+        return None
+    if arguments.get("past_key_values") is not None:  # the mask covers the cached positions too
+        mask = mask[:, -values.shape[1] :]
+    return mask if mask.shape == values.shape[:2] else None

@@ -1,0 +1,194 @@
+"""Pairs the outputs of two models by name, and gives each its reading."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from nsreport.config import Options
+from nsreport.errors import ComparisonError, ConfigError, did_you_mean
+from nsreport.measuring.outputs import padding, roles
+from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
+from nsreport.measuring.outputs.pretrained import pretrained_of
+from nsreport.schema import Output, Reading, Role, SkippedOutput
+from nsreport.sources.batch import Batch
+from nsreport.sources.parameters import read_parameters
+from nsreport.wording import listed
+
+
+@dataclass(frozen=True)
+class OutputPair:
+    """One output of both models on one batch."""
+
+    name: str
+    reading: Reading
+    reference: Leaf
+    candidate: Leaf
+    kept: Tensor | None
+    """False at padded positions."""
+    batch_size: int
+
+    @property
+    def per_sample(self) -> bool:
+        values = self.reference.values
+        return values.ndim > 0 and len(values) == self.batch_size
+
+    @property
+    def is_alike(self) -> bool:
+        ours, theirs = self.reference, self.candidate
+        if ours.present is None or theirs.present is None:
+            return ours.present is theirs.present and ours.values.shape == theirs.values.shape
+        return torch.equal(ours.present, theirs.present)
+
+
+class OutputReader:
+    """An output keeps the reading that it got when it was first seen."""
+
+    def __init__(self, reference: object, options: Options, head: Sequence[Output] | None = None) -> None:
+        """At a base commit, `head` has the outputs that the options were written for."""
+        self.model = pretrained_of(reference)
+        self.readings: dict[str, Reading] = {}
+        self.skipped: dict[str, SkippedOutput] = {}
+        self._options, self._head = options, head
+        self._positional = read_parameters(reference).positional
+        self._finder = LeafFinder()
+        self._their_names: dict[str, str] | None = None
+
+    def arguments(self, batch: Batch) -> dict[str, Any]:
+        return padding.named_arguments(batch, self._positional)
+
+    def tensors(self, result: Any, batch: Batch) -> dict[str, Tensor]:
+        """The reference's outputs as they are compared, with their gradients."""
+        with torch.enable_grad():
+            found = self._finder.find(result, batch.size).items()
+        return {name: leaf.values for name, leaf in found if isinstance(leaf, Leaf)}
+
+    def pairs(self, reference: Any, candidate: Any, batch: Batch) -> list[OutputPair]:
+        ours, theirs = (self._finder.find(result, batch.size) for result in (reference, candidate))
+        ours, arguments = self._without_losses(ours), self.arguments(batch)
+        is_first = self._their_names is None
+        if self._their_names is None:
+            self._check_names(ours)
+            self._their_names = _by_position(ours, theirs, self._without_losses(theirs))
+        our_names = {theirs: ours for ours, theirs in self._their_names.items()}
+        theirs = {our_names.get(name, name): leaf for name, leaf in theirs.items()}
+        for name, leaf in ours.items():
+            if name not in self.readings and name not in self.skipped:
+                self._read(name, leaf, ours, theirs, arguments, is_first)
+        for name, leaf in self._without_losses(theirs).items():
+            if name not in ours and name not in self.readings and isinstance(leaf, Leaf):
+                self.skipped.setdefault(name, SkippedOutput(name=name, why="extra"))
+        present = (name for name in self.readings if name in ours or name in theirs)
+        return [self._pair(name, ours, theirs, arguments, batch.size) for name in present]
+
+    def _pair(self, name: str, ours: Leaves, theirs: Leaves, arguments: Any, size: int) -> OutputPair:
+        left, right = (
+            leaf if isinstance(leaf := side.get(name), Leaf) else ABSENT for side in (ours, theirs)
+        )
+        reading, values = self.readings[name], left.values
+        is_guess = reading.role == "probabilities" and reading.guessed and roles.is_one_column(values)
+        if is_guess and values.numel() and not roles.are_fractions(values):
+            reading = self.readings[name] = Reading(mask=reading.mask)
+        return OutputPair(
+            name, reading, left, right, padding.kept_positions(reading.mask, values, arguments), size
+        )
+
+    def _read(
+        self,
+        name: str,
+        leaf: Leaf | SkippedOutput,
+        ours: Leaves,
+        theirs: Leaves,
+        arguments: Any,
+        is_first: bool,
+    ) -> None:
+        word = self._word_for(name, ours)
+        if word == "ignore":
+            self.skipped[name] = SkippedOutput(name=name, why="ignored")
+        elif isinstance(leaf, SkippedOutput):
+            self.skipped[name] = leaf
+        elif isinstance(theirs.get(name), Leaf) or leaf.is_listed or not is_first:
+            role, _, axis = (word or "").partition(":")
+            declared = (cast(Role, role), int(axis) if axis else None) if role else None
+            is_first_real = all(each.role == "labels" for each in self.readings.values())
+            if declared is None and self._options.logits and is_first_real and not leaf.is_discrete:
+                declared = ("logits", None)
+            reading = roles.decide_role(name, leaf, declared, self.model)
+            mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
+            self.readings[name] = reading.model_copy(update={"mask": mask})
+        elif leaf.is_tensor:
+            raise ComparisonError(
+                f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "
+                "Return the same outputs from both models, or pick those that count with --output."
+            )
+        else:
+            self.skipped[name] = SkippedOutput(name=name, why="missing")
+
+    def _word_for(self, name: str, ours: Leaves) -> str | None:
+        """What `--read` and `--output` say of an output. The most exact name wins."""
+        if self._head is not None and name not in (output.name for output in self._head):
+            name = self._name_at_head(name, ours)
+        if self._options.outputs and not any(_covers(word, name) for word in self._options.outputs):
+            return "ignore"
+        words = [word for word in self._options.read if _covers(word, name)]
+        return self._options.read[max(words, key=len)] if words else None
+
+    def _name_at_head(self, name: str, ours: Leaves) -> str:
+        """An output that the head renamed is read as the head reads it."""
+        assert self._head is not None
+        at_head = {output.name: output.shape[1:] for output in self._head}
+        shapes = {n: list(leaf.values.shape[1:]) for n, leaf in ours.items() if isinstance(leaf, Leaf)}
+        old = [n for n, shape in shapes.items() if n not in at_head and shape == shapes.get(name)]
+        new = [n for n, shape in at_head.items() if n not in ours and shape == shapes.get(name)]
+        return dict(zip(old, new, strict=False)).get(name, name)
+
+    def _check_names(self, ours: Leaves) -> None:
+        if not ours:
+            raise ComparisonError("The reference returns nothing, so there is nothing to measure.")
+        for flag, words in (("--output", self._options.outputs), ("--read", self._options.read)):
+            for word in words if self._head is None else ():
+                if not any(_covers(word, name) for name in ours):
+                    raise ConfigError(
+                        f"{flag} names `{word}`, and the outputs are {listed(list(ours), 8)}."
+                        f"{did_you_mean(word, ours)}"
+                    )
+
+    def _without_losses(self, leaves: Leaves) -> Leaves:
+        """A loss beside other outputs is made from them and from the labels, so it tells nothing more."""
+
+        def is_loss(name: str, leaf: object) -> bool:
+            is_named = name == "loss" or (self.model is not None and "loss" in name)
+            is_asked = name in self._options.read or name in self._options.outputs
+            return is_named and not is_asked and isinstance(leaf, Leaf) and leaf.values.numel() == 1
+
+        losses = {n: SkippedOutput(name=n, why="loss") for n, leaf in leaves.items() if is_loss(n, leaf)}
+        return leaves | losses if _readable(leaves | losses) else leaves
+
+
+def _readable(leaves: Mapping[str, object]) -> list[str]:
+    return [name for name, leaf in leaves.items() if isinstance(leaf, Leaf)]
+
+
+def _by_position(ours: Leaves, theirs: Leaves, without_losses: Leaves) -> dict[str, str]:
+    """An export or a script may return a tuple where the model returned a mapping."""
+    if not ours.keys().isdisjoint(theirs):
+        return {}
+
+    def real(leaves: Leaves) -> list[str]:
+        return [name for name, leaf in leaves.items() if isinstance(leaf, Leaf) and not leaf.is_discrete]
+
+    with_losses = [n for n, leaf in ours.items() if isinstance(leaf, Leaf) or leaf.why == "loss"]
+    choices: Iterable[tuple[list[str], list[str]]] = (
+        (_readable(ours), _readable(without_losses)),
+        (with_losses, _readable(theirs)),
+        (real(ours), real(without_losses)),
+    )
+    return next((dict(zip(a, b, strict=True)) for a, b in choices if len(a) == len(b)), {})
+
+
+def _covers(word: str, name: str) -> bool:
+    """A name covers all that is nested in it, and `0` stands for `output.0`."""
+    return f"{name}.".startswith((f"{word}.", f"output.{word}.")) or fnmatchcase(name, word)

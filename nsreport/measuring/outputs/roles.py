@@ -1,0 +1,75 @@
+"""The one place that decides what an output means."""
+
+import torch
+from torch import Tensor
+
+from nsreport.errors import ConfigError
+from nsreport.measuring.outputs.leaves import Leaf
+from nsreport.measuring.outputs.pretrained import Pretrained
+from nsreport.schema import Reading, Role
+
+# Above this, a name says nothing of where the classes are: a segmenter has them on its second axis.
+_MOST_AXES_FOR_A_NAME = 3
+
+Declared = tuple[Role, int | None]
+
+
+def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Pretrained | None) -> Reading:
+    """In order: the user's word, the model's class, the reference's values, the output's name."""
+    values = leaf.values.detach()
+    known = model.role_of(name, values) if model and not leaf.is_discrete else None
+    is_named = name.rpartition(".")[2] == "logits" and values.ndim <= _MOST_AXES_FOR_A_NAME
+    if declared:
+        reading = _as_declared(name, leaf, declared, known[1] if known else None)
+    elif known:
+        reading = Reading(role=known[0], source="model", axis=known[1])
+    elif leaf.is_discrete:
+        reading = Reading(role="labels", source="values", guessed=not leaf.texts)
+    elif found := _by_values(values, is_named):
+        reading = Reading(role=found[0], source="values", axis=found[1], guessed=True)
+    else:
+        reading = Reading(role="logits", source="name", guessed=True) if is_named else Reading()
+    is_fraction = reading.role == "probabilities" or (reading.role == "multilabel" and are_fractions(values))
+    return reading.model_copy(update={"threshold": 0.5}) if is_fraction else reading
+
+
+def are_fractions(values: Tensor) -> bool:
+    return bool(values.numel() and values.min() >= 0 and values.max() <= 1)
+
+
+def is_one_column(values: Tensor) -> bool:
+    return values.ndim < 2 or values.shape[-1] == 1
+
+
+def _as_declared(name: str, leaf: Leaf, declared: Declared, models_axis: int | None) -> Reading:
+    (role, axis), axes = declared, leaf.values.ndim
+    if leaf.texts and role != "labels":
+        raise ConfigError(f"`{name}` holds text, so it cannot be read as `{role}`. Use `labels` or `ignore`.")
+    if axis is not None and not -axes <= axis < axes:
+        raise ConfigError(
+            f"`--read` gives `{name}` the class axis {axis}, and its shape is {list(leaf.values.shape)}. "
+            "Count the axes from 0, or from -1 for the last."
+        )
+    axis = models_axis if axis is None else axis
+    is_unsure = axis is None and role == "logits" and axes > _MOST_AXES_FOR_A_NAME
+    return Reading(role=role, source="declared", axis=-1 if axis is None else axis, guessed=is_unsure)
+
+
+def _by_values(values: Tensor, is_named_logits: bool) -> tuple[Role, int] | None:
+    if not values.numel():
+        return None
+    low, high = map(float, values.aminmax())
+    tolerance = 1e-3 if values.element_size() > 2 else 0.05
+    if low < high < 2**24 and low.is_integer() and torch.equal(values, values.round()):
+        return "labels", -1
+    for axis in (-1, 1)[: min(values.ndim - 1, 2)] if values.ndim > 1 else ():
+        if values.shape[axis] > 1 and low >= 0 and _is_near(values.float().sum(axis), 1, tolerance):
+            return "probabilities", axis
+        if values.shape[axis] > 1 and high <= 0 and _is_near(values.float().logsumexp(axis), 0, tolerance):
+            return "logits", axis
+    is_fraction = is_one_column(values) and low >= 0 and 0 < high <= 1
+    return ("probabilities", -1) if is_fraction and not is_named_logits else None
+
+
+def _is_near(values: Tensor, target: float, tolerance: float) -> bool:
+    return bool(((values - target).abs() <= tolerance).all())

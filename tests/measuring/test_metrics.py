@@ -1,0 +1,135 @@
+import pytest
+import torch
+import torch.nn.functional as F
+import torchmetrics
+import transformers
+from pytest import approx
+from scipy import stats
+
+import nsreport
+from nsreport.config import Options
+from nsreport.errors import ConfigError, SpecError
+from nsreport.measuring.metrics import Metrics
+from tests.heads import Heads, X, changed, current, int8, ruined, said
+
+MODEL = Heads(lambda a, b: b)
+LABELS = MODEL(X).argmax(1).where(torch.arange(128) % 4 > 0, ruined(MODEL)(X).argmax(1))
+BATCHES = list(zip(X.split(48), LABELS.split(48), strict=True))
+
+
+def top1(output, labels):
+    return (output.argmax(1) == labels).float().mean()
+
+
+def error_rate(output, labels):
+    return 1 - top1(output, labels)
+
+
+error_rate.higher_is_better = False
+
+
+@pytest.mark.parametrize("metric", [top1, error_rate, None])
+def test_a_metric_or_else_the_accuracy_is_gated_against_the_reference(metric):
+    loss = float(top1(MODEL(X), LABELS) - top1(ruined(MODEL)(X), LABELS))
+    for limit, verdict in ((loss + 0.02, "pass"), (loss - 0.02, "fail")):
+        report = nsreport.compare(MODEL, ruined(MODEL), BATCHES, metric=metric, max_metric_loss=limit)
+        assert report.verdict == verdict
+
+
+def test_several_metrics_keep_their_names_and_directions():
+    collection = torchmetrics.MetricCollection(
+        {
+            "f1": torchmetrics.F1Score("multiclass", num_classes=10, average="macro"),
+            "hamming": torchmetrics.HammingDistance("multiclass", num_classes=10),
+        }
+    )
+    metrics = [lambda output, labels: {"top1": top1(output, labels), "rows": len(labels)}, collection]
+    scores = current(nsreport.compare(MODEL, ruined(MODEL), BATCHES, metric=metrics)).metrics
+    assert [(s.name, s.higher_is_better) for s in scores] == [
+        ("top1", True),
+        ("rows", True),
+        ("f1", True),
+        ("hamming", False),
+    ]
+    whole = torch.cat([ruined(MODEL)(x) for x, _ in BATCHES])
+    expected = torchmetrics.functional.f1_score(whole, LABELS, "multiclass", num_classes=10, average="macro")
+    assert scores[2].candidate == approx(float(expected))
+    assert not collection["f1"].update_called
+
+
+def test_perplexity_is_that_of_all_next_tokens():
+    config = transformers.LlamaConfig(
+        vocab_size=50,
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        initializer_range=0.5,
+    )
+    model, ids = transformers.LlamaForCausalLM(config).eval(), torch.randint(50, (6, 9))
+    batches = [{"input_ids": part, "labels": part} for part in ids.split(4)]
+    metric = torchmetrics.text.Perplexity()
+    (score,) = current(nsreport.compare(model, int8(model), batches, metric=metric, blame_batches=0)).metrics
+    expected = F.cross_entropy(model(ids).logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten()).exp()
+    assert (score.reference, score.higher_is_better) == (approx(expected.item(), rel=1e-4), False)
+
+
+def test_a_rise_of_a_lower_is_better_metric_is_a_drop():
+    options = {"metric": error_rate, "max_metric_drop": 0.1, "max_drop": 99}
+    assert said(changed(MODEL, ruined(MODEL), BATCHES, **options)) == [("metric", "fail")]
+    assert changed(MODEL, int8(MODEL), BATCHES, **options).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "options", [{"metric": top1, "max_metric_drop": 0.01}, {"metric": error_rate, "min_metric": 0}]
+)
+def test_a_limit_that_cannot_be_applied_warns(options):
+    report = nsreport.compare(MODEL, ruined(MODEL), BATCHES, min_sqnr=-20, **options)
+    assert said(report) == [("limit-not-applied", "warn")]
+
+
+def test_a_limit_with_nothing_to_apply_it_to_is_an_error():
+    assert nsreport.compare(MODEL, int8(MODEL), X, max_metric_loss=0.1).verdict == "error"
+
+
+def test_an_object_that_does_not_say_which_way_is_better_cannot_be_gated():
+    class Counter:
+        def update(self, output, labels):
+            self.count = len(labels)
+
+        def compute(self):
+            return self.count
+
+    with pytest.raises(SpecError, match="higher_is_better"):
+        nsreport.compare(MODEL, int8(MODEL), BATCHES, metric=Counter, max_metric_loss=1)
+
+
+def test_an_object_is_refused_in_shards():
+    with pytest.raises(ConfigError, match="shards cannot be merged"):
+        Metrics([(None, torchmetrics.MeanSquaredError())], Options(shard="1/2"))
+
+
+def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_warns_without_one():
+    model = Heads(lambda a, b: b[b.amax(1) > 0.4])
+    batches = [(x, torch.full((32,), len(model(x)))) for x in X.split(32)]
+    blind = int8(model, lambda model: model.b.bias.sub_(0.3))
+
+    def found(boxes, counts):
+        return len(boxes) / int(counts[0])
+
+    verdicts = [
+        nsreport.compare(model, each, batches, metric=found, min_metric=0.8).verdict
+        for each in (int8(model), blind)
+    ]
+    assert verdicts == ["pass", "fail"]
+    assert ("not-judged", "warn") in said(nsreport.compare(model, blind, batches, min_sqnr=0))
+
+
+@pytest.mark.parametrize("finish", [lambda a, b: b, lambda a, b: (a, b.argmax(1))])
+def test_flips_are_split_and_tested_as_mcnemar_does(finish):
+    model = Heads(finish)
+    accuracy = current(nsreport.compare(model, ruined(model), [(X, LABELS)])).accuracy
+    was, now = (side(X).argmax(1) == LABELS for side in (MODEL, ruined(MODEL)))
+    lost, won = int((was & ~now).sum()), int((now & ~was).sum())
+    assert (accuracy.right_to_wrong, accuracy.wrong_to_right) == (lost, won)
+    assert accuracy.mcnemar_p == approx(stats.binomtest(lost, lost + won).pvalue, rel=1e-3)
