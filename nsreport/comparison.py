@@ -87,7 +87,9 @@ def _measurements(sessions: Sequence[Session], batches: Sequence[Batch]) -> list
     for session in sessions:
         measurement = session.measurement()
         late = filter(None, map(doubts.get, session.planner.subjects))
-        measurements.append(measurement.model_copy(update={"doubts": [*measurement.doubts, *late]}))
+        measurements.append(
+            measurement.model_copy(update={"observed_doubts": [*measurement.observed_doubts, *late]})
+        )
     return measurements
 
 

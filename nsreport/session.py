@@ -82,7 +82,7 @@ class Session:
             layers=[],
             flow=self._description.flow,
             is_own_reference=reference.model is candidate.model,
-            doubts=[doubt for doubt in doubts if doubt],
+            observed_doubts=[doubt for doubt in doubts if doubt],
             missed_fusions=description.missed_fusions(plan, rules),
             reference_ops=description.reference_ops(plan, traces[0]),
             reference_fingerprint=digests.fingerprint(traces[0]),

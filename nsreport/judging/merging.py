@@ -42,7 +42,7 @@ def _merge(left: Measurement, right: Measurement) -> Measurement:
             "metrics": add_scores(left.metrics, right.metrics),
             "batch_dependence": add_optional(left.batch_dependence, right.batch_dependence),
             "notes": list(dict.fromkeys(left.notes + right.notes)),
-            "doubts": list(dict.fromkeys(left.doubts + right.doubts)),
+            "observed_doubts": list(dict.fromkeys(left.observed_doubts + right.observed_doubts)),
         }
     )
 
