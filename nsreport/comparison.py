@@ -54,13 +54,13 @@ def measure_base(
     head: Measurement,
     sketches: Path,
     progress: Progress = silent,
-    scorer: Scorer,
+    scorer: Scorer | None = None,
     backend_config: object | None = None,
 ) -> tuple[Measurement, Sums]:
     """The base commit's measurement, and how far the head's reference is from its own."""
     progress("Tracing the base", 0, 0)
     with open_sessions(
-        reference, [candidate], batches, options, backend, backend_config, [scorer], head.outputs
+        reference, [candidate], batches, options, backend, backend_config, [scorer or Scorer()], head.outputs
     ) as (session,):
         plan, drift = session.sites.plan, Sums()
         is_unchanged = _same_models(session.measurement(), head)

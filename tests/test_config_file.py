@@ -93,7 +93,7 @@ def test_paths_are_relative_to_the_file_and_stay_relative(tmp_path, key, written
     (tmp_path / "ci/gate.toml").write_text(f"{key} = '{written}'")
     config = tmp_path / "ci/gate.toml" if is_absolute else Path("ci/gate.toml")
     options = load_options(config, {"candidate": "mine.py:b"}, tmp_path)
-    assert (getattr(options, key), options.candidate) == (expected, "mine.py:b")
+    assert (options.model_dump()[key], options.candidate) == (expected, "mine.py:b")
 
 
 def test_the_manual_lists_every_option():

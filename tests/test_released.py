@@ -282,7 +282,9 @@ def broken_calls(released, found):
 
 
 def test_every_command_keeps_its_flags():
-    assert broken_calls(surface("commands"), commands()) == []
+    broken = broken_calls(surface("commands"), commands())
+    # A flag that may now be repeated still works when it is given once.
+    assert [each for each in broken if not each.endswith("repeatable was False and is True")] == []
 
 
 def test_the_library_keeps_its_names_and_signatures():

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from nsreport import comparison
 from nsreport.errors import SpecError
-from nsreport.measuring.metrics import SavedResults, Scorer
+from nsreport.measuring.metrics import SavedResults
 from nsreport.running.backends import engine_of
 from nsreport.running.base_commit import BaseResult
 from nsreport.running.failures import describe_failure
@@ -72,7 +72,7 @@ def _measure(bench: Workbench, audit: Audit, head: Measurement, sketches: Path) 
         head=head,
         sketches=sketches,
         progress=bench.progress,
-        scorer=saved if bench.options.metric else Scorer(),
+        scorer=saved if bench.options.metric else None,
         backend_config=_if_present(bench.backend_config, "backend configuration", notes),
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):

@@ -75,6 +75,8 @@ def real_values(tensor: Tensor) -> Tensor:
     """Dense real numbers of at least float32's precision, never raw integers."""
     if is_sparse(tensor):
         tensor = tensor.to_dense()
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_quantized:
         return tensor.dequantize()
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()

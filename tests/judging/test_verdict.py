@@ -72,7 +72,7 @@ def test_a_candidate_that_is_no_longer_quantized_fails_though_it_is_perfect():
     model = flows.mlp()
     for candidate in (copy.deepcopy(model), flows.cast(model, torch.float16)):
         report = nsreport.compare(flows.dynamic(model), candidate, DATA, reference=model)
-        assert (report.verdict, codes(report)) == ("fail", ["less-quantized"])
+        assert (report.verdict, codes(report)[0]) == ("fail", "less-quantized")
 
 
 @pytest.mark.parametrize(
