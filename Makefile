@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # torch goes first, so that no other package chooses its version.
 $(VENV)/.installed: pyproject.toml

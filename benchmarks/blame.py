@@ -14,13 +14,13 @@ from torch.ao.quantization import get_default_qconfig_mapping
 import nsreport
 from benchmarks import faults as planting
 from benchmarks.subjects import call, int8_resnet, photos, sentences, text, vision
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.demo import models as demo
+from nsreport.inputs.batch import Batch
 from nsreport.judging.verdict import judge
 from nsreport.progress import silent
 from nsreport.repairing.trials import Bench
 from nsreport.repairing.tuning import tune
-from nsreport.sources.batch import Batch
 
 FAULTS_EACH = 34
 RECALIBRATIONS = 21

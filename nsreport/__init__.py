@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from nsreport.errors import NsreportError
     from nsreport.numeric_suite import numeric_suite_results
     from nsreport.repairing.keep_float import keep_float_filter, keep_float_in_dynamic, keep_float_in_mapping
-    from nsreport.report_file import read_report
-    from nsreport.schema import Report
+    from nsreport.report.file import read_report
+    from nsreport.report.schema import Report
 
 __all__ = [
     "NsreportError",
@@ -25,13 +25,13 @@ __all__ = [
 # Imported on first use, so that the commands which need no torch start fast.
 _HOMES = {
     "NsreportError": "errors",
-    "Report": "schema",
+    "Report": "report.schema",
     "compare": "api",
     "keep_float_filter": "repairing.keep_float",
     "keep_float_in_dynamic": "repairing.keep_float",
     "keep_float_in_mapping": "repairing.keep_float",
     "numeric_suite_results": "numeric_suite",
-    "read_report": "report_file",
+    "read_report": "report.file",
 }
 
 if not TYPE_CHECKING:

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nsreport.comparison import measure_models
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ConfigError
+from nsreport.inputs import spool
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
-from nsreport.measuring.engine import describe_machine, use_engine
+from nsreport.measuring.comparison import measure_models
 from nsreport.measuring.metrics import name_of
-from nsreport.schema import Inputs, Report, Run
-from nsreport.sources import spool
-from nsreport.sources.batch import Batch
-from nsreport.sources.inputs import as_batches
+from nsreport.report.schema import Inputs, Report, Run
+from nsreport.runtimes.torch.engine import describe_machine, use_engine
 
 
 def compare(

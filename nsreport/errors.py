@@ -1,6 +1,7 @@
 """The errors that users see. Each says what was found, what was expected and what to do."""
 
 import difflib
+import errno
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -92,6 +93,18 @@ def describe_user_error(error: BaseException) -> str:
         if frame.line:
             lines.append(f"    {frame.line}")
     return "\n".join([*lines, "".join(traceback.format_exception_only(error)).strip()[:2000]])
+
+
+def describe_failure(error: BaseException) -> str:
+    if isinstance(error, NsreportError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space, or point `TMPDIR` and `--out` at a larger disk."
+    if is_out_of_memory(error):
+        return "Out of memory. Lower `--batch-size` or set `--max-memory`."
+    if isinstance(error, SystemExit):
+        return f"The model's code tried to end the process:\n{describe_user_error(error)}"
+    return f"Unexpected failure{place_in_nsreport(error)}:\n{describe_user_error(error)}"
 
 
 def _is_users(filename: str) -> bool:

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from nsreport.api import read_batches
-from nsreport.comparison import measure_sessions, open_sessions
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.judging.figures import with_figures
 from nsreport.matching.layers import Pair
-from nsreport.measuring.engine import use_engine
+from nsreport.measuring.comparison import measure_sessions, open_sessions
 from nsreport.measuring.kept import Slot, keep_tensors
-from nsreport.schema import Layer
+from nsreport.report.schema import Layer
+from nsreport.runtimes.torch.engine import use_engine
 
 Results = dict[str, dict[str, dict[str, list[dict[str, Any]]]]]
 

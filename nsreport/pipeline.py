@@ -3,20 +3,20 @@
 import time
 from pathlib import Path
 
-from nsreport.config import Options
-from nsreport.config_file import config_notes
-from nsreport.errors import ConfigError
+from nsreport.base.checkout import resolve_commit
+from nsreport.base.previous import add_base
+from nsreport.config.backends import UNNAMED
+from nsreport.config.command import command_for
+from nsreport.config.file import config_notes
+from nsreport.config.options import Options
+from nsreport.errors import ConfigError, describe_failure
 from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
 from nsreport.rendering.notes import read_notes
-from nsreport.running.backends import UNNAMED
-from nsreport.running.base_commit import add_base
-from nsreport.running.failures import describe_failure
-from nsreport.running.provenance import blank_report, command_for
-from nsreport.running.shared_files import SharedFiles
-from nsreport.schema import Base, Inputs, Repair, Report, Run
-from nsreport.sources.checkout import resolve_commit
-from nsreport.workers import WorkerError, Workers, open_workers
+from nsreport.report.provenance import blank_report
+from nsreport.report.schema import Base, Inputs, Repair, Report, Run
+from nsreport.workers.processes import WorkerError, Workers, open_workers
+from nsreport.workers.shared_files import SharedFiles
 
 
 def build(options: Options, progress: Progress = silent, *, config: Path | None = None) -> Report:
@@ -67,7 +67,7 @@ def _measure(report: Report, workers: Workers) -> Report:
 def _measure_backend(workers: Workers, backend: str | None) -> Run:
     sketches = str(SharedFiles(workers.folder).sketches(backend)) if workers.options.base_ref else None
     try:
-        run = Run.model_validate(workers.run("nsreport.running.jobs:measure_head", sketches, backend=backend))
+        run = Run.model_validate(workers.run("nsreport.workers.jobs:measure_head", sketches, backend=backend))
     except WorkerError as error:
         run = Run(backend=UNNAMED, current=None, error=str(error))
     return run.model_copy(update={"backend": backend or run.backend})
@@ -79,7 +79,7 @@ def _suggest_repairs(judged: Report, workers: Workers) -> Report:
     for backend, run in zip(workers.options.backends or [None], judged.runs, strict=True):
         try:
             if run.current and not run.error:
-                job = "nsreport.running.jobs:suggest_repair"
+                job = "nsreport.workers.jobs:suggest_repair"
                 found = workers.run(job, run.model_dump(mode="json"), backend=backend)
                 run = run.model_copy(update={"repair": Repair.model_validate(found) if found else None})
         except WorkerError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import nsreport
-from nsreport.schema import Report, Run
+from nsreport.report.schema import Report, Run
 
 PACKAGE = Path(nsreport.__file__).parent
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
@@ -30,7 +30,7 @@ def test_the_parent_process_and_all_that_follows_measuring_import_without_torch(
     names = [
         name for top in ("cli", "judging", "rendering", "github") for name in modules_under(PACKAGE / top)
     ]
-    names += ["nsreport.pipeline", "nsreport.merging", "nsreport.verifying"]
+    names += ["nsreport.pipeline", "nsreport.judging.shards", "nsreport.judging.verify"]
     done = python(WITHOUT_TORCH + "\n".join(f"import {name}" for name in names if "__main__" not in name))
     assert done.returncode == 0, done.stderr
 
@@ -63,7 +63,7 @@ def test_render_merge_and_comment_run_without_torch(tmp_path, monkeypatch, reque
 def test_imports_do_not_loop():
     modules = modules_under(PACKAGE)
     graph = {name: set(imported(path, modules)) - {name} for name, path in modules.items()}
-    assert "nsreport.workers" in graph["nsreport.pipeline"]
+    assert "nsreport.workers.processes" in graph["nsreport.pipeline"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

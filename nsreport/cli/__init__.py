@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from nsreport.errors import NsreportError, did_you_mean
-from nsreport.running.failures import describe_failure
-from nsreport.running.interrupts import exit_code_for, termination_as_interrupt
+from nsreport.errors import NsreportError, describe_failure, did_you_mean
+from nsreport.workers.interrupts import exit_code_for, termination_as_interrupt
 
 _SUMMARIES = {
     "build": "Compare a candidate model with a baseline and write the reports.",

@@ -27,11 +27,10 @@ def command(**flags: Any) -> None:
 
     Exits 0 on pass or warn, 1 on fail, and 2 if something could not be measured.
     """
-    from nsreport import pipeline
+    from nsreport import pipeline, publishing
     from nsreport.cli.finish import finish
+    from nsreport.errors import describe_failure
     from nsreport.rendering.terminal import show_progress
-    from nsreport.running import output
-    from nsreport.running.failures import describe_failure
 
     try:
         options = read_options(flags)
@@ -39,8 +38,8 @@ def command(**flags: Any) -> None:
         _replace_stale_report(describe_failure(error), flags)
         raise
     out = Path(options.out)
-    output.clear(out)
-    with output.reporting_failure(out, options.name), show_progress() as progress:
+    publishing.clear(out)
+    with publishing.reporting_failure(out, options.name), show_progress() as progress:
         report = pipeline.build(options, progress, config=flags["config"])
     finish(report, out, options.templates)
 
@@ -57,7 +56,7 @@ def _salvaged_flags(words: list[str]) -> dict[str, str]:
 
 
 def _replace_stale_report(message: str, flags: Mapping[str, Any]) -> None:
-    from nsreport.running.output import leave_error, salvage
+    from nsreport.publishing import leave_error, salvage
 
     out, name = (flags.get(key) or salvage(key, flags.get("config")) for key in ("out", "name"))
     # A slip on the command line does not deserve a new folder that nobody named.

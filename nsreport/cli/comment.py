@@ -34,7 +34,7 @@ def command(
     from nsreport.github.event import read_event
     from nsreport.github.sticky import distrust, has_news, publish_comment
     from nsreport.rendering import render_comment
-    from nsreport.report_file import read_report
+    from nsreport.report.file import read_report
 
     try:
         report = read_report(report_path)

@@ -13,11 +13,10 @@ _MODELS = "nsreport.demo.models"
 )
 def command(out: str) -> None:
     """Train and quantize a small model, plant a fault, and find and repair it. Works offline."""
-    from nsreport import pipeline
-    from nsreport.config import Options
+    from nsreport import pipeline, publishing
+    from nsreport.config.options import Options
     from nsreport.errors import ComparisonError
     from nsreport.rendering.terminal import print_summary, show_progress
-    from nsreport.running import output
 
     options = Options(
         name="demo",
@@ -32,10 +31,10 @@ def command(out: str) -> None:
         "A small convolutional net learns to tell textures apart, and is quantized to int8.\n"
         "Then a change gives one layer a fixed range of 0 to 1. This is what its pull request would show.\n"
     )
-    output.clear(Path(out))
-    with output.reporting_failure(Path(out)), show_progress() as progress:
+    publishing.clear(Path(out))
+    with publishing.reporting_failure(Path(out)), show_progress() as progress:
         report = pipeline.build(options, progress)
-    print_summary(output.publish(report, Path(out)), Path(out))
+    print_summary(publishing.publish(report, Path(out)), Path(out))
     if report.verdict == "error":
         raise ComparisonError("The demo could not be measured.")
     if report.verdict == "fail":

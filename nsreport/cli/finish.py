@@ -5,9 +5,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NoReturn
 
+from nsreport.publishing import publish
 from nsreport.rendering.terminal import print_summary
-from nsreport.running.output import publish
-from nsreport.schema import EXIT_CODES, Report
+from nsreport.report.schema import EXIT_CODES, Report
 
 
 def finish(report: Report, out: Path, templates: str | None) -> NoReturn:

@@ -24,9 +24,9 @@ def command(paths: tuple[Path, ...], out: Path, templates: str | None) -> None:
     A folder stands for every report.json below it. Exits as `nsreport build` does.
     """
     from nsreport.cli.finish import finish
-    from nsreport.merging import merge_reports
-    from nsreport.report_file import read_report
-    from nsreport.running.output import reporting_failure
+    from nsreport.judging.shards import merge_reports
+    from nsreport.publishing import reporting_failure
+    from nsreport.report.file import read_report
 
     result = (out / "report.json").resolve()
     # A refusal must not overwrite one of the reports that it was given.

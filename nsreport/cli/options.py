@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from nsreport.config import Options
+    from nsreport.config.options import Options
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -100,7 +100,7 @@ def option_flags(*fields: str) -> Callable[[_Command], _Command]:
 
 def read_options(flags: Mapping[str, Any]) -> "Options":
     """The configuration file's options under the values that click parsed for `option_flags`."""
-    from nsreport.config_file import load_options
+    from nsreport.config.file import load_options
 
     given = dict(flags)
     return load_options(given.pop("config", None), given)

@@ -15,7 +15,7 @@ def command(report_path: Path, out: Path | None, notes: Path | None, templates: 
     from nsreport.rendering import write_reports
     from nsreport.rendering.notes import read_notes
     from nsreport.rendering.terminal import print_summary
-    from nsreport.report_file import read_report
+    from nsreport.report.file import read_report
 
     report = read_report(report_path)
     if notes:

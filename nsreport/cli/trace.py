@@ -17,8 +17,8 @@ _FIELDS = (
 @option_flags(*_FIELDS)
 def command(spec: str, **flags: Any) -> None:
     """Print the ops of one forward pass on the first batch, and the layers that they form."""
-    from nsreport.workers import open_workers
+    from nsreport.workers.processes import open_workers
 
     options = read_options(flags).model_copy(update={"candidate": spec, "shard": None})
     with open_workers(options) as workers:
-        click.echo(workers.run("nsreport.running.trace_job:run", backend=next(iter(options.backends), None)))
+        click.echo(workers.run("nsreport.workers.trace_job:run", backend=next(iter(options.backends), None)))

@@ -35,7 +35,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     from nsreport.rendering.terminal import show_progress
     from nsreport.repairing.result import Tuning
     from nsreport.repairing.summary import describe_tuning
-    from nsreport.workers import open_workers
+    from nsreport.workers.processes import open_workers
 
     options = read_options(flags).model_copy(update={"shard": None, "base_ref": None})
     if not ((options.reference or options.baseline) and options.candidate and options.inputs):
@@ -47,7 +47,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     request = {"target_db": target_sqnr, "most_rebuilds": max_rebuilds}
     with show_progress() as progress, open_workers(options, progress) as workers:
         answer = workers.run(
-            "nsreport.repairing.job:run", request, backend=next(iter(options.backends), None)
+            "nsreport.workers.tune_job:run", request, backend=next(iter(options.backends), None)
         )
     tuning = Tuning.model_validate(answer)
     click.echo(describe_tuning(tuning))

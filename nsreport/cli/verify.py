@@ -28,12 +28,13 @@ def command(path: Path) -> None:
     This imports the code that the report names. Exits 0 if they agree, 1 if they do not, and 2 if the
     run cannot be repeated.
     """
-    from nsreport import pipeline, verifying
+    from nsreport import pipeline
+    from nsreport.judging import verify
     from nsreport.rendering.terminal import show_progress
-    from nsreport.report_file import read_report
+    from nsreport.report.file import read_report
 
     recorded = read_report(path)
-    options = verifying.options_to_repeat(recorded)
+    options = verify.options_to_repeat(recorded)
     _say("About to import and run:")
     for key in (*_SPECS, "base_ref", "allow_pickle"):
         if value := getattr(options, key):
@@ -41,11 +42,11 @@ def command(path: Path) -> None:
 
     with show_progress() as progress:
         found = pipeline.build(options, progress)
-    if failure := verifying.new_failure(recorded, found):
+    if failure := verify.new_failure(recorded, found):
         raise ReportError(f"The run could not be repeated. {failure}")
 
-    figures = list(verifying.differing_figures(recorded, found))
-    conditions = list(verifying.differing_conditions(recorded, found))
+    figures = list(verify.differing_figures(recorded, found))
+    conditions = list(verify.differing_conditions(recorded, found))
     _say(f"The figures differ in {len(figures)} places." if figures else "The figures agree.")
     if figures and not conditions:
         _say("The inputs, weights, torch and CPU are the same: the code, or the report itself, was changed.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nsreport.github.commands import Annotation, Level
 from nsreport.github.sticky import has_news
-from nsreport.schema import LayerChange, Report, Run
+from nsreport.report.schema import LayerChange, Report, Run
 
 # A composite's steps share ten of a type. The verdict, a failed comment and the failed step need three.
 MAX_LAYER_ANNOTATIONS = 7

@@ -10,17 +10,16 @@ from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel
 
-from nsreport.config import Options
-from nsreport.config_file import find_config, load_options
-from nsreport.errors import ConfigError, NsreportError, did_you_mean
+from nsreport.config.file import find_config, load_options
+from nsreport.config.options import Options
+from nsreport.errors import ConfigError, NsreportError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
 from nsreport.github.base import Checkout, find_base
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
 from nsreport.github.sticky import When
 from nsreport.github.workflow_gate import changed_gate_inputs
-from nsreport.running.failures import describe_failure
-from nsreport.schema import SettingChange
+from nsreport.report.schema import SettingChange
 
 Mode = Literal["build", "merge", "comment"]
 Choice = TypeVar("Choice", bound=str)

@@ -6,17 +6,16 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-from nsreport.config import Options
-from nsreport.errors import NsreportError, ReportError
+from nsreport.config.options import Options
+from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.github.commands import commands_stopped
 from nsreport.github.cpu_torch import provide_torch
 from nsreport.github.plan import Plan
 from nsreport.github.sticky import distrust
 from nsreport.judging.verdict import judge
-from nsreport.report_file import read_report
-from nsreport.running.failures import describe_failure
-from nsreport.running.output import error_report, publish
-from nsreport.schema import EXIT_CODES, Report
+from nsreport.publishing import error_report, publish
+from nsreport.report.file import read_report
+from nsreport.report.schema import EXIT_CODES, Report
 
 _WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUT_", "NSREPORT_PLAN")
 _WITHHELD = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from nsreport.config_file import find_config
+from nsreport.config.file import find_config
 from nsreport.errors import ConfigError
 from nsreport.rendering import templates_folder
 

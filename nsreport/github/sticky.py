@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nsreport.github.api import ATTEMPTS, Api, Forbidden, GitHubError, NotFound, Unavailable
 from nsreport.github.event import Account, Event, PullRequest, find_pull_request
-from nsreport.schema import Report
+from nsreport.report.schema import Report
 
 When = Literal["always", "on-change", "never"]
 

@@ -9,8 +9,8 @@ from nsreport.github.plan import Plan
 from nsreport.github.produce import not_measured
 from nsreport.github.sticky import has_news
 from nsreport.rendering import render_comment, render_markdown
-from nsreport.report_file import read_report, write_atomically
-from nsreport.schema import EXIT_CODES, Report
+from nsreport.report.file import read_report, write_atomically
+from nsreport.report.schema import EXIT_CODES, Report
 
 MAX_SUMMARY_BYTES = 1024 * 1024
 

@@ -3,7 +3,7 @@
 import re
 
 from nsreport.github.base import Checkout
-from nsreport.schema import SettingChange
+from nsreport.report.schema import SettingChange
 
 _GATE_INPUTS = (
     "accept-label",

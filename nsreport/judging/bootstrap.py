@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
-from nsreport.schema import Interval, Output
-from nsreport.sums import drop_db, sqnr_db
+from nsreport.report.schema import Interval, Output
+from nsreport.report.sums import drop_db, sqnr_db
 
 _RESAMPLES = 1000
 # More samples are pooled into this many groups, which bounds the time.

@@ -7,8 +7,8 @@ from typing import Literal
 from nsreport.judging.bootstrap import drop_interval
 from nsreport.judging.drops import drops_of, previous_outputs
 from nsreport.judging.settings import changed_settings
-from nsreport.schema import Change, Drop, Layer, LayerChange, Measurement
-from nsreport.sums import drop_db, sqnr_db
+from nsreport.report.schema import Change, Drop, Layer, LayerChange, Measurement
+from nsreport.report.sums import drop_db, sqnr_db
 
 # A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from difflib import SequenceMatcher
 
-from nsreport.schema import Measurement, ReferenceOp
+from nsreport.report.schema import Measurement, ReferenceOp
 
 Gap = tuple[Sequence[ReferenceOp], Sequence[ReferenceOp]]
 

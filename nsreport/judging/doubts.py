@@ -1,6 +1,6 @@
 """Signs that the pairing or the shares are wrong. The shares' sum alone cannot show that."""
 
-from nsreport.schema import Layer, Measurement
+from nsreport.report.schema import Layer, Measurement
 from nsreport.wording import listed
 
 # Float32 arithmetic in another order stays above this; so does half precision when both sides use it.

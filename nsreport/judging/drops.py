@@ -8,8 +8,8 @@ from typing import Literal
 from nsreport.judging import parts
 from nsreport.judging.chance import SIGNIFICANT, sign_test
 from nsreport.judging.output_figures import left_out_sums
-from nsreport.schema import Drop, LeftOutKind, Output, Sums
-from nsreport.sums import IDENTICAL_DB, drop_db, figure_db
+from nsreport.report.schema import Drop, LeftOutKind, Output, Sums
+from nsreport.report.sums import IDENTICAL_DB, drop_db, figure_db
 
 # With fewer samples, a sign test over them could never reach significance.
 _FEWEST_SAMPLES = 8

@@ -5,8 +5,8 @@ import heapq
 from nsreport.judging.chance import sign_test
 from nsreport.judging.doubts import doubts_about
 from nsreport.judging.output_figures import with_output_figures
-from nsreport.schema import Accuracy, Coverage, Layer, Measurement, Metric, Sample
-from nsreport.sums import figure_db, significant, sqnr_db
+from nsreport.report.schema import Accuracy, Coverage, Layer, Measurement, Metric, Sample
+from nsreport.report.sums import figure_db, significant, sqnr_db
 
 _WORST_SAMPLES = 10
 

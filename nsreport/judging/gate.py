@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.judging import metric_gate, output_gate
-from nsreport.schema import Measurement, Reason, ReasonCode, Report, Run, Sums, Verdict
-from nsreport.sums import figure_db
+from nsreport.report.schema import Measurement, Reason, ReasonCode, Report, Run, Sums, Verdict
+from nsreport.report.sums import figure_db
 
 # A refactoring that only reorders float32 arithmetic stays above this.
 _SAME_REFERENCE_DB = 80

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nsreport.config import Options
-from nsreport.schema import Measurement, Reason, Score
+from nsreport.config.options import Options
+from nsreport.report.schema import Measurement, Reason, Score
 
 
 def scores_of(measurement: Measurement) -> list[Score]:

@@ -4,8 +4,8 @@ import math
 
 from nsreport.judging import parts
 from nsreport.judging.bootstrap import interval_of
-from nsreport.schema import LeftOut, LeftOutKind, Output, Part, Sums
-from nsreport.sums import figure_db, significant, sqnr_db
+from nsreport.report.schema import LeftOut, LeftOutKind, Output, Part, Sums
+from nsreport.report.sums import figure_db, significant, sqnr_db
 
 # Integers that differ this often are likelier to be quantities than classes.
 _OFTEN = 0.25

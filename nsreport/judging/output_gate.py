@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.judging.chance import SIGNIFICANT
 from nsreport.judging.parts import chance_db
-from nsreport.schema import Change, Drop, LeftOutKind, Measurement, Output, Reason
-from nsreport.sums import EXACT_DB
+from nsreport.report.schema import Change, Drop, LeftOutKind, Measurement, Output, Reason
+from nsreport.report.sums import EXACT_DB
 from nsreport.wording import counted, listed
 
 # What is left out, and what to declare about it.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from nsreport.schema import AxisSums, Output, Sums
+from nsreport.report.schema import AxisSums, Output, Sums
 from nsreport.wording import counted
 
 # Neighbours in size that are this far apart belong to two parts.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nsreport.schema import Layer, Quantization, SettingChange
+from nsreport.report.schema import Layer, Quantization, SettingChange
 
 # Recalibrating moves every scale a little. Half as much again is worth 3.5 dB of rounding noise.
 _SCALE_RATIO = 1.5

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from nsreport.config import Options
-from nsreport.explaining.causes import find_causes
+from nsreport.config.options import Options
 from nsreport.judging import gate
+from nsreport.judging.causes import find_causes
 from nsreport.judging.change import describe_change
 from nsreport.judging.counterparts import previous_names
 from nsreport.judging.figures import with_figures
-from nsreport.schema import Finding, Measurement, Reason, Report, Run, Verdict
+from nsreport.report.schema import Finding, Measurement, Reason, Report, Run, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("error", "fail", "warn", "pass")
 

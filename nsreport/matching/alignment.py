@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
-from nsreport.tracing.graph import Op
+from nsreport.graph.ops import Op
 
 _DEEPEST_WRAPPER = 4
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nsreport.schema import Quantization, Settings
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Op
+from nsreport.graph import kinds
+from nsreport.graph.ops import Op
+from nsreport.report.schema import Quantization, Settings
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
+from nsreport.graph import kinds
+from nsreport.graph.ops import Grid, Op
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Grid, Op
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _owns_steps(wiring: Wiring, ops: tuple[Op, ...]) -> bool:
     return not wiring.has_integer_kernels and not ops[0].input_grid and wiring.is_quantized(ops[0])
 
 
-class Run:
+class FusableRun:
     """The kinds that could be fused from a base op on: its own, then those of its sole readers."""
 
     def __init__(self, wiring: Wiring, base: Op, patterns: Patterns, taken: Container[int]) -> None:
@@ -74,7 +74,7 @@ class Run:
         return self.atoms[0][0] in ("conv", "linear") and (op.kind == "batch_norm" or op.kind in kinds.AFFINE)
 
 
-def fuse(reference: Run, candidate: Run) -> tuple[Chain, Chain] | None:
+def fuse(reference: FusableRun, candidate: FusableRun) -> tuple[Chain, Chain] | None:
     """The two chains that end on the same value; None if one side fuses an op that the other lacks."""
     runs, at = (reference, candidate), [1, 1]
     folded: tuple[list[Op], list[Op]] = ([], [])
@@ -109,7 +109,7 @@ def fuse(reference: Run, candidate: Run) -> tuple[Chain, Chain] | None:
             return end
 
 
-def _is_absorbed(op: Op, other: Run, position: int) -> bool:
+def _is_absorbed(op: Op, other: FusableRun, position: int) -> bool:
     if other.is_boundary(position):
         return other.absorbs(position, op)
     # Inside a fused kernel, such as conv2d_relu, only what scales the weights can hide.

@@ -5,14 +5,14 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph, Grid, Op, Operand
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import Chain
 from nsreport.matching.names import name_ops, numbered
 from nsreport.matching.pairing import CANDIDATE, REFERENCE, Link, PairedBy, Pairing
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Graph, Grid, Op, Operand
 
 _KEEPS_VALUES = kinds.RESHAPES | {"identity", "dequantize"}
 

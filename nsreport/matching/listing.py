@@ -1,10 +1,10 @@
 """A graph as text: its typed ops, and the layers that the fusion patterns make of them."""
 
-from nsreport.matching.chains import Run
+from nsreport.graph.ops import Graph, Op
+from nsreport.matching.chains import FusableRun
 from nsreport.matching.names import name_ops
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
-from nsreport.tracing.graph import Graph, Op
 
 
 def list_graph(graph: Graph, patterns: Patterns) -> str:
@@ -44,7 +44,7 @@ def _layer_lines(graph: Graph, patterns: Patterns) -> list[str]:
     rows = []
     for op in graph.ops:
         if op.computes and op.index not in taken:
-            atoms = Run(wiring, op, patterns, taken).atoms
+            atoms = FusableRun(wiring, op, patterns, taken).atoms
             joins = [n for n, (_, each) in enumerate(atoms) if each is not op and len(each.real_operands) > 1]
             atoms = atoms[: min(joins, default=len(atoms))]
             indices = list(dict.fromkeys(each.index for _, each in atoms))

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Graph, Op
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph, Op
 
 
 def name_ops(graph: Graph) -> dict[int, str]:

@@ -5,13 +5,13 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
+from nsreport.graph import kinds
+from nsreport.graph.ops import Op
 from nsreport.matching.alignment import ScopeMatcher, pair_by_position, same_shape, signature
-from nsreport.matching.chains import Chain, Run, chain_of, fuse
+from nsreport.matching.chains import Chain, FusableRun, chain_of, fuse
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.repeats import without_extra_calls
 from nsreport.matching.wiring import Wiring
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Op
 
 PairedBy = Literal["scope", "dataflow", "position", "identity"]
 REFERENCE, CANDIDATE = 0, 1
@@ -60,7 +60,7 @@ class Pairing:
                 f"its output is {reference.result} in the reference and {candidate.result} in the candidate"
             )
         elif chains := fuse(
-            *(Run(self.wirings[s], bases[s], self._patterns, self.link_of[s]) for s in (0, 1))
+            *(FusableRun(self.wirings[s], bases[s], self._patterns, self.link_of[s]) for s in (0, 1))
         ):
             self._add(*chains, paired_by)
             return

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from nsreport.errors import ConfigError
-from nsreport.tracing.graph import Op
+from nsreport.graph.ops import Op
 
 _WILDCARD = "_"
 

@@ -1,9 +1,9 @@
 """Where only one side is a wrapper that calls its model several times, the call that the other side makes."""
 
+from nsreport.graph import kinds
+from nsreport.graph.ops import Op
 from nsreport.matching.alignment import ScopeMatcher
 from nsreport.matching.wiring import Wiring
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Op
 
 Anchors = tuple[list[Op], list[Op]]
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Graph, Grid, Op, Operand
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph, Grid, Op, Operand
 
 
 class Wiring:

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nsreport.graph import kinds
 from nsreport.matching.backend_rules import BackendRules
-from nsreport.matching.chains import Run
+from nsreport.matching.chains import FusableRun
 from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.measuring.digests import digest
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.weights import weigh
-from nsreport.ordering import interleave
-from nsreport.schema import Flow, Layer, LayerInput, ReferenceOp, Settings, Unmatched
-from nsreport.tracing import kinds, modules
-from nsreport.tracing.coding import is_subclass
-from nsreport.tracing.stored import StoredWeight
-from nsreport.tracing.tracer import Trace
+from nsreport.report.ordering import interleave
+from nsreport.report.schema import Flow, Layer, LayerInput, ReferenceOp, Settings, Unmatched
+from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch.coding import is_subclass
+from nsreport.runtimes.torch.stored import StoredWeight
+from nsreport.runtimes.torch.tracer import Trace
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")
@@ -163,7 +164,7 @@ def missed_fusions(plan: Plan, rules: BackendRules) -> list[list[str]]:
     missed, seen = [], set()
     for pair in plan.matching.pairs:
         if pair.reference.ops and pair.candidate.grid and pair.name not in seen:
-            run = [pair_of.get(op.index) for _, op in Run(wiring, pair.base, patterns, ()).atoms]
+            run = [pair_of.get(op.index) for _, op in FusableRun(wiring, pair.base, patterns, ()).atoms]
             names = list(dict.fromkeys(each.name for each in run if each and each.candidate.ops))
             if len(names) > 1:
                 missed.append(names)

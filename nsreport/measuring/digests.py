@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.measuring.differences import INCOMPARABLE, compare
+from nsreport.inputs.nests import tensors_in
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
-from nsreport.schema import Fingerprint, Sums
-from nsreport.sums import add
-from nsreport.tracing.coding import coding_of, is_subclass
-from nsreport.tracing.tensors import tensors_in
-from nsreport.tracing.tracer import Trace
+from nsreport.report.schema import Fingerprint, Sums
+from nsreport.report.sums import add
+from nsreport.runtimes.differences import INCOMPARABLE, compare
+from nsreport.runtimes.torch.coding import coding_of, is_subclass
+from nsreport.runtimes.torch.tracer import Trace
 
 _SKETCH_WIDTH = 4093
 Sketch = dict[str, Tensor]

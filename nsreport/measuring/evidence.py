@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.graph.ops import Grid
 from nsreport.matching.layers import Pair
-from nsreport.measuring import differences
-from nsreport.measuring.kernels import kernel_error
 from nsreport.measuring.loggers import Probe, Sites
 from nsreport.measuring.store import Held, Store
-from nsreport.schema import GridEvidence, Histogram, Sampled, Sums
-from nsreport.sums import HISTOGRAM_BINS, add, coarse
-from nsreport.tracing.graph import Grid
-from nsreport.tracing.interceptor import Call
-from nsreport.tracing.tensors import real_values
+from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
+from nsreport.report.sums import HISTOGRAM_BINS, add, coarse
+from nsreport.runtimes import differences
+from nsreport.runtimes.tensors import real_values
+from nsreport.runtimes.torch.interceptor import Call
+from nsreport.runtimes.torch.kernels import kernel_error
 
 _MOST_VALUES = 1 << 15
 

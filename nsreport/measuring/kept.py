@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from nsreport.graph.ops import Key
+from nsreport.inputs.batch import Batch
 from nsreport.matching.layers import Pair
 from nsreport.measuring.loggers import CandidateLogger, LocalLogger, Probe, Sites
 from nsreport.measuring.plan import Planner, Side
-from nsreport.measuring.replay import seek
 from nsreport.measuring.store import Store
 from nsreport.measuring.weights import paired_weights
-from nsreport.schema import Sums
-from nsreport.sources.batch import Batch
-from nsreport.tracing.graph import Key
-from nsreport.tracing.interceptor import Call, Listener, run_pass
-from nsreport.tracing.tensors import real_tensors, real_values
+from nsreport.report.schema import Sums
+from nsreport.runtimes.tensors import real_tensors, real_values
+from nsreport.runtimes.torch.interceptor import Call, Listener, run_pass
+from nsreport.runtimes.torch.replay import seek
 
 
 class Slot(NamedTuple):

@@ -8,16 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph, Key
+from nsreport.inputs.nests import map_tensors
 from nsreport.matching.layers import InputPair, Pair
-from nsreport.measuring import differences
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
-from nsreport.schema import Sums
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Graph, Key
-from nsreport.tracing.interceptor import Call, Listener
-from nsreport.tracing.routing import choices_of, pinned
-from nsreport.tracing.tensors import map_tensors, real_tensors
+from nsreport.report.schema import Sums
+from nsreport.runtimes import differences
+from nsreport.runtimes.tensors import real_tensors
+from nsreport.runtimes.torch.interceptor import Call, Listener
+from nsreport.runtimes.torch.routing import choices_of, pinned
 
 
 class Sites:

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ConfigError, NsreportError, SpecError, describe_user_error, first_line
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import map_tensors, named_tensors
 from nsreport.matching.names import numbered
 from nsreport.measuring.outputs.accuracy import are_next_tokens
-from nsreport.schema import Metric, Score
-from nsreport.sources.batch import Batch
-from nsreport.sums import add_scores, coarse
-from nsreport.tracing.tensors import map_tensors, named_tensors
+from nsreport.report.schema import Metric, Score
+from nsreport.report.sums import add_scores, coarse
 
 _HOW_CALLED = {
     False: "It is called as metric(output, labels) on each batch, and returns a number or a mapping of them.",

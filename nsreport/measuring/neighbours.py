@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.measuring.outputs.meter import OutputMeter
-from nsreport.schema import BatchDependence
-from nsreport.sources.batch import Batch
-from nsreport.sums import coarse
-from nsreport.tracing.interceptor import without_fast_path
-from nsreport.tracing.subject import Subject
-from nsreport.tracing.tensors import is_sparse, map_tensors, tensors_in
+from nsreport.report.schema import BatchDependence
+from nsreport.report.sums import coarse
+from nsreport.runtimes.tensors import is_sparse
+from nsreport.runtimes.torch.interceptor import without_fast_path
+from nsreport.runtimes.torch.subject import Subject
 
 _SAMPLES = 3
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import (
     ComparisonError,
     InputError,
@@ -19,19 +19,20 @@ from nsreport.errors import (
     is_out_of_memory,
     place_in_nsreport,
 )
-from nsreport.matching import opaque
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import named_tensors, tensors_in
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.layers import Matching, match
 from nsreport.matching.patterns import BUILT_IN, Patterns
-from nsreport.measuring.differences import compare
-from nsreport.sources.batch import Batch
-from nsreport.sums import figure_db
-from nsreport.tracing import kinds
-from nsreport.tracing.graph import Graph
-from nsreport.tracing.interceptor import Listener, Opaque, run_pass, without_fast_path
-from nsreport.tracing.subject import Subject
-from nsreport.tracing.tensors import is_real, named_tensors, real_values, tensors_in, type_of
-from nsreport.tracing.tracer import Trace, trace
+from nsreport.report.sums import figure_db
+from nsreport.runtimes.differences import compare
+from nsreport.runtimes.tensors import is_real, real_values, type_of
+from nsreport.runtimes.torch import opaque
+from nsreport.runtimes.torch.interceptor import Listener, Opaque, run_pass, without_fast_path
+from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.torch.tracer import Trace, trace
 
 # Float32 rounding in another order stays above this.
 SAME_RESULT_DB = 80

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from nsreport.graph.ops import Key
 from nsreport.measuring.description import Description
-from nsreport.measuring.differences import INCOMPARABLE
 from nsreport.measuring.loggers import CumulativeLogger, miscounted
 from nsreport.measuring.plan import Plan
-from nsreport.schema import (
+from nsreport.report.schema import (
     BatchDependence,
     Blame,
     Layer,
     Sampled,
     Sums,
 )
-from nsreport.sums import add
-from nsreport.tracing.graph import Key
+from nsreport.report.sums import add
+from nsreport.runtimes.differences import INCOMPARABLE
 
 
 class Tally:

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
-from nsreport.schema import Quantization, Weight
-from nsreport.sums import IDENTICAL_DB, sqnr_db
-from nsreport.tracing import modules
-from nsreport.tracing.coding import Coding, coding_of
-from nsreport.tracing.stored import StoredWeight, probe_linear
-from nsreport.tracing.subject import Subject
-from nsreport.tracing.tracer import Trace
+from nsreport.report.schema import Quantization, Weight
+from nsreport.report.sums import IDENTICAL_DB, sqnr_db
+from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch.coding import Coding, coding_of
+from nsreport.runtimes.torch.stored import StoredWeight, probe_linear
+from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.torch.tracer import Trace
 
 _SHOWN_CHANNELS = 64
 # A channel that uses a sixteenth of the range has lost four bits.

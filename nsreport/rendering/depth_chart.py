@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from nsreport.rendering import figures
 from nsreport.rendering.text import clip, visible
-from nsreport.schema import Layer, Run
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import Layer, Run
+from nsreport.report.sums import IDENTICAL_DB
 
 # Above this lies only float rounding, which would squash the part of the axis that matters.
 _CEILING_DB = 80

@@ -7,8 +7,8 @@ from nsreport.rendering import figures
 from nsreport.rendering.advice import Advice
 from nsreport.rendering.section import Bar, Cell, Section, figure, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import Cause, Finding, Flow, Layer, LayerChange, Measurement, Run
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import Cause, Finding, Flow, Layer, LayerChange, Measurement, Run
+from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted
 
 _CAUSE_TITLES: dict[Cause, str] = {

@@ -18,7 +18,7 @@ from nsreport.rendering.outputs import outputs
 from nsreport.rendering.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import name
-from nsreport.schema import Report, Run
+from nsreport.report.schema import Report, Run
 
 # GitHub's limit, less room for the hidden marker. Counted in UTF-8 bytes, which are never fewer.
 COMMENT_LIMIT = 65_536 - 1_000

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from nsreport.rendering.text import visible
-from nsreport.schema import Interval, Layer, Quantization, Source, Weight
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import Interval, Layer, Quantization, Source, Weight
+from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted
 
 MISSING = "–"

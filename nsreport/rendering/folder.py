@@ -9,8 +9,8 @@ from pathlib import Path
 from nsreport.errors import ReportError
 from nsreport.rendering.documents import render_comment, render_markdown
 from nsreport.rendering.page import render_html
-from nsreport.report_file import cannot_write, read_report, report_json, write_atomically
-from nsreport.schema import Report
+from nsreport.report.file import cannot_write, read_report, report_json, write_atomically
+from nsreport.report.schema import Report
 
 _RENDERERS: dict[str, Callable[..., str]] = {
     "comment.md": render_comment,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from nsreport.rendering import figures
 from nsreport.rendering.leading import gated_label, lead, worst_first
 from nsreport.rendering.text import name, names
-from nsreport.schema import ReasonCode, Report, Run, Verdict
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import ReasonCode, Report, Run, Verdict
+from nsreport.report.sums import IDENTICAL_DB
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
 _EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}

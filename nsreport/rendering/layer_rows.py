@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nsreport.rendering import diagnosis, figures
 from nsreport.rendering.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
 from nsreport.rendering.text import name, names, visible
-from nsreport.schema import Layer, LayerChange, LayerInput, Run, Weight
+from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
 
 _MAX_LISTED = 12
 _MAX_CHANNEL_PLOTS = 2

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from nsreport.schema import Drop, Interval, Output, Report, Run, Verdict
-from nsreport.sums import IDENTICAL_DB, drop_db
+from nsreport.report.schema import Drop, Interval, Output, Report, Run, Verdict
+from nsreport.report.sums import IDENTICAL_DB, drop_db
 
 _SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
 

@@ -9,9 +9,9 @@ from markdown import Markdown
 from markdown.treeprocessors import Treeprocessor
 from markupsafe import Markup
 
+from nsreport.config.text_file import TextFile, read_text_file
 from nsreport.errors import ConfigError
 from nsreport.rendering.text import visible_lines
-from nsreport.text_file import TextFile, read_text_file
 
 _SAFE_LINK = re.compile(r"https?://|mailto:|#", re.IGNORECASE)
 # Past these the parser takes quadratic time, so the text is shown as it is.

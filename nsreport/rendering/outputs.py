@@ -4,7 +4,7 @@ from nsreport.rendering import figures
 from nsreport.rendering.leading import is_centred, previous_output
 from nsreport.rendering.section import Column, Section, figure, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
+from nsreport.report.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
 from nsreport.wording import counted
 
 _SOURCES = {

@@ -7,7 +7,7 @@ from nsreport.rendering.headline import VERDICT_WORDS
 from nsreport.rendering.leading import lead
 from nsreport.rendering.section import Cell, Section, figure, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import Report, Run
+from nsreport.report.schema import Report, Run
 from nsreport.wording import counted
 
 

@@ -21,7 +21,7 @@ from nsreport.rendering.share_chart import ShareChart, share_chart
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible, visible_lines
 from nsreport.rendering.tiles import Tile, tiles
-from nsreport.schema import Report, Run
+from nsreport.report.schema import Report, Run
 
 # The deciding backend lists every layer. The others share what it leaves of this many, to bound the page.
 _PAGE_LAYERS = 1500

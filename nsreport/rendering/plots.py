@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nsreport.rendering import figures
-from nsreport.schema import Histogram, Quantization, Weight
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import Histogram, Quantization, Weight
+from nsreport.report.sums import IDENTICAL_DB
 
 _HEIGHT = 40
 _MAX_BINS = 48

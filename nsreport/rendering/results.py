@@ -5,7 +5,7 @@ from nsreport.rendering.leading import Lead, lead
 from nsreport.rendering.outputs import reading_line, sample_name
 from nsreport.rendering.section import Section, figure, listing, table
 from nsreport.rendering.text import name, names
-from nsreport.schema import Accuracy, Measurement, Run
+from nsreport.report.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted
 
 _METRICS_IN_A_LINE = 4

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering import diagnosis, figures
 from nsreport.rendering.text import visible
-from nsreport.schema import Layer, Run
+from nsreport.report.schema import Layer, Run
 from nsreport.wording import counted
 
 _MIN_BARS = 3

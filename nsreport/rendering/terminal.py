@@ -13,7 +13,7 @@ from nsreport.rendering.headline import headline
 from nsreport.rendering.leading import worst_first
 from nsreport.rendering.section import Bar, Cell, Section, cut_all, listing
 from nsreport.rendering.text import name, pieces, plain, visible, visible_lines, without_workflow_commands
-from nsreport.schema import Report, Run
+from nsreport.report.schema import Report, Run
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
 _ROWS = 5

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from nsreport.rendering import figures, results
 from nsreport.rendering.leading import Lead, gated_label, lead
 from nsreport.rendering.text import name
-from nsreport.schema import Measurement, Run
-from nsreport.sums import IDENTICAL_DB
+from nsreport.report.schema import Measurement, Run
+from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted
 
 _ROOM_FOR_COVERAGE = 4

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from nsreport.schema import Layer, Measurement
+from nsreport.report.schema import Layer, Measurement
 
 # No estimate promises more: past it, the errors that the shares round away take over.
 _MOST_REMOVED = 0.999

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nsreport.tracing.kinds import kinds_of
+from nsreport.graph.kinds import kinds_of
 
 M = TypeVar("M")
 

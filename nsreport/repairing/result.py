@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from nsreport.schema import Record
+from nsreport.report.schema import Record
 
 Outcome = Literal["already", "confirmed", "unconfirmed", "unreached"]
 

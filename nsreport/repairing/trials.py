@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nsreport.comparison import measure_models
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ComparisonError
+from nsreport.inputs.batch import Batch
 from nsreport.judging.figures import with_figures
+from nsreport.measuring.comparison import measure_models
 from nsreport.progress import Progress
-from nsreport.schema import Measurement
-from nsreport.sources.batch import Batch
-from nsreport.tracing.subject import Model
+from nsreport.report.schema import Measurement
+from nsreport.runtimes.torch.subject import Model
 
 # Builds the candidate with these layers kept in float.
 Rebuild = Callable[[list[str]], Model]

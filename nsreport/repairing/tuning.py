@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from nsreport.errors import InputError, SpecError
+from nsreport.inputs.batch import Batch
 from nsreport.repairing.choice import Chooser
 from nsreport.repairing.result import Outcome, Trial, Tuning
 from nsreport.repairing.trials import IGNORED, Bench, Rebuild, gated_db, still_quantized
-from nsreport.schema import Measurement
-from nsreport.sources.batch import Batch
-from nsreport.tracing.subject import Model
+from nsreport.report.schema import Measurement
+from nsreport.runtimes.torch.subject import Model
 from nsreport.wording import listed
 
 MOST_REBUILDS = 8

@@ -8,9 +8,9 @@ import torch
 from click.testing import CliRunner
 
 from nsreport.cli import build, main
-from nsreport.config import Options
-from nsreport.running.provenance import command_for
-from nsreport.schema import Report
+from nsreport.config.command import command_for
+from nsreport.config.options import Options
+from nsreport.report.schema import Report
 from tests.projects import CONFIG, FILES, MODELS, SPECS, Project, plain_sqnr_db
 
 

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 
 from nsreport.cli import main
 from nsreport.errors import ReportError
-from nsreport.merging import merge_reports
-from nsreport.report_file import read_report
-from nsreport.running.output import error_report
-from nsreport.schema import Report
-from nsreport.verifying import differing_conditions, differing_figures
+from nsreport.judging.shards import merge_reports
+from nsreport.judging.verify import differing_conditions, differing_figures
+from nsreport.publishing import error_report
+from nsreport.report.file import read_report
+from nsreport.report.schema import Report
 from tests.projects import CONFIG, MODELS, Project
 
 

@@ -1,6 +1,6 @@
-from nsreport import schema
 from nsreport.github.annotations import choose_annotations
 from nsreport.github.commands import Annotation
+from nsreport.report import schema
 from tests.github import world
 
 LAYERS = [world.layer("stem", 10), world.layer("body", 20), world.layer("head", 5, in_project=False)]

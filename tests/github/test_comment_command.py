@@ -5,9 +5,9 @@ import cmarkgfm
 import pytest
 from click.testing import CliRunner
 
-from nsreport import schema
 from nsreport.cli import main
 from nsreport.rendering import render_comment
+from nsreport.report import schema
 from tests.github import world
 from tests.github.mock_github import TOKEN
 

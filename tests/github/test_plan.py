@@ -10,7 +10,7 @@ import pytest
 from nsreport.cli.build import command
 from nsreport.cli.options import read_options
 from nsreport.github.__main__ import main
-from nsreport.report_file import read_report
+from nsreport.report.file import read_report
 from tests.github import world
 from tests.github.job import ACTION, CONFIG
 from tests.github.mock_github import TOKEN

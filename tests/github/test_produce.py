@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from nsreport import schema
 from nsreport.github import produce
 from nsreport.github.__main__ import main
 from nsreport.github.scaffold import write_scaffold
-from nsreport.report_file import read_report
+from nsreport.report import schema
+from nsreport.report.file import read_report
 from tests.github import world
 from tests.github.job import obeyed, put
 from tests.github.mock_github import TOKEN

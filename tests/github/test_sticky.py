@@ -1,8 +1,8 @@
 import pytest
 
-from nsreport import schema
 from nsreport.github.api import Api, GitHubError
 from nsreport.github.sticky import has_news, publish_comment
+from nsreport.report import schema
 from tests.github import world
 from tests.github.mock_github import TOKEN, Fault
 

@@ -1,9 +1,9 @@
 import pytest
 
-from nsreport import schema
 from nsreport.github.commands import set_outputs
 from nsreport.github.summarize import figures
 from nsreport.rendering import render_markdown
+from nsreport.report import schema
 from tests.github import world
 from tests.github.job import ACTION, CONFIG, obeyed, read_outputs
 from tests.github.mock_github import Fault

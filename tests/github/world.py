@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from nsreport import schema
+from nsreport.report import schema
 from tests.github.mock_github import REPOSITORY, TOKEN
 
 ROOT = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from torch import nn
 from torch.ao import quantization as tq
 
 import nsreport
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ConfigError
 from nsreport.judging.chance import sign_test
 from nsreport.judging.verdict import judge

@@ -10,9 +10,9 @@ from torch import nn
 from torch.ao import quantization as tq
 
 import nsreport
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.judging.verdict import judge
-from nsreport.schema import Base, SettingChange, Sums
+from nsreport.report.schema import Base, SettingChange, Sums
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import outputs, sqnr

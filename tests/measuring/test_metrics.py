@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import stats
 
 import nsreport
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ConfigError, SpecError
 from nsreport.measuring.metrics import Metrics
 from tests.heads import Heads, X, changed, current, int8, ruined, said

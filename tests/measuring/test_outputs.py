@@ -11,10 +11,10 @@ from pytest import approx
 
 import nsreport
 from nsreport.errors import ComparisonError, ConfigError
-from nsreport.measuring.differences import compare
 from nsreport.measuring.evidence import histogram
-from nsreport.schema import Sums
-from nsreport.sums import add, figure_db
+from nsreport.report.schema import Sums
+from nsreport.report.sums import add, figure_db
+from nsreport.runtimes.differences import compare
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import measured, outputs, sqnr

@@ -10,14 +10,13 @@ from pytest import approx
 from torch import nn
 
 import nsreport
-from nsreport import comparison
-from nsreport.config import Options
-from nsreport.errors import ComparisonError, InputError, first_line
+from nsreport.config.options import Options
+from nsreport.errors import ComparisonError, InputError, describe_failure, first_line
+from nsreport.inputs.batch import Batch
 from nsreport.judging.figures import with_figures
+from nsreport.measuring import comparison
 from nsreport.measuring.loggers import CandidateLogger
-from nsreport.running.failures import describe_failure
-from nsreport.sources.batch import Batch
-from nsreport.tracing.subject import Subject
+from nsreport.runtimes.torch.subject import Subject
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
 

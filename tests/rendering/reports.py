@@ -3,7 +3,7 @@
 import math
 import random
 
-from nsreport import schema as s
+from nsreport.report import schema as s
 
 HOSTILE = [
     "<img src=x onerror=alert(1)>",

@@ -6,7 +6,7 @@ import pytest
 
 from nsreport.rendering import templates_folder
 from nsreport.rendering.templating import Templates
-from nsreport.schema import Cause, Flow
+from nsreport.report.schema import Cause, Flow
 
 ADVICE = Templates({}).advice
 VARIANTS = {"wide-range": ["outlier", "dynamic", "fixed"], "clipping": ["fixed"], "left-float": ["island"]}

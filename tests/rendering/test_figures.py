@@ -4,7 +4,7 @@ from nsreport.rendering import figures
 from nsreport.rendering.depth_chart import depth_chart
 from nsreport.rendering.layer_rows import anchors_of, previous_layers
 from nsreport.rendering.plots import value_plot
-from nsreport.schema import Change, Histogram, LayerChange, Run
+from nsreport.report.schema import Change, Histogram, LayerChange, Run
 from tests.rendering import reports
 
 

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from nsreport.cli import main
 from nsreport.errors import ReportError
 from nsreport.rendering import render_comment, render_html, write_reports
-from nsreport.report_file import read_report
-from nsreport.schema import Report
+from nsreport.report.file import read_report
+from nsreport.report.schema import Report
 from tests.rendering import reports
 
 FILES = {"report.json", "report.md", "comment.md", "report.html"}

@@ -7,7 +7,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from nsreport.rendering import render_html
-from nsreport.schema import Report
+from nsreport.report.schema import Report
 from scripts.readme_assets import CHROMIUM_FLAGS, find_chromium
 from tests.rendering import reports
 

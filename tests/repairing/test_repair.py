@@ -10,14 +10,14 @@ from torch.ao import quantization as tq
 from torch.ao.quantization import quantize_fx
 
 import nsreport
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import SpecError
+from nsreport.inputs.batch import Batch
 from nsreport.progress import silent
 from nsreport.repairing.suggestion import suggest_repair
 from nsreport.repairing.summary import describe_tuning
 from nsreport.repairing.trials import Bench
 from nsreport.repairing.tuning import tune
-from nsreport.sources.batch import Batch
 from tests import flows
 from tests.oracle import measured, outputs, sqnr
 

@@ -10,7 +10,7 @@ from nsreport.measuring.outputs.leaves import Leaf, as_leaf
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import as_rows, decisions
-from nsreport.schema import MOST_FLIPS, Accuracy, Flip
+from nsreport.report.schema import MOST_FLIPS, Accuracy, Flip
 
 # What segmentation data sets give to a pixel that has no label.
 _NO_LABEL = 255

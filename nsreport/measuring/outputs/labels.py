@@ -8,8 +8,16 @@ from torch import Tensor
 from nsreport.measuring.outputs.leaves import Leaf, filled
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import value_sums
-from nsreport.schema import MOST_DIFFERENCES, BatchSums, LabelDifference, LabelSums, OutputSums, Reading, Sums
-from nsreport.sums import coarse
+from nsreport.report.schema import (
+    MOST_DIFFERENCES,
+    BatchSums,
+    LabelDifference,
+    LabelSums,
+    OutputSums,
+    Reading,
+    Sums,
+)
+from nsreport.report.sums import coarse
 
 _LONGEST_TEXT = 200
 

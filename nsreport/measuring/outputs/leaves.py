@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nsreport.schema import SkippedOutput
+from nsreport.report.schema import SkippedOutput
 
 _TEXTS = (str, bytes, enum.Enum, torch.dtype, torch.device)
 

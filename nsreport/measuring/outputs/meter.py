@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ComparisonError
+from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs import accuracy
 from nsreport.measuring.outputs.labels import commonest_label, label_sums
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.values import value_sums
-from nsreport.schema import Accuracy, BatchSums, Output, OutputSums, Sums
-from nsreport.sources.batch import Batch
-from nsreport.sums import add, add_optional
+from nsreport.report.schema import Accuracy, BatchSums, Output, OutputSums, Sums
+from nsreport.report.sums import add, add_optional
 
 _LONGEST_NAME = 200
 _CLASS_ROLES = ("logits", "probabilities", "multilabel")

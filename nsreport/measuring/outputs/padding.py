@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
-from nsreport.schema import Mask, Reading
-from nsreport.sources.batch import Batch
+from nsreport.report.schema import Mask, Reading
 
 _OTHER_STREAMS = ("vision", "image", "audio", "pixel")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nsreport.schema import Role
+from nsreport.report.schema import Role
 
 _NEXT_TOKEN = ("ForCausalLM", "LMHeadModel")
 _CLASSES_LAST = (

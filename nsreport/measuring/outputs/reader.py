@@ -8,14 +8,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from nsreport.config import Options
+from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, ConfigError, did_you_mean
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
 from nsreport.measuring.outputs.pretrained import pretrained_of
-from nsreport.schema import Output, Reading, Role, SkippedOutput
-from nsreport.sources.batch import Batch
-from nsreport.sources.parameters import read_parameters
+from nsreport.report.schema import Output, Reading, Role, SkippedOutput
 from nsreport.wording import listed
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from nsreport.errors import ConfigError
 from nsreport.measuring.outputs.leaves import Leaf
 from nsreport.measuring.outputs.pretrained import Pretrained
-from nsreport.schema import Reading, Role
+from nsreport.report.schema import Reading, Role
 
 # Above this, a name says nothing of where the classes are: a segmenter has them on its second axis.
 _MOST_AXES_FOR_A_NAME = 3

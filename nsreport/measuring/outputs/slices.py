@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nsreport.schema import AxisSums, BatchSums
+from nsreport.report.schema import AxisSums, BatchSums
 
 # A longer axis is pooled in runs of neighbours, which keeps a vocabulary's sums small.
 _MOST_SLICES = 1024

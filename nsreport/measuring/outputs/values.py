@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from nsreport.measuring.differences import left_out
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.slices import axis_sums, sample_sums
-from nsreport.schema import OutputSums, Reading, Sums
-from nsreport.sums import add, coarse
+from nsreport.report.schema import OutputSums, Reading, Sums
+from nsreport.report.sums import add, coarse
+from nsreport.runtimes.differences import left_out
 
 # Rows are taken this many values at a time, so that a large vocabulary needs no more memory.
 _CHUNK = 1 << 18

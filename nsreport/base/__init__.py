@@ -1,0 +1,1 @@
+"""`--base-ref`: the previous model is the same specs at another commit."""

@@ -1,0 +1,1 @@
+"""The options of a run, their file, and the code that their specs name."""

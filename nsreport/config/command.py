@@ -1,0 +1,53 @@
+"""The command line that gives a run's options."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nsreport.config.file import load_options
+from nsreport.config.options import Options
+from nsreport.errors import NsreportError
+
+_REPEATED = {
+    "backends": "--backend",
+    "outputs": "--output",
+    "skip": "--skip",
+    "patterns": "--pattern",
+    "metric": "--metric",
+}
+
+
+def command_for(options: Options, config: Path | None) -> list[str]:
+    """Names every option that differs from its default or from the configuration file."""
+    try:
+        configured = load_options(config, {})
+    except NsreportError:
+        configured = options
+    words = ["nsreport", "build", *(["--config", config.as_posix()] if config else [])]
+    for key, field in Options.model_fields.items():
+        value = getattr(options, key)
+        if key not in ("out", "backends", "shard") and not field.default == value == getattr(configured, key):
+            words += _words(key, value)
+    shard = ["--shard", "{}/{}".format(*options.shard)] if options.shard else []
+    return [*words, *_words("backends", options.backends), *shard]
+
+
+def command_for_whole(command: Sequence[str], backends: Sequence[str]) -> list[str]:
+    """A matrix job's command, turned into that of one run over all batches and these backends."""
+    words = list(command)
+    while len(words) >= 2 and words[-2] in ("--backend", "--shard"):
+        del words[-2:]
+    return [*words, *_words("backends", backends)] if words else []
+
+
+def _words(key: str, value: Any) -> list[str]:
+    flag = key.replace("_", "-")
+    if key == "read":
+        return [word for name, role in value.items() for word in ("--read", f"{name}={role}")]
+    if key in _REPEATED:
+        return [word for item in value for word in (_REPEATED[key], item)]
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    if value is None:
+        return []
+    return [f"--{flag}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)]

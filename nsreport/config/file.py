@@ -1,0 +1,146 @@
+"""Options from nsreport.toml or pyproject.toml, under the flags."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nsreport.config.options import Options
+from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
+from nsreport.config.text_file import read_text, read_text_file
+from nsreport.errors import ConfigError, did_you_mean
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_SINGULARS = {"backend": "backends", "output": "outputs", "pattern": "patterns", "metrics": "metric"}
+_HUB_NAMES = {"tokenizer", "preprocessor"}
+_SPECS = {"reference", "baseline", "candidate", "inputs", "metric", "backend_config", *_HUB_NAMES}
+_PATHS = {"out", "notes", "templates"}
+_LIMIT_MB = 1
+
+
+def load_options(config: Path | None, flags: Mapping[str, object], folder: Path = Path()) -> Options:
+    """The options of a run in `folder`, to which all paths are relative. None or () is no flag."""
+    path = folder / config if config else find_config(folder)
+    from_file = _read_options(path, folder) if path else {}
+    given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+    from_flags = _by_field(given, "the flags")
+    try:
+        return Options.model_validate(from_file | from_flags)
+    except ConfigError as error:
+        words = str(error).replace("-", "_").replace("`__", "`")
+        if path and any(f"`{key}`" in words for key in from_file.keys() - from_flags.keys()):
+            raise ConfigError(f"{error}\nThe options were read from `{_relative(path, folder)}`.") from None
+        raise
+
+
+def find_config(folder: Path) -> Path | None:
+    """nsreport.toml, or else a pyproject.toml that has `[tool.nsreport]`."""
+    own, shared = folder / "nsreport.toml", folder / "pyproject.toml"
+    if own.is_file():
+        return own
+    # A pyproject.toml that does not mention us is none of our business, even if it is broken.
+    if shared.is_file() and b"nsreport" in shared.read_bytes().replace(b"\0", b""):
+        return shared if _tool_table(_read_toml(shared)) is not None else None
+    return None
+
+
+def config_notes(config: Path | None) -> tuple[str, ...]:
+    """What was assumed in reading the configuration of a run in this folder."""
+    path = config or find_config(Path())
+    return read_text_file(path, limit_mb=_LIMIT_MB, error=ConfigError).notes if path else ()
+
+
+def _read_options(path: Path, folder: Path) -> dict[str, object]:
+    document = _read_toml(path)
+    table = _tool_table(document)
+    if path.name == "pyproject.toml":
+        if table is None:
+            raise ConfigError(f"`{path}` has no `[tool.nsreport]` table. Put the options in one.")
+    elif table is None:
+        table = document
+    elif strays := sorted(document.keys() - {"tool", "project", "build-system"}):
+        raise ConfigError(f"`{strays[0]}` in `{path}` is outside `[tool.nsreport]`. Move it into that table.")
+    if not isinstance(table, dict):
+        raise ConfigError(f"`tool.nsreport` in `{path}` is not a table. Write `[tool.nsreport]`.")
+    values = _by_field(table, f"`{_relative(path, folder)}`")
+    for key, value in values.items():
+        if key in _SPECS | _PATHS:
+            moved = [
+                _relocate(key, item.replace("\\", "/"), path.parent, folder)
+                if isinstance(item, str) and item.strip()
+                else item
+                for item in (value if isinstance(value, list) else [value])
+            ]
+            values[key] = moved if isinstance(value, list) else moved[0]
+    return values
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, limit_mb=_LIMIT_MB, error=ConfigError)
+    try:
+        document: dict[str, Any] = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
+        hint = "\nIn a path, write / for \\." if "\\" in line else ""
+        if re.search(r"[\xa0\u2018-\u201f]", line):
+            hint = "\nThe line has a no-break space or curly quotes. Type plain ones."
+        raise ConfigError(f"`{path}` is not valid TOML: {error}.\n  {line}{hint}".strip()) from None
+    return document
+
+
+def _tool_table(document: Mapping[str, Any]) -> object:
+    tools = document.get("tool")
+    return tools.get("nsreport") if isinstance(tools, dict) else None
+
+
+def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for key, value in table.items():
+        field = _SINGULARS.get(key, key.replace("-", "_"))
+        if field not in Options.model_fields:
+            known = [name.replace("_", "-") for name in (*Options.model_fields, *_SINGULARS)]
+            hint = did_you_mean(key.lower().replace("_", "-"), known)
+            if isinstance(value, dict):
+                hint = " Options go at the top of nsreport.toml, or directly under `[tool.nsreport]`."
+            raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
+        if field in values:
+            raise ConfigError(f"`{key}` is set twice in {where}, under two spellings. Keep one.")
+        values[field] = value
+    return values
+
+
+def _relocate(key: str, value: str, home: Path, folder: Path) -> str:
+    """A value written for the configuration's folder, `home`, as it reads from `folder`."""
+    if home.resolve() == folder.resolve():
+        return value
+
+    def move(path: str) -> str:
+        return path if os.path.isabs(path) or path.startswith("~") else _relative(home / path, folder)
+
+    spec = PathSpec(value) if key in _PATHS else parse_spec(value)
+    if isinstance(spec, CodeSpec):
+        source = spec.source if spec.is_file else _module_file(spec.source, home)
+        return str(
+            CodeSpec(move(source) if source else spec.source, spec.name, spec.weights and move(spec.weights))
+        )
+    is_hub_name = key in _HUB_NAMES and not os.path.exists(home / value)
+    return move(value) if isinstance(spec, PathSpec) and not is_hub_name else value
+
+
+def _module_file(module: str, home: Path) -> str | None:
+    stem = module.replace(".", "/")
+    return next((file for file in (f"{stem}/__init__.py", f"{stem}.py") if (home / file).is_file()), None)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
+    except ValueError:  # On another drive.
+        return path.as_posix()

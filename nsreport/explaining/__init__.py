@@ -1,1 +1,0 @@
-"""Shares of the error, their causes and repairs."""

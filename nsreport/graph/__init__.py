@@ -1,0 +1,1 @@
+"""A model's ops as plain data."""

@@ -1,0 +1,134 @@
+"""A traced forward pass as plain data. It holds no tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nsreport.graph import kinds
+from nsreport.report.schema import Quantization, Source
+
+
+class Key(NamedTuple):
+    """Finds an op again in a later pass."""
+
+    scope: str
+    kind: str
+    call: int
+
+
+@dataclass(frozen=True)
+class Scope:
+    path: str = ""
+    module_class: str = ""
+    leaf: bool = False
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: str
+    shape: tuple[int, ...]
+    sparse: bool = False
+
+    @property
+    def quantized(self) -> bool:
+        return self.dtype.startswith(("qint", "quint"))
+
+    @property
+    def real(self) -> bool:
+        """Whether it stands for real numbers, and so gets a logger. A sparse tensor is only passed on."""
+        return self.quantized or ("float" in self.dtype and not self.sparse)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor argument that depends on the model's inputs."""
+
+    argument: str
+    index_of_arg: int
+    index_within_arg: int
+    position: int  # among all the tensors of the call
+    producer: int
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a quantized activation can take. With no scale, they are chosen at run time."""
+
+    dtype: str
+    quant_min: int
+    quant_max: int
+    scale: float | None = None
+    zero_point: int = 0
+    per_token: bool = False
+
+    @property
+    def range(self) -> tuple[float, float]:
+        scale = self.scale or 0
+        return (self.quant_min - self.zero_point) * scale, (self.quant_max - self.zero_point) * scale
+
+    def describe(self) -> Quantization:
+        bits = (self.quant_max - self.quant_min).bit_length()
+        common = Quantization(
+            dtype=self.dtype, granularity="per-token" if self.per_token else "per-tensor", bits=bits
+        )
+        if self.scale is None:
+            return common.model_copy(update={"dynamic": True})
+        low, high = self.range
+        return common.model_copy(
+            update={"scale": self.scale, "zero_point": self.zero_point, "low": low, "high": high}
+        )
+
+
+@dataclass(frozen=True)
+class Op:
+    index: int
+    key: Key
+    kinds: tuple[str, ...]
+    function: str
+    scope: Scope
+    visit: int  # which call of a module the op ran in
+    source: Source | None
+    arguments: Mapping[str, object]  # by name; tensors stand there as text
+    operands: tuple[Operand, ...]
+    declared: str
+    results: tuple[TensorType, ...]
+    grid: Grid | None = None  # of the result
+    input_grid: Grid | None = None  # where the kernel quantizes its own input
+    has_weights: bool = False
+    quantized_weights: bool = False
+    halved_weights: bool = False  # a float32 kernel whose packed weights are float16
+    opaque: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.kinds[0]
+
+    @property
+    def result(self) -> TensorType:
+        """The first real-valued result, if there is one."""
+        return next((result for result in self.results if result.real), self.results[0])
+
+    @property
+    def real_operands(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.type.real)
+
+    @property
+    def routes(self) -> bool:
+        """Whether it chooses indices by comparing real values."""
+        chooses = self.kind in kinds.ROUTING and self.results[-1].dtype == "int64"
+        return chooses and bool(self.real_operands)
+
+    @property
+    def computes(self) -> bool:
+        return self.kind not in kinds.GLUE and self.kind != "input" and self.result.real
+
+
+@dataclass(frozen=True)
+class Graph:
+    ops: tuple[Op, ...]
+    outputs: frozenset[int]
+    path: tuple[Key, ...]  # every call that gave a tensor, those on weights included

@@ -1,0 +1,1 @@
+"""Files and iterables to batches."""

@@ -1,0 +1,105 @@
+"""The tensors inside a batch: converting them, counting them and cutting them along the first axis."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from nsreport.errors import InputError
+from nsreport.inputs.batch import Batch
+
+
+def to_tensors(value: Any, *, copy: bool = False) -> Any:
+    """Arrays become CPU tensors of the same dtype, and mappings such as BatchEncoding become dicts."""
+    if isinstance(value, np.ndarray):
+        value = _from_numpy(value)
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=copy)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: to_tensors(item, copy=copy) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [to_tensors(item, copy=copy) for item in value]
+        if isinstance(value, list):
+            return items
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    return value
+
+
+def is_text(value: object) -> bool:
+    """Whether this is a list of strings."""
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(item, str) for item in value)
+
+
+def count_bytes(batch: Batch) -> int:
+    tensors = [leaf for leaf in tree_leaves(_parts(batch)) if isinstance(leaf, torch.Tensor)]
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def check_has_data(batch: Batch) -> None:
+    leaves = tree_leaves((batch.args, dict(batch.kwargs)))
+    if all(leaf is None or isinstance(leaf, int | float | str) for leaf in leaves):
+        raise InputError("holds no tensor. Convert numbers with `torch.tensor`; text needs `--tokenizer`.")
+
+
+def can_cut(batch: Batch) -> bool:
+    return _odd_length(batch) is None
+
+
+def cut(batch: Batch, size: int) -> Iterator[Batch]:
+    """Views of at most `size` samples each."""
+    if batch.size <= size:
+        yield batch
+        return
+    if odd := _odd_length(batch):
+        raise InputError(
+            f"cannot be cut to {size} samples: one tensor's first axis has {batch.size} and another's {odd}. "
+            "Give the batches as the model takes them, without `--batch-size`, and let `--max-samples` end "
+            "on a whole batch."
+        )
+    for start in range(0, batch.size, size):
+        yield _rows(batch, slice(start, start + size))
+
+
+def _rows(batch: Batch, rows: slice) -> Batch:
+    total = batch.size
+
+    def take(leaf: Any) -> Any:
+        return leaf[rows] if (len(leaf) if is_text(leaf) else _length(leaf)) == total else leaf
+
+    # Labels may be a list with a name or a record for each sample.
+    is_listed = isinstance(batch.labels, list | tuple) and len(batch.labels) == total
+    labels = batch.labels[rows] if is_listed else tree_map(take, batch.labels)
+    kwargs = {
+        key: take(value) if is_text(value) else tree_map(take, value) for key, value in batch.kwargs.items()
+    }
+    return Batch(tree_map(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
+
+
+def _odd_length(batch: Batch) -> int | None:
+    """A first axis that is neither one entry a sample nor one entry for them all."""
+    lengths = map(_length, tree_leaves(_parts(batch)))
+    size = batch.size
+    return next((length for length in lengths if length not in (1, size)), None)
+
+
+def _length(leaf: object) -> int:
+    return len(leaf) if isinstance(leaf, torch.Tensor) and leaf.ndim else 1
+
+
+def _parts(batch: Batch) -> tuple[Any, ...]:
+    return batch.args, dict(batch.kwargs), batch.labels if isinstance(batch.labels, torch.Tensor) else None
+
+
+def _from_numpy(array: "np.ndarray[Any, Any]") -> Any:
+    if array.dtype.kind == "U":
+        return array.tolist()
+    if not array.dtype.isnative or not array.flags.writeable or any(step < 0 for step in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    try:
+        return torch.from_numpy(array)
+    except TypeError:
+        raise InputError(f"An input array has dtype `{array.dtype}`. Convert it to numbers.") from None

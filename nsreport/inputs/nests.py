@@ -1,0 +1,52 @@
+"""Finds and changes the tensors inside nested arguments and results."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    if isinstance(value, (tuple, list)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    if isinstance(value, Mapping):
+        return tensors_in(list(value.values()))
+    return []
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """`value` with each tensor changed, in the order of `tensors_in`."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if not tensors_in(value):
+        return value
+    if isinstance(value, Mapping):
+        changed = {key: map_tensors(change, item) for key, item in value.items()}
+        if all(changed[key] is item for key, item in value.items()):
+            return value
+        return type(value)(**changed) if dataclasses.is_dataclass(value) else changed
+    items = [map_tensors(change, item) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The tensors of a model's result, by their dotted path. Caches are skipped."""
+    if isinstance(value, Tensor):
+        yield name or "output", value
+        return
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif hasattr(value, "_fields"):
+        items = list(zip(value._fields, value, strict=True))
+    elif isinstance(value, (tuple, list)):
+        name, items = name or "output", list(enumerate(value))
+    elif dataclasses.is_dataclass(value):
+        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    else:
+        return
+    for key, item in items:
+        if key != "past_key_values":
+            yield from named_tensors(item, f"{name}.{key}" if name else str(key))

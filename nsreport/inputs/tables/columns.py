@@ -1,0 +1,50 @@
+"""Picks a table's columns of text and of labels by name."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from nsreport.config.options import Options
+from nsreport.errors import InputError, did_you_mean
+from nsreport.wording import listed
+
+TEXT_COLUMNS = ("text", "sentence", "prompt")
+
+
+def text_names(options: Options) -> Sequence[str]:
+    return (options.column,) if options.column else TEXT_COLUMNS
+
+
+def label_names(options: Options) -> Sequence[str]:
+    return () if options.labels == "none" else (options.label_column or "label",)
+
+
+def matching(columns: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    """The columns that have a wanted name in any case, in the order of `wanted`."""
+    columns = list(columns)
+    return [column for name in wanted for column in columns if _plain(column) == _plain(name)]
+
+
+def find_column(columns: Iterable[str], wanted: Sequence[str], where: str) -> str | None:
+    """The first wanted column. Of two that differ only in case, the one spelled as asked."""
+    found = matching(columns, wanted)
+    alike = [column for column in found if _plain(column) == _plain(found[0])]
+    if len(alike) > 1:
+        alike = [column for column in alike if column in wanted]
+        if len(alike) != 1:
+            raise InputError(f"{where} is ambiguous: two columns are named `{found[0]}`. Rename one.")
+    return alike[0] if alike else None
+
+
+def no_text_column(columns: Sequence[str], where: str, options: Options) -> InputError:
+    wanted = text_names(options)
+    found = listed([column[:40] for column in columns if column], 8) or "none"
+    return InputError(
+        f"{where} has no column {' or '.join(f'`{name}`' for name in wanted)}; its columns are {found}."
+        f"{did_you_mean(wanted[0], columns)} Name the column of text with `--column`. A table needs a "
+        "header; a file with one text on each line needs the extension `.txt`."
+    )
+
+
+@lru_cache(maxsize=1024)  # Every row of a table asks for the same few.
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").replace("-", " ").split()).casefold()

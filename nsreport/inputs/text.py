@@ -1,0 +1,60 @@
+"""Lines of text to batches of tokens."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from nsreport.config.importing import import_object, running_user_code
+from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
+from nsreport.errors import InputError
+from nsreport.inputs.huggingface import load_tokenizer
+from nsreport.inputs.parameters import Parameters, read_parameters
+
+_MAX_TOKENS = 512
+
+
+def make_encoder(spec: str | None, model: object) -> Callable[[list[str]], object]:
+    """A function from lines to a batch, by the value of `--tokenizer`."""
+    if spec is None:
+        raise InputError("The inputs are text. Pass `--tokenizer` with a Hugging Face name or folder.")
+    tokenizer = _find_tokenizer(spec)
+    parameters = read_parameters(model)
+
+    def encode(lines: list[str]) -> object:
+        with running_user_code(f"The tokenizer `{spec}`", InputError):
+            if hasattr(tokenizer, "pad_token"):
+                return _encode_for_transformers(tokenizer, lines, getattr(model, "config", None), parameters)
+            return tokenizer(lines)
+
+    return encode
+
+
+def _find_tokenizer(spec: str) -> Any:
+    parsed = parse_spec(spec)
+    if isinstance(parsed, HubSpec):
+        return load_tokenizer(parsed.name, parsed.revision)
+    if not isinstance(parsed, CodeSpec):
+        return load_tokenizer(parsed.path, None)
+    found = import_object(parsed)
+    if callable(found) and not hasattr(found, "pad_token") and not read_parameters(found).required:
+        with running_user_code(f"Building `{spec}`", InputError):
+            return found()
+    return found
+
+
+def _encode_for_transformers(
+    tokenizer: Any, lines: list[str], config: object, parameters: Parameters
+) -> dict[str, torch.Tensor]:
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    limits = (_MAX_TOKENS, tokenizer.model_max_length, getattr(config, "max_position_embeddings", None))
+    longest = min(limit for limit in limits if limit and limit > 0)
+    encoded = dict(tokenizer(lines, padding=True, truncation=True, max_length=longest, return_tensors="pt"))
+    start = getattr(config, "decoder_start_token_id", None)
+    taken = parameters.select(encoded)
+    is_fed = getattr(config, "is_encoder_decoder", False) and parameters.accepts("decoder_input_ids")
+    if is_fed and start is not None:
+        first = torch.full((len(lines), 1), start)
+        taken["decoder_input_ids"] = torch.cat([first, encoded["input_ids"][:, :-1]], dim=1)
+    return taken

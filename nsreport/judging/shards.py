@@ -1,0 +1,186 @@
+"""Joins the reports of a job matrix into the report that one run would have given."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+
+from nsreport.config.backends import UNNAMED, in_usual_order
+from nsreport.config.command import command_for_whole
+from nsreport.config.options import Options
+from nsreport.errors import ReportError
+from nsreport.judging.shard_sums import merge_measurements
+from nsreport.judging.verdict import judge
+from nsreport.report.schema import Measurement, Report, Run
+from nsreport.report.sums import add
+
+_Item = TypeVar("_Item")
+_SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
+_SAME_MODELS = "Make the factories deterministic, and pin the instruction set with `--backend x86:avx2`."
+_NO_REPAIR = "`--suggest` measures no repair in shards. Run it without `--shard`."
+
+
+@dataclass(frozen=True)
+class _Shard:
+    source: str
+    index: int
+    count: int
+    run: Run
+
+    def labelled(self, message: str) -> str:
+        return f"Shard {self.index}/{self.count}: {message}" if self.count > 1 else message
+
+
+def merge_reports(parts: Mapping[str, Report]) -> Report:
+    """`parts` are by their names in messages. A part that failed gives an error report; a misfit raises."""
+    parts = dict(sorted(parts.items(), key=lambda item: (_shard_of(item[1]), item[1].command, item[0])))
+    failures = list(dict.fromkeys(report.error for report in parts.values() if report.error))
+    described = {source: report for source, report in parts.items() if report.runs}
+    if not described:
+        name = next((report.name for report in parts.values() if report.options), "nsreport")
+        message = "\n".join(failures) or "These reports hold no runs."
+        return judge(Report(verdict="error", runs=[], name=name, error=message), Options())
+    _check_one_matrix(described)
+
+    by_backend = _by_backend(described)
+    runs = [_merge_backend(name, shards, is_broken=bool(failures)) for name, shards in by_backend.items()]
+    reports = list(described.values())
+    first = next((report for report in reports if report.verdict != "error"), reports[0])
+    backends = list(by_backend) if any(report.options.get("backends") for report in reports) else []
+    options = Options.model_validate({**first.options, "backends": backends, "shard": None})
+    notes = [note for report in reports for note in report.notes]
+    if options.suggest and any(report.options.get("shard") for report in reports):
+        notes.append(_NO_REPAIR)
+    whole = {
+        "runs": runs,
+        "error": "\n".join(failures) or None,
+        "options": options.model_dump(mode="json", exclude={"out"}),
+        "command": command_for_whole(first.command, backends),
+        "dirty": any(report.dirty for report in reports),
+        "notes": list(dict.fromkeys(notes)),
+    }
+    return judge(first.model_copy(update=whole), options)
+
+
+def _shard_of(report: Report) -> tuple[int, int]:
+    return Options.model_validate({"shard": report.options.get("shard")}).shard or (1, 1)
+
+
+def _check_one_matrix(parts: Mapping[str, Report]) -> None:
+    items = list(parts.items())
+    for key in sorted({key for report in parts.values() for key in report.options} - {"backends", "shard"}):
+        values = [(source, json.dumps(report.options.get(key))) for source, report in items]
+        _require_same(f"options: `{key.replace('_', '-')}`", values, _SAME_COMMAND)
+    _require_same("commits", [(source, report.commit) for source, report in items], _SAME_COMMAND)
+    bases = [(source, report.base and report.base.commit) for source, report in items]
+    _require_same("base commits", bases, "Give `--base-ref` a commit, not a branch that can move.")
+    inputs = [(source, report.inputs.sha256[:12]) for source, report in items if report.inputs.sha256]
+    _require_same(
+        "inputs", inputs, "Every job must make all the batches, the same way; `--shard` picks its own."
+    )
+
+
+def _by_backend(parts: Mapping[str, Report]) -> dict[str, list[_Shard]]:
+    orders = {tuple(run.backend for run in report.runs) for report in parts.values()}
+    named = {backend for order in orders for backend in order} - {UNNAMED}
+    order = next(iter(orders)) if len(orders) == 1 else in_usual_order(named)
+    shards: dict[str, list[_Shard]] = {backend: [] for backend in order}
+    for source, report in parts.items():
+        for run in report.runs:
+            # A worker that died before it named torch's own backend belongs with those that did.
+            backend = run.backend if run.backend in shards else order[0]
+            shards[backend].append(_Shard(source, *_shard_of(report), run))
+    return shards
+
+
+def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> Run:
+    """With `is_broken`, a job failed before it could say which shard it was, and that is the news."""
+    first = shards[0].run.model_copy(update={"backend": backend})
+    if failed := _messages(shards, lambda run: run.error):
+        is_whole = len(shards) == shards[0].count == 1
+        return first if is_whole else Run(backend=backend, current=None, error=failed, machine=first.machine)
+    try:
+        _check_complete(backend, shards)
+    except ReportError as error:
+        if not is_broken:
+            raise
+        return Run(backend=backend, current=None, error=str(error), machine=first.machine)
+    if len(shards) == 1:
+        return first
+    base_error = _messages(shards, lambda run: run.base_error)
+    _check_alike(backend, shards, with_previous=base_error is None)
+    runs = [shard.run for shard in shards]
+    drifts = [run.reference_drift for run in runs if run.reference_drift]
+    cpu = " and ".join(sorted({run.machine.cpu for run in runs}))
+    return Run(
+        backend=backend,
+        current=_merged(run.current for run in runs),
+        previous=None if base_error else _merged(run.previous for run in runs),
+        base_error=base_error,
+        reference_drift=reduce(add, drifts) if drifts and not base_error else None,
+        machine=first.machine.model_copy(update={"cpu": cpu}),
+    )
+
+
+def _merged(measurements: Iterable[Measurement | None]) -> Measurement | None:
+    present = list(filter(None, measurements))
+    return merge_measurements(present) if present else None
+
+
+def _messages(shards: Sequence[_Shard], of: Callable[[Run], str | None]) -> str | None:
+    """What all shards say is said once."""
+    messages = [of(shard.run) for shard in shards]
+    if len(set(messages)) == 1 and len(shards) == shards[0].count:
+        return messages[0]
+    return "\n".join(shard.labelled(text) for shard in shards if (text := of(shard.run))) or None
+
+
+def _check_complete(backend: str, shards: Sequence[_Shard]) -> None:
+    _require_same(f"shard counts for `{backend}`", [(s.source, s.count) for s in shards], _SAME_COMMAND)
+    count, seen = shards[0].count, dict[int, str]()
+    for shard in shards:
+        if shard.index in seen:
+            what = f"shard {shard.index}/{count} of `{backend}`" if count > 1 else f"`{backend}`"
+            raise ReportError(f"`{seen[shard.index]}` and `{shard.source}` both hold {what}. Give it once.")
+        seen[shard.index] = shard.source
+    if len(seen) < count:
+        index = next(index for index in range(1, count + 1) if index not in seen)
+        others = f", as are {count - len(seen) - 1} more" if count - len(seen) > 1 else ""
+        raise ReportError(
+            f"Shard {index}/{count} of `{backend}` is missing{others}. Give every job's report."
+        )
+
+
+def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) -> None:
+    def require(what: str, of: Callable[[Run], object], advice: str) -> None:
+        _require_same(f"{what} for `{backend}`", [(shard.source, of(shard.run)) for shard in shards], advice)
+
+    pin = "Pin one, as in `--backend x86:avx2`."
+    require("instruction sets", lambda run: run.machine.instruction_set, pin)
+    require(
+        "versions of torch", lambda run: run.machine.packages.get("torch"), "Install the same in every job."
+    )
+    require("candidate models", lambda run: _digests(run.current)[0], _SAME_MODELS)
+    require("reference models", lambda run: _digests(run.current)[1], _SAME_MODELS)
+    if with_previous:
+        require("previous models", lambda run: " ".join(_digests(run.previous)), _SAME_MODELS)
+
+
+def _digests(measurement: Measurement | None) -> tuple[str, str]:
+    if measurement is None:
+        return "none", "none"
+    candidate, reference = (
+        f"weights {found.weights[:12]}, settings {found.settings[:12]}"
+        for found in (measurement.fingerprint, measurement.reference_fingerprint)
+    )
+    return candidate, reference
+
+
+def _require_same(what: str, values: Sequence[tuple[str, _Item]], advice: str) -> None:
+    for source, value in values[1:]:
+        if value != values[0][1]:
+            raise ReportError(
+                f"The reports have different {what}: {values[0][1]} in `{values[0][0]}`, "
+                f"but {value} in `{source}`. {advice}"
+            )

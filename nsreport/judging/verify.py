@@ -1,0 +1,162 @@
+"""Whether a report's figures come out again, and if not, what else is different."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nsreport.config.options import Options
+from nsreport.errors import ReportError
+from nsreport.report.schema import Measurement, Report, Run
+
+# Sums added in another order, as in merged shards, differ by far less than these.
+_TOLERANCE_DB = 0.01
+_TOLERANCE = 1e-3
+# Above this only float rounding is left.
+_EXACT_DB = 100
+
+_Figures = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    recorded: object
+    found: object
+
+    def __str__(self) -> str:
+        return f"{self.what}: {_shown(self.recorded)} in the report, {_shown(self.found)} now"
+
+
+def _shown(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else "none" if value in (None, "") else str(value)
+
+
+def options_to_repeat(report: Report) -> Options:
+    if not any(run.current for run in report.runs):
+        raise ReportError(
+            "This report holds no figures to verify: its run failed. Run `nsreport build` again."
+        )
+    if not report.command:
+        raise ReportError(
+            "This report was made from live models by `nsreport.compare`, so it names no specs to build "
+            "again. Run the code that made it."
+        )
+    # The ref may have moved since. The rest has no bearing on the figures.
+    changes = {"base_ref": report.base.commit if report.base else None, "suggest": False}
+    return Options.model_validate({**report.options, **changes, "notes": None, "templates": None})
+
+
+def new_failure(recorded: Report, found: Report) -> str | None:
+    """Why something that the report measured could not be measured again."""
+    if found.error:
+        return found.error
+    if len(found.runs) != len(recorded.runs):
+        return "The report's runs are not those of its options."
+    for old, new in zip(recorded.runs, found.runs, strict=True):
+        if old.current and not new.current:
+            return new.error
+        if old.previous and not new.previous:
+            return new.error or new.base_error or (found.base.missing if found.base else None)
+    return None
+
+
+def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
+    """The outputs' figures come before the layers'."""
+    for old, new in zip(recorded.runs, found.runs, strict=True):
+        if old.current is None:
+            continue
+        with_shares = all(_blamed(a) == _blamed(b) for _, a, b in _sides(old, new))
+        before, after = _run_figures(old, with_shares), _run_figures(new, with_shares)
+        # A report that records no readings has no figures for labels or probabilities.
+        is_complete = all(output.reading for output in old.current.outputs)
+        for name in before | after:
+            if not is_complete and before.get(name) is None and "output `" in name:
+                continue
+            if name not in before or name not in after or not _agree(name, before[name], after[name]):
+                yield Difference(f"{old.backend}, {name}", before.get(name), after.get(name))
+
+
+def differing_conditions(recorded: Report, found: Report) -> Iterator[Difference]:
+    """In the order in which they explain each other: inputs, weights, torch, CPU."""
+    pairs = list(zip(recorded.runs, found.runs, strict=True))
+    facts: list[tuple[str, object, object]] = [
+        ("inputs", recorded.inputs.sha256[:12], found.inputs.sha256[:12])
+    ]
+    for role, a, b in (side for old, new in pairs for side in _sides(old, new)):
+        if a and b:
+            for whose, x, y in (
+                (f"{role} reference", a.reference_fingerprint, b.reference_fingerprint),
+                (f"{role} model", a.fingerprint, b.fingerprint),
+            ):
+                facts.append((f"weights of the {whose}", x.weights[:12], y.weights[:12]))
+                facts.append((f"quantization settings of the {whose}", x.settings[:12], y.settings[:12]))
+    for old, new in pairs:
+        for package in sorted(old.machine.packages, key=lambda name: name != "torch"):
+            facts.append((package, old.machine.packages[package], new.machine.packages.get(package)))
+        facts.append(("CPU", old.machine.cpu, new.machine.cpu))
+        facts.append(("instruction set", old.machine.instruction_set, new.machine.instruction_set))
+        facts.append(("backend", old.backend, new.backend))
+        facts.append(("threads", old.machine.threads, new.machine.threads))
+        facts.append(("Python", old.machine.python, new.machine.python))
+    facts.append(("commit", recorded.commit, found.commit))
+    facts.append(("uncommitted changes", "some" if recorded.dirty else None, "some" if found.dirty else None))
+    return iter(dict.fromkeys(Difference(*fact) for fact in facts if fact[1] != fact[2]))
+
+
+def _sides(old: Run, new: Run) -> list[tuple[str, Measurement | None, Measurement | None]]:
+    return [("current", old.current, new.current), ("previous", old.previous, new.previous)]
+
+
+def _blamed(measurement: Measurement | None) -> list[int]:
+    """Merged shards blame other batches than one run does, and then the shares cannot be compared."""
+    return sorted(measurement.blame.batches) if measurement and measurement.blame else []
+
+
+def _run_figures(run: Run, with_shares: bool) -> _Figures:
+    sides = [("", run.current), ("previous ", run.previous)]
+    figures = {prefix + key: value for prefix, m in sides if m for key, value in _output_figures(m).items()}
+    if run.change:
+        figures["drop_db"] = run.change.drop_db
+    for prefix, measurement in sides:
+        for layer in measurement.layers if measurement else []:
+            name = f"{prefix}layer `{layer.name}`"
+            figures[f"{name} cumulative_sqnr_db"] = layer.cumulative_sqnr_db
+            figures[f"{name} local_sqnr_db"] = layer.local_sqnr_db
+            figures[f"{name} share"] = layer.share if with_shares else None
+            for position, given in enumerate(layer.inputs):
+                figures[f"{name} input {position} sqnr_db"] = given.sqnr_db
+            for weight in layer.weights:
+                figures[f"{name} {weight.name} sqnr_db"] = weight.sqnr_db
+                figures[f"{name} {weight.name} worst_channel_sqnr_db"] = weight.worst_channel_sqnr_db
+    return figures
+
+
+def _output_figures(measurement: Measurement) -> _Figures:
+    figures: _Figures = {}
+    for output in measurement.outputs:
+        for key in (
+            "sqnr_db",
+            "centred_sqnr_db",
+            "top1_agreement",
+            "kl",
+            "cosine",
+            "max_error",
+            "disagreement",
+        ):
+            figures[f"output `{output.name}` {key}"] = getattr(output, key)
+    figures["samples"] = measurement.samples
+    if accuracy := measurement.accuracy:
+        figures["correct in the reference"] = accuracy.reference_correct
+        figures["correct in the candidate"] = accuracy.candidate_correct
+    for number, score in enumerate(measurement.metrics, 1):
+        figures[f"metric {number} of the reference"] = score.reference
+        figures[f"metric {number} of the candidate"] = score.candidate
+    return figures
+
+
+def _agree(name: str, a: float | None, b: float | None) -> bool:
+    if a is None or b is None or isinstance(a, int):
+        return a == b
+    if name.endswith("_db"):
+        return abs(min(a, _EXACT_DB) - min(b, _EXACT_DB)) <= _TOLERANCE_DB
+    return math.isclose(a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE if name.endswith("share") else 1e-9)

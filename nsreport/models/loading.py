@@ -1,0 +1,125 @@
+"""A spec to the model or other object that it names."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
+from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
+from nsreport.errors import SpecError
+from nsreport.models.huggingface import load_pretrained
+from nsreport.models.saved import load_saved_model
+from nsreport.models.sharing import guarding_earlier_models, remember_model
+from nsreport.models.state_dicts import load_state_into
+
+__all__ = ["SpecNotFound", "accepts_keep_float", "default_keep_float", "load_model", "load_object"]
+
+_SUPPLIED = {"backend", "keep_float"}
+
+
+def load_model(
+    spec: str, *, backend: str, keep_float: Sequence[str] = (), allow_pickle: bool = False
+) -> Callable[..., Any]:
+    """Set the engine first: building and loading both pack weights for it."""
+    parsed = parse_spec(spec)
+    if isinstance(parsed, HubSpec):
+        return load_pretrained(parsed.name, parsed.revision, allow_pickle=allow_pickle)
+    if not isinstance(parsed, CodeSpec):
+        return load_saved_model(existing_path(parsed.path), allow_pickle=allow_pickle)
+    with guarding_earlier_models(spec):
+        found = import_object(parsed)
+        weights = existing_path(parsed.weights) if parsed.weights else None
+        if _is_factory(found):
+            model = _as_model(_call_factory(spec, found, backend, keep_float), f"`{spec}` returned")
+        else:
+            model = _as_model(found, f"`{spec}` is")
+        if weights:
+            load_state_into(model, weights, allow_pickle=allow_pickle)
+    remember_model(model, spec)
+    return model
+
+
+def accepts_keep_float(spec: str) -> bool:
+    parsed = parse_spec(spec)
+    # A saved state dict fits one choice of layers only.
+    if not isinstance(parsed, CodeSpec) or parsed.weights:
+        return False
+    found = import_object(parsed)
+    return _is_factory(found) and "keep_float" in (_named_parameters(found) or {})
+
+
+def default_keep_float(spec: str) -> list[str]:
+    """The layers that a factory keeps in float as it ships, such as a list pasted from `nsreport tune`."""
+    if not accepts_keep_float(spec):
+        return []
+    return _shipped((_named_parameters(load_object(spec)) or {})["keep_float"])
+
+
+def _shipped(parameter: inspect.Parameter) -> list[str]:
+    default = parameter.default
+    return sorted(default) if isinstance(default, list | tuple | set | frozenset) else []
+
+
+def load_object(spec: str) -> object:
+    """What `file.py:name` or `package.module:name` names, without calling it."""
+    parsed = parse_spec(spec)
+    if not isinstance(parsed, CodeSpec) or parsed.weights:
+        raise SpecError(f"`{spec}` does not name Python code. Write `file.py:name` or `package.module:name`.")
+    return import_object(parsed)
+
+
+def _named_parameters(function: Any) -> dict[str, inspect.Parameter] | None:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return None
+    return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _required(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
+    return [name for name, p in parameters.items() if p.default is p.empty and name not in _SUPPLIED]
+
+
+def _is_factory(found: object) -> bool:
+    """A class, or a function that does not need a batch."""
+    if isinstance(getattr(found, "__self__", found), torch.nn.Module | torch.export.ExportedProgram):
+        return False
+    parameters = _named_parameters(found)
+    if inspect.isclass(found) or parameters is None:
+        return inspect.isclass(found)
+    return not _required(parameters) or bool(_SUPPLIED & parameters.keys())
+
+
+def _call_factory(spec: str, factory: Any, backend: str, keep_float: Sequence[str]) -> object:
+    parameters = _named_parameters(factory) or {}
+    if required := _required(parameters):
+        raise SpecError(
+            f"`{spec}` needs the argument `{required[0]}`, and a factory gets only `backend` and "
+            "`keep_float`. Give it a default, or name a function that supplies it."
+        )
+    arguments: dict[str, object] = {}
+    if "backend" in parameters:
+        arguments["backend"] = backend.partition(":")[0]
+    if "keep_float" in parameters:
+        arguments["keep_float"] = list(dict.fromkeys([*_shipped(parameters["keep_float"]), *keep_float]))
+    with running_user_code(f"Building `{spec}`"):
+        return factory(**arguments)
+
+
+def _as_model(value: object, subject: str) -> Callable[..., Any]:
+    if isinstance(value, torch.export.ExportedProgram):
+        return value.module()
+    if callable(value) and not inspect.isclass(value):
+        return value
+    if value is None:
+        found, advice = "None", "Return the model: `quantize_` and other in-place functions return None."
+    elif inspect.isclass(value):
+        found, advice = f"the class `{value.__name__}`", "Return an instance of it."
+    elif isinstance(value, Mapping):
+        found, advice = "a mapping", "If it is a state dict, load it into its model and give the model."
+    else:
+        found = f"a value of type `{type(value).__name__}`"
+        advice = "Give an `nn.Module`, a function of a batch, or a function that returns either."
+    raise SpecError(f"{subject} {found}, not a model. {advice}")

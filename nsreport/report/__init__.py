@@ -1,0 +1,1 @@
+"""report.json: its schema, its sums and its file."""

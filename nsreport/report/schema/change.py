@@ -1,0 +1,60 @@
+"""What changed since the previous model."""
+
+from typing import Literal
+
+from nsreport.report.schema.outputs import LeftOutKind
+from nsreport.report.schema.records import Interval, Record
+
+
+class SettingChange(Record):
+    """Reads as "weights: per-channel to per-tensor"."""
+
+    what: str
+    before: str
+    after: str
+
+
+class LayerChange(Record):
+    name: str
+    status: Literal["added", "removed", "renamed", "changed"]
+    previous_name: str | None = None
+    settings: list[SettingChange] = []
+    local_drop_db: float | None = None
+    growth: float | None = None
+    """This layer's part of the growth in the outputs' error."""
+
+
+class Drop(Record):
+    """An output, a part of it, or what its reading leaves out, against the previous model's."""
+
+    output: str
+    kind: Literal["whole", "part", "labels"] | LeftOutKind
+    part: str = ""
+    before: float
+    """In dB; for labels, the share that disagree."""
+    after: float
+    drop_db: float
+    beyond_chance: bool = True
+    p_value: float | None = None
+    """For labels, of the paired sign test."""
+    is_unclear: bool = False
+    """It is large, and there are too few samples to tell it from chance."""
+
+
+class Change(Record):
+    drop_db: float | None
+    """Of the output that dropped most."""
+    culprits: list[str] = []
+    """Each has a row in `layers`."""
+    output: str | None = None
+    interval: Interval | None = None
+    layers: list[LayerChange] = []
+    """Only those that changed."""
+    ranked_by: Literal["share", "local-error"] | None = None
+    notes: list[str] = []
+    drops: list[Drop] = []
+    """Each output's own, and the others that are large."""
+    leading: Drop | None = None
+    """The one that gives `drop_db`."""
+    previous_outputs: dict[str, str] = {}
+    """For each output that was there before, the name that it had."""

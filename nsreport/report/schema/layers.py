@@ -1,0 +1,159 @@
+"""A pair of layers: its settings, its weights and its sums."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from nsreport.report.schema.records import Record, Sums
+
+Granularity = Literal["per-tensor", "per-channel", "per-group", "per-token", "cast", "unknown"]
+
+
+class Source(Record):
+    file: str
+    """Relative to the working directory if `in_project`, else to the folder it was imported from."""
+    line: int
+    in_project: bool = False
+
+
+class Quantization(Record):
+    """How one tensor is stored."""
+
+    dtype: str
+    granularity: Granularity
+    bits: int | None = None
+    """For weights, the bits that the stored integers really span."""
+    symmetric: bool | None = None
+    dynamic: bool = False
+    group_size: int | None = None
+    scale: float | None = None
+    """The largest, where there are several. Null if it is chosen at run time."""
+    zero_point: int | None = None
+    low: float | None = None
+    """With `high`, the real values that a per-tensor scale can hold."""
+    high: float | None = None
+
+
+class Settings(Record):
+    """A layer's quantization in the candidate. Null is plain float."""
+
+    input: Quantization | None = None
+    """Set where the layer quantizes its own input, not where it receives a quantized one."""
+    weight: Quantization | None = None
+    output: Quantization | None = None
+
+
+class Weight(Record):
+    name: str
+    sqnr_db: float | None
+    worst_channel_sqnr_db: float | None
+    shape: list[int] = []
+    channel_sqnr_db: list[float] = []
+    """By output channel. Past 64 channels, the worst of each of 64 runs of neighbours."""
+    starved_channels: int | None = None
+    """Channels to which one shared scale leaves under a sixteenth of the levels."""
+    per_channel_worst_sqnr_db: float | None = None
+    """What the worst channel would reach with a scale of its own."""
+    beyond_rounding: float | None = None
+    """The part of the error that rounding and clipping cannot explain; null if the step is unknown."""
+
+
+class MeasuredInput(Record):
+    argument: str
+    index_of_arg: int = 0
+    index_within_arg: int = 0
+    producer: str | None = None
+    sums: Sums = Sums()
+
+
+class LayerInput(MeasuredInput):
+    sqnr_db: float | None = None
+
+
+class Histogram(Record):
+    """Bin i counts values from (first + i) * 2**exponent up to the next edge."""
+
+    exponent: int
+    first: int
+    counts: list[int]
+
+
+class GridEvidence(Record):
+    """How a tensor's float values sit on its integer grid."""
+
+    signal: float = 0
+    rounding_error: float = 0
+    clipping_error: float = 0
+    fitted_error: float = 0
+    """The rounding error that a range fitted to these values would leave."""
+    values: int = 0
+    clipped_values: int = 0
+    levels: float = 0
+    """Summed over `batches`: the levels that 99% of the non-zero values span."""
+    available_levels: int = 0
+    batches: int = 0
+
+
+class Sampled(Record):
+    """What is gathered on the blame's batches only."""
+
+    local_signal: float = 0
+    local_error: float = 0
+    blamed_error: float = 0
+    """The part of `Blame.error` that this layer made."""
+    kernel_error: float = 0
+    """The kernel's result against exact arithmetic on the same operands."""
+    input: GridEvidence | None = None
+    output: GridEvidence | None = None
+    histogram: Histogram | None = None
+    """The reference layer's output, computed from the candidate's inputs."""
+
+
+class MeasuredLayer(Record):
+    name: str
+    kind: str
+    quantized: bool
+    weights: list[Weight] = []
+    inputs: Sequence[MeasuredInput] = []
+    settings: Settings = Settings()
+    scope: str = ""
+    module_class: str = ""
+    source: Source | None = None
+    shape: list[int] = []
+    ops: list[str] = []
+    """The names of the reference's ops that the layer fuses."""
+    candidate_ops: list[str] = []
+    """The functions that the candidate calls for them."""
+    paired_by: Literal["scope", "dataflow", "position", "identity"] = "scope"
+    scale_owner: str | None = None
+    """The layer whose scale this one inherits."""
+    fixed_range: bool = False
+    """The backend fixes the output's range, so calibration cannot change it."""
+    float_island: bool = False
+    """Runs in float between two statically quantized layers."""
+    unsupported: str | None = None
+    """Why the backend's rules keep this layer in float or refuse its settings."""
+    weight_count: int = 0
+    """Zero where an earlier call of the same module has counted them."""
+    reference_weight_bytes: int = 0
+    weight_bytes: int = 0
+    cumulative: Sums = Sums()
+    local: Sums = Sums()
+    sampled: Sampled | None = None
+
+
+class Layer(MeasuredLayer):
+    cumulative_sqnr_db: float | None
+    local_sqnr_db: float | None
+    share: float | None = None
+    """Of the outputs' error, with that of the layers that inherit this layer's scale."""
+    own_share: float | None = None
+    """The same, before inherited scales are charged to their owner."""
+    inputs: list[LayerInput] = []
+
+
+class Unmatched(Record):
+    name: str
+    side: Literal["reference", "candidate"]
+    reason: str
+    weight_count: int = 0
+    weight_bytes: int = 0

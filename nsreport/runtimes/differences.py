@@ -1,0 +1,125 @@
+"""The sums of squares behind every SQNR."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nsreport.matching.alignment import same_shape
+from nsreport.report.schema import Sums
+from nsreport.report.sums import coarse
+from nsreport.runtimes.tensors import is_sparse, real_values
+from nsreport.runtimes.torch.coding import grid_of
+
+INCOMPARABLE = Sums(incomparable=1)
+
+# A run this long stays in cache, and its float32 dot product keeps six digits.
+_CHUNK = 1 << 18
+# Outside these, float32 squares overflow or vanish.
+_SAFE_ENERGY = (1e-24, 1e30)
+# Additive masks are -10000 or lower, and lie far below the values that they spare.
+_MASK_BELOW = -5000.0
+_MASK_GAP = 10
+
+
+def comparable(reference: Tensor, candidate: Tensor) -> bool:
+    is_nested = reference.is_nested or candidate.is_nested
+    return not is_nested and same_shape(reference.shape, candidate.shape)
+
+
+def energy(values: Tensor) -> float:
+    """The sum of squares, with no float64 copy."""
+    flat = in_memory_order(values, values).reshape(-1)
+    return sum(float(torch.dot(chunk, chunk)) for chunk in flat.split(_CHUNK))
+
+
+def in_memory_order(values: Tensor, like: Tensor) -> Tensor:
+    """With its axes ordered so that `like` would be contiguous."""
+    if like.is_contiguous():
+        return values
+    return values.permute(sorted(range(like.ndim), key=lambda axis: -like.stride()[axis]))
+
+
+def laid_out_like(reference: Tensor, candidate: Tensor) -> Tensor:
+    """The candidate's real values, in the reference's shape and memory order. It may be no copy."""
+    if candidate.shape != reference.shape:
+        candidate = candidate.reshape(reference.shape)
+    if candidate.is_quantized and reference.is_contiguous():
+        candidate = candidate.contiguous()  # moving bytes is cheaper than moving floats
+    return real_values(candidate)
+
+
+def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sums:
+    """`maskable` if the reference may hold an additive mask, whose positions then do not count."""
+    if not comparable(reference, candidate):
+        return INCOMPARABLE
+    reference, candidate = reference.detach(), candidate.detach()
+    ours = real_values(reference)
+    candidate = real_values(candidate) if is_sparse(candidate) else candidate
+    signal, error = _energies(ours, candidate)
+    low, high = _SAFE_ENERGY
+    if low < signal < high and error < high and not (maskable and signal >= _MASK_BELOW**2):
+        return Sums(signal=coarse(signal), error=coarse(error), count=ours.numel())
+    return _compare_carefully(ours, laid_out_like(ours, candidate), maskable)
+
+
+def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
+    """The candidate becomes real numbers a chunk at a time, which then never leaves the cache."""
+    if candidate.shape != reference.shape or (candidate.is_quantized and not grid_of(candidate)):
+        candidate = laid_out_like(reference, candidate)
+    ours, theirs = (in_memory_order(values, reference).reshape(-1) for values in (reference, candidate))
+    signal = error = 0.0
+    for start in range(0, ours.numel(), _CHUNK):
+        left, stored = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
+        right = real_values(stored)
+        difference = right.sub_(left) if right is not stored and right.dtype == left.dtype else right - left
+        signal += float(torch.dot(left, left))
+        error += float(torch.dot(difference, difference))
+    return signal, error
+
+
+def left_out(reference: Tensor, candidate: Tensor, maskable: bool) -> Tensor:
+    """The positions that do not count: masked ones, and infinities that both sides have."""
+    huge = torch.finfo(torch.float32).max / 4
+    ignored = (reference.abs() > huge) & (candidate * reference.sign() >= torch.finfo(torch.float16).max)
+    masked = reference <= _MASK_BELOW
+    if maskable and masked.any():
+        spared = float(reference.masked_fill(masked, 0).abs().max())
+        nearest = float(reference[masked].max())
+        if -nearest > _MASK_GAP * spared and (not masked.all() or nearest < -huge):
+            return ignored | masked
+    return ignored
+
+
+def _compare_carefully(reference: Tensor, candidate: Tensor, maskable: bool) -> Sums:
+    counted = ~left_out(reference, candidate, maskable).reshape(-1)
+    signal = error = 0.0
+    non_finite = incomparable = 0
+    flat = (reference.reshape(-1), candidate.reshape(-1), counted)
+    for ours, theirs, keep in zip(*(values.split(_CHUNK) for values in flat), strict=True):
+        is_sound, is_finite = ours.isfinite(), theirs.isfinite()
+        incomparable |= bool((keep & ~is_sound).any())
+        non_finite += int((keep & is_sound & ~is_finite).sum())
+        keep = keep & is_sound & is_finite
+        ours, theirs = (torch.where(keep, values, 0).double() for values in (ours, theirs))
+        signal += float(ours.square().sum())
+        error += float((theirs - ours).square().sum())
+    if not math.isfinite(signal + error):
+        return INCOMPARABLE
+    return Sums(
+        signal=coarse(signal),
+        error=coarse(error),
+        count=reference.numel(),
+        non_finite=non_finite,
+        incomparable=incomparable,
+    )
+
+
+def error_of(reference: Tensor, candidate: Tensor, maskable: bool) -> Tensor:
+    """Candidate minus reference, zero where that does not count or is not finite."""
+    ours = real_values(reference.detach())
+    theirs = laid_out_like(ours, candidate)
+    error = torch.sub(theirs, ours, out=torch.empty_like(ours, dtype=torch.result_type(ours, theirs)))
+    if maskable or not math.isfinite(energy(error)):
+        error.masked_fill_(left_out(ours, theirs, maskable) | ~error.isfinite(), 0)
+    return error

@@ -1,0 +1,1 @@
+"""PyTorch as a runtime: a tracer that records a real forward pass."""

@@ -1,0 +1,156 @@
+"""Reads quantization settings off tensors, quantize ops and fake-quantize modules."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nsreport.graph.ops import Grid
+from nsreport.report.schema import Granularity
+from nsreport.runtimes.tensors import dtype_name
+
+_INTEGER_RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
+_INTEGER_RANGES |= {"uint8": (0, 255), "int8": (-128, 127)}
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a weight is stored. `scale` and `zero_point` have one entry for each block of the weight."""
+
+    dtype: str
+    scale: Tensor | None = None
+    zero_point: Tensor | None = None
+
+    @property
+    def bits(self) -> int:
+        digits = "".join(character if character.isdigit() else " " for character in self.dtype).split()
+        return int(digits[0]) if digits else 8
+
+    def granularity(self, shape: tuple[int, ...]) -> Granularity:
+        if self.scale is None:
+            return "cast" if self.dtype in ("float16", "bfloat16") else "unknown"
+        if self.scale.numel() == 1:
+            return "per-tensor"
+        return (
+            "per-channel"
+            if self.scale.numel() in shape[:2] and self.scale.squeeze().ndim == 1
+            else "per-group"
+        )
+
+
+def is_subclass(tensor: Tensor) -> bool:
+    """A torchao weight keeps a float dtype, and holds its integers inside."""
+    return hasattr(tensor, "__tensor_flatten__")
+
+
+def coding_of(tensor: Tensor) -> Coding | None:
+    if tensor.is_quantized:
+        dtype = dtype_name(tensor.dtype)
+        if tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
+            return _coding(dtype, tensor, tensor.q_scale(), tensor.q_zero_point())
+        scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        return _coding(dtype, tensor, scales, zero_points, tensor.q_per_channel_axis())
+    if is_subclass(tensor):
+        return _subclass_coding(tensor)
+    if tensor.ndim >= 2 and tensor.element_size() == 1 and tensor.dtype != torch.bool:
+        return Coding(dtype_name(tensor.dtype))
+    return None
+
+
+def coding_of_call(arguments: Mapping[str, Any], result: Tensor) -> Coding:
+    """What a quantize, dequantize or fake-quantize op on a weight says of it."""
+    scale = arguments.get("scale", arguments.get("scales"))
+    zero_point = arguments.get("zero_point", arguments.get("zero_points"))
+    dtype = dtype_name(arguments.get("dtype") or arguments.get("input_dtype") or "int8")
+    if scale is None:
+        return Coding(dtype)
+    return _coding(
+        dtype, result, scale, zero_point, max(arguments.get("axis", arguments.get("ch_axis", 0)), 0)
+    )
+
+
+def coding_of_module(module: Any, result: Tensor) -> Coding:
+    scale, zero_point = getattr(module, "scale", None), getattr(module, "zero_point", None)
+    dtype = dtype_name(getattr(module, "dtype", "int8"))
+    if scale is None:
+        return Coding(dtype)
+    return _coding(dtype, result, scale, zero_point, max(getattr(module, "ch_axis", 0), 0))
+
+
+def _coding(dtype: str, weight: Tensor, scale: Any, zero_point: Any, axis: int = 0) -> Coding:
+    def by_block(values: Any) -> Tensor:
+        blocks = torch.as_tensor(values).detach().to(torch.float32, copy=True)
+        if blocks.ndim == weight.ndim:
+            return blocks
+        return blocks.reshape([-1 if i == axis else 1 for i in range(weight.ndim)])
+
+    return Coding(dtype, by_block(scale), None if zero_point is None else by_block(zero_point))
+
+
+def _subclass_coding(tensor: Any) -> Coding:
+    tensor = getattr(tensor, "original_weight_tensor", tensor)
+    holder = getattr(tensor, "tensor_impl", tensor)
+    stored = getattr(holder, "qdata", getattr(holder, "int_data", None))
+    dtype = getattr(tensor, "target_dtype", None) or getattr(stored, "dtype", "int8")
+    name = "int4" if "Int4" in type(tensor).__name__ else dtype_name(dtype)
+    scale, blocks = getattr(holder, "scale", None), getattr(tensor, "block_size", None)
+    if not isinstance(scale, Tensor) or not blocks or len(blocks) != tensor.ndim or "int" not in name:
+        return Coding(name)
+    shape = [size // block for size, block in zip(tensor.shape, blocks, strict=True)]
+    if math.prod(shape) != scale.numel():
+        return Coding(name)
+    zero_point = getattr(holder, "zero_point", None)
+    fits = isinstance(zero_point, Tensor) and zero_point.numel() == scale.numel()
+    return Coding(name, scale.float().reshape(shape), zero_point.float().reshape(shape) if fits else None)  # type: ignore[union-attr]
+
+
+def grid_of(tensor: Tensor) -> Grid | None:
+    if not tensor.is_quantized or tensor.qscheme() != torch.per_tensor_affine:
+        return None
+    dtype = dtype_name(tensor.dtype)
+    return Grid(dtype, *_INTEGER_RANGES.get(dtype, (0, 255)), tensor.q_scale(), tensor.q_zero_point())
+
+
+def grid_of_step(name: str, arguments: Mapping[str, Any], result: Tensor, dynamic: bool) -> Grid:
+    """The grid of a quantize op; `dynamic` if its scale is computed from the input."""
+    dtype = dtype_name(arguments.get("dtype") or arguments.get("output_dtype") or "int8")
+    low, high = _INTEGER_RANGES.get(dtype, (-128, 127))
+    if arguments.get("quant_max") is not None:
+        low, high = arguments["quant_min"], arguments["quant_max"]
+    scale = arguments.get("scale", arguments.get("scales"))
+    if dynamic or scale is None or torch.as_tensor(scale).numel() > 1:
+        high = high // 2 if arguments.get("reduce_range") else high
+        return Grid(dtype, low, high, per_token="per_tensor" not in name)
+    return grid_of(result) or Grid(dtype, low, high, float(scale), int(arguments.get("zero_point") or 0))
+
+
+def grid_of_module(module: nn.Module) -> Grid:
+    """The grid of a fake-quantize module."""
+    fake: Any = module
+    observer = getattr(fake, "activation_post_process", fake)
+    low, high = getattr(observer, "quant_min", -128), getattr(observer, "quant_max", 127)
+    dtype = dtype_name(getattr(fake, "dtype", "int8"))
+    scale = getattr(fake, "scale", None)
+    if scale is None or scale.numel() != 1 or getattr(observer, "is_dynamic", False):
+        return Grid(dtype, low, high)
+    if not torch.as_tensor(getattr(observer, "min_val", 0.0)).isfinite().all() or not scale.isfinite().all():
+        return Grid(
+            dtype, low, high, 1.0, 0
+        )  # never observed anything: the defaults that it would convert to
+    return Grid(dtype, low, high, float(scale), int(fake.zero_point))
+
+
+def input_grid(name: str, arguments: Mapping[str, Any]) -> Grid | None:
+    """The grid onto which a dynamically quantized kernel puts its own input."""
+    if name.endswith("_dynamic") or name in ("aten.quantized_lstm", "aten.quantized_gru"):
+        return Grid("quint8", 0, 127 if arguments.get("reduce_range", True) else 255)
+    weight = arguments.get("weight")
+    markers = ("act_quant_kwargs", "activation_quantization", "input_quant_func")
+    setting = next(filter(None, (getattr(weight, marker, None) for marker in markers)), None)
+    if setting is None:
+        return None
+    dtype = dtype_name(getattr(setting, "float8_dtype", "int8"))
+    return Grid(dtype, -128, 127, per_token="PerTensor" not in repr(getattr(setting, "granularity", "")))

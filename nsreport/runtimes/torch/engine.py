@@ -1,0 +1,65 @@
+"""The quantized engine, and the machine that it runs on."""
+
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from nsreport.errors import ConfigError, did_you_mean
+from nsreport.report.schema import Machine
+
+_PACKAGES = ("nsreport", "torch", "torchao", "transformers", "numpy")
+# What changes the result of an integer kernel.
+_INTEGER_EXTENSIONS = ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
+
+
+@contextmanager
+def use_engine(name: str | None) -> Iterator[str]:
+    """Set it before a model is built or loaded: weights are packed for the engine of that moment."""
+    quantized = torch.backends.quantized
+    before = quantized.engine
+    available = sorted(set(quantized.supported_engines) - {"none"})
+    if name is not None and name not in available:
+        raise ConfigError(
+            f"This CPU and this build of torch have no `{name}` engine.{did_you_mean(name, available)} "
+            f"Choose --backend from: {', '.join(available)}."
+        )
+    if name is not None:
+        quantized.engine = name
+    try:
+        yield name or before
+    finally:
+        if name is not None and before in available:
+            quantized.engine = before
+
+
+def describe_machine() -> Machine:
+    cpuinfo = ""
+    with suppress(OSError):
+        cpuinfo = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*:\s*(.+)$", cpuinfo, re.MULTILINE)
+    versions = {}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return Machine(
+        cpu=model[1] if model else platform.processor() or platform.machine(),
+        instruction_set=_instruction_set(set(cpuinfo.split())),
+        threads=torch.get_num_threads(),
+        python=platform.python_version(),
+        packages=versions,
+    )
+
+
+def _instruction_set(flags: set[str]) -> str:
+    vector = torch.backends.cpu.get_cpu_capability().lower()
+    limits = [
+        os.environ.get(name, "").lower() for name in ("FBGEMM_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA")
+    ]
+    extensions = [] if limits == ["avx2", "avx2"] else [name for name in _INTEGER_EXTENSIONS if name in flags]
+    return "+".join(dict.fromkeys([vector, *extensions, *filter(None, limits)]))

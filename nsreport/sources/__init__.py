@@ -1,1 +1,0 @@
-"""Specs to models and batches, and the base commit's checkout."""

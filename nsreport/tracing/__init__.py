@@ -1,1 +1,0 @@
-"""Records a real forward pass as a graph of ops."""

@@ -1,0 +1,1 @@
+"""A process for each backend and commit, and the jobs that run there."""

@@ -1,0 +1,67 @@
+"""What the workers of `nsreport build` do: load, then trace, match, measure and explain."""
+
+from pathlib import Path
+from typing import Any
+
+from nsreport.errors import describe_failure
+from nsreport.inputs.spool import SpooledBatches
+from nsreport.measuring import comparison
+from nsreport.measuring.metrics import Metrics, SavedResults
+from nsreport.report.schema import Run
+from nsreport.runtimes.torch.engine import describe_machine
+from nsreport.workers.workbench import Workbench
+
+
+def measure_head(bench: Workbench, sketches: str | None) -> Any:
+    """Gives a `Run` without its verdict."""
+    options = bench.options
+    try:
+        reference = bench.reference()
+        baselines = [bench.model("baseline")] if options.reference else []
+        candidate = bench.model("candidate")
+        # The inputs come after the models: only one worker reads them, and that must not change its models.
+        batches = bench.batches(reference)
+        current, *previous = comparison.measure_models(
+            reference,
+            [candidate, *baselines],
+            batches,
+            options,
+            backend=bench.engine,
+            progress=bench.progress,
+            metrics=bench.metrics(),
+            backend_config=bench.backend_config(),
+            sketches=Path(sketches) if sketches else None,
+        )
+        run = Run(backend=bench.engine, current=current, previous=previous[0] if previous else None)
+    except (Exception, SystemExit) as error:
+        run = Run(backend=bench.engine, current=None, error=describe_failure(error))
+    return run.model_copy(update={"machine": describe_machine()}).model_dump(mode="json")
+
+
+def score_saved_results(bench: Workbench, folder: str) -> Any:
+    """Gives the `Score`s of what the base commit's models returned."""
+    metrics = Metrics(bench.metrics(), bench.options)
+    SavedResults(Path(folder)).replay(metrics, SpooledBatches(bench.files.spool))
+    return [score.model_dump(mode="json") for score in metrics.scores()]
+
+
+def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
+    """Gives a `Repair`, or null where there is nothing to repair."""
+    from nsreport.repairing import suggestion
+
+    run = Run.model_validate(judged_run)
+    assert run.current is not None
+    reference = bench.reference()
+    found = suggestion.suggest_repair(
+        reference,
+        bench.rebuilder(),
+        run.current,
+        run.change.culprits if run.change else [],
+        bench.batches(reference),
+        bench.options,
+        backend=bench.engine,
+        progress=bench.progress,
+    )
+    if found is None:
+        return None
+    return found.model_copy(update={"keep_float": bench.to_paste(found.keep_float)}).model_dump(mode="json")

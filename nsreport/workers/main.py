@@ -1,0 +1,88 @@
+"""A worker's side of the conversation: one request on stdin, then marked lines of JSON on stdout."""
+
+import faulthandler
+import importlib
+import json
+import logging
+import os
+import re
+import shutil
+import signal
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nsreport.errors import describe_failure
+
+MARK = b"nsreport-message "
+
+
+def main() -> NoReturn:
+    # The user's code gets neither end of the conversation: it reads nothing, and prints to stderr.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+
+    def send(**message: Any) -> None:
+        answers.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
+        answers.flush()
+
+    request = json.loads(requests.readline())
+    threading.Thread(
+        target=_die_with_parent, args=(requests.fileno(), request["folder"]), daemon=True
+    ).start()
+    _hide_deprecations()
+    try:
+        send(result=_run(request, lambda *step: send(progress=step)))
+    except BaseException as error:
+        send(error=describe_failure(error))
+    # Tearing torch down takes longer than many jobs, and a user's thread could block it.
+    os._exit(0)
+
+
+def _run(request: dict[str, Any], progress: Any) -> Any:
+    audit = None
+    if request["checkout"]:
+        from nsreport.base.audit import Audit
+        from nsreport.base.checkout import Checkout
+        from nsreport.base.isolation import isolate
+
+        audit = Audit(Checkout.from_json(request["checkout"]))
+        isolate(audit.checkout)
+
+    from nsreport.config.options import Options
+    from nsreport.runtimes.torch.engine import use_engine
+    from nsreport.workers.workbench import Workbench
+
+    module, _, function = request["job"].partition(":")
+    options = Options.model_validate(request["options"])
+    with use_engine(request["engine"]):
+        bench = Workbench(options, Path(request["folder"]), progress, request["engine"], audit)
+        return getattr(importlib.import_module(module), function)(bench, request["payload"])
+
+
+def _die_with_parent(requests: int, folder: str) -> None:
+    """The parent holds the pipe open while it lives. Killed outright, it could not clean up."""
+    with suppress(OSError):
+        os.read(requests, 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def _hide_deprecations() -> None:
+    if sys.warnoptions:
+        return
+    warnings.simplefilter("ignore", DeprecationWarning)
+    warnings.simplefilter("ignore", FutureWarning)
+    warnings.filterwarnings("ignore", message=r"(?s).*deprecat")
+    # Importing torchao logs deprecations through torch, and that its GPU kernels do not load.
+    logging.getLogger("torchao").addFilter(
+        lambda record: not re.search("_C_(mxfp8|cutlass)", record.getMessage())
+    )
+    logging.getLogger("torch.utils._pytree").addFilter(lambda record: "deprecat" not in record.getMessage())

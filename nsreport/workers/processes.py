@@ -1,0 +1,180 @@
+"""Runs a function in a process of its own.
+
+The engine and the instruction set are process-wide, two commits cannot share `sys.modules`, and a crash
+in a user's code must not lose the report.
+"""
+
+import json
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from nsreport.base.checkout import Checkout
+from nsreport.config.backends import engine_of, variables_for
+from nsreport.config.options import Options
+from nsreport.errors import NsreportError
+from nsreport.progress import Progress, silent
+from nsreport.workers.accidents import without_accidents
+from nsreport.workers.interrupts import uninterrupted
+from nsreport.workers.main import MARK
+
+# Loads this very copy of nsreport, whatever the working directory or a base commit holds by that name.
+_BOOTSTRAP = """
+import importlib.util, sys
+if sys.path[0] == "": del sys.path[0]
+if "nsreport" not in sys.modules:
+    spec = importlib.util.spec_from_file_location("nsreport", sys.argv.pop())
+    sys.modules["nsreport"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["nsreport"])
+from nsreport.workers.main import main
+main()
+"""
+_POLL_SECONDS = 0.05
+_DRAIN_SECONDS = 2
+
+
+class WorkerError(NsreportError):
+    """A worker raised, died or ran out of time."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    options: Options
+    folder: Path
+    """Shared by the run's workers, and removed when the run ends."""
+    progress: Progress = silent
+
+    def run(
+        self, job: str, payload: Any = None, *, backend: str | None = None, checkout: Checkout | None = None
+    ) -> Any:
+        """Calls `job`, given as `module:function`, with a `Workbench` and the payload, and gives its result.
+
+        The payload and the result are JSON data. With `checkout`, the job sees that commit's code.
+        """
+        request = {
+            "job": job,
+            "payload": payload,
+            "options": self.options.model_dump(mode="json", exclude_defaults=True),
+            "engine": engine_of(backend) if backend else None,
+            "folder": str(self.folder),
+            "checkout": checkout.to_json() if checkout else None,
+        }
+        label = ", ".join(filter(None, [backend, "base commit" if checkout else None]))
+        with self._process(backend, checkout) as process:
+            answer = self._converse(process, request, label)
+        base_folder = checkout.folder if checkout else None
+        answer = json.loads(without_accidents(json.dumps(answer), self.folder, base_folder))
+        if "error" in answer:
+            raise WorkerError(answer["error"])
+        return answer["result"]
+
+    @contextmanager
+    def _process(self, backend: str | None, checkout: Checkout | None) -> Iterator["subprocess.Popen[bytes]"]:
+        scratch = tempfile.mkdtemp(prefix="", dir=self.folder)
+        environment = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(backend or ""), "TMPDIR": scratch}
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=checkout.working_folder if checkout else None,
+            env=checkout.environment(environment) if checkout else environment,
+            start_new_session=True,
+        )
+        printer = threading.Thread(target=_forward_prints, args=(process.stderr,), daemon=True)
+        try:
+            printer.start()
+            yield process
+        finally:
+            with uninterrupted():
+                _kill_with_children(process)
+                printer.join(_DRAIN_SECONDS)
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def _converse(self, process: "subprocess.Popen[bytes]", request: Any, label: str) -> dict[str, Any]:
+        assert process.stdin is not None
+        messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        reader = threading.Thread(target=_read_messages, args=(process.stdout, messages), daemon=True)
+        reader.start()
+        with suppress(OSError):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.flush()
+
+        worker = f"The worker ({label})" if label else "The worker"
+        timeout, start, stage = self.options.timeout, time.monotonic(), "Starting"
+        self.progress(f"{stage} ({label})" if label else stage, 0, 0)
+        while timeout is None or time.monotonic() - start < timeout:
+            try:
+                message = messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                if process.poll() is None:
+                    continue
+                reader.join(_DRAIN_SECONDS)
+                if messages.empty():
+                    return {"error": _describe_death(worker, process.returncode, stage)}
+                continue
+            if "progress" not in message:
+                return message
+            stage, done, total = message["progress"]
+            self.progress(f"{stage} ({label})" if label else stage, done, total)
+        advice = "Raise it, or lower `--max-samples`."
+        return {"error": f"{worker} was stopped after the {timeout:g} s of `--timeout`. {advice}"}
+
+
+@contextmanager
+def open_workers(options: Options, progress: Progress = silent) -> Iterator[Workers]:
+    folder = Path(tempfile.mkdtemp(prefix="nsreport-")).resolve()
+    try:
+        yield Workers(options, folder, progress)
+    finally:
+        with uninterrupted():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read_messages(stream: IO[bytes], messages: "queue.SimpleQueue[dict[str, Any]]") -> None:
+    with stream:
+        for line in stream:
+            if line.startswith(MARK) and line.endswith(b"\n"):
+                messages.put(json.loads(line[len(MARK) :]))
+
+
+def _forward_prints(stream: IO[bytes]) -> None:
+    # Through `sys.stderr`, which a progress display or a notebook may have taken over.
+    with stream, open(stream.fileno(), errors="replace", newline="", closefd=False) as lines:
+        for line in lines:
+            with suppress(OSError, ValueError):
+                sys.stderr.write(line)
+
+
+def _kill_with_children(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    if process.stdin:
+        with suppress(OSError):
+            process.stdin.close()
+
+
+def _describe_death(worker: str, code: int, stage: str) -> str:
+    where = f'at the stage "{stage}"'
+    if code >= 0:
+        return f"{worker} exited with status {code} {where}, without a result. See what it printed."
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    advice = "Any traceback is in what it printed."
+    if name == "SIGKILL":
+        advice = "That usually means too little memory: lower `--batch-size` or set `--max-memory`."
+    return f"{worker} was killed by {name} {where}. {advice}"

@@ -1,0 +1,31 @@
+"""What one run's workers leave for each other in its temporary folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nsreport.report.schema import Inputs
+
+
+@dataclass(frozen=True)
+class SharedFiles:
+    folder: Path
+
+    @property
+    def spool(self) -> Path:
+        return self.folder / "spool"
+
+    def sketches(self, backend: str | None) -> Path:
+        """Digests of the outputs, from the head's worker for the base's."""
+        folder = self.folder / f"sketches-{backend}".replace(":", "-")
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def write_inputs(self, inputs: Inputs) -> None:
+        """Marks the spool as whole."""
+        partial = self.folder / "inputs.partial"
+        partial.write_text(inputs.model_dump_json())
+        partial.replace(self.folder / "inputs.json")
+
+    def read_inputs(self) -> Inputs | None:
+        path = self.folder / "inputs.json"
+        return Inputs.model_validate_json(path.read_text()) if path.exists() else None

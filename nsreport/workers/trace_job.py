@@ -1,0 +1,25 @@
+"""What the worker of `nsreport trace` does."""
+
+from nsreport.errors import InputError
+from nsreport.inputs.batches import load_batches
+from nsreport.matching.listing import list_graph
+from nsreport.matching.patterns import BUILT_IN, Patterns
+from nsreport.measuring.plan import differs_from_plain, first_call
+from nsreport.runtimes.torch import opaque
+from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.torch.tracer import trace
+from nsreport.workers.workbench import Workbench
+
+
+def run(bench: Workbench, payload: None) -> str:
+    options, model = bench.options, bench.model("candidate")
+    batch = next(load_batches(options, model), None)
+    if batch is None:
+        raise InputError("The inputs hold no batches. Give at least one.")
+    with Subject(model, "model", options.seed) as subject:
+        plain, doubt = first_call(subject, batch)
+        opaque.check_skipped([subject], options.skip)
+        traced = trace(subject, batch, opaque.skipped(subject, options.skip))
+        remarks = [*subject.notes, doubt, differs_from_plain(subject, plain, traced.result)]
+    listing = list_graph(traced.graph, Patterns((*BUILT_IN, *options.patterns)))
+    return "\n\n".join([listing, *filter(None, remarks)])

@@ -1,0 +1,27 @@
+"""What the worker of `nsreport tune` does."""
+
+from typing import Any
+
+from nsreport.errors import SpecError
+from nsreport.repairing.trials import Bench
+from nsreport.repairing.tuning import tune
+from nsreport.workers.workbench import Workbench
+
+
+def run(workbench: Workbench, request: Any) -> Any:
+    """Gives a `Tuning`."""
+    rebuild, options = workbench.rebuilder(), workbench.options
+    if rebuild is None:
+        raise SpecError(
+            f"`{options.candidate}` has no parameter `keep_float`, so `tune` cannot rebuild it. Add one, and "
+            "apply it with `nsreport.keep_float_in_mapping`, `keep_float_in_dynamic` or `keep_float_filter`."
+        )
+    reference = workbench.reference()
+    bench = Bench(reference, options, workbench.engine, workbench.progress)
+    batches = workbench.batches(reference)
+    tuning = tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"])
+    *trials, chosen = (
+        trial.model_copy(update={"keep_float": workbench.to_paste(trial.keep_float)})
+        for trial in (*tuning.trials, tuning.chosen)
+    )
+    return tuning.model_copy(update={"trials": trials, "chosen": chosen}).model_dump(mode="json")

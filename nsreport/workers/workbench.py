@@ -1,0 +1,108 @@
+"""What a job has to hand inside a worker: the run's models and batches, built the same way everywhere."""
+
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from nsreport.base.audit import Audit
+from nsreport.config.options import Options
+from nsreport.errors import ConfigError, SpecError
+from nsreport.inputs import spool
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.batches import load_batches
+from nsreport.models import loading
+from nsreport.progress import Progress
+from nsreport.workers.shared_files import SharedFiles
+
+Model = Callable[..., Any]
+
+
+class Workbench:
+    def __init__(
+        self,
+        options: Options,
+        folder: Path,
+        progress: Progress,
+        asked_engine: str | None,
+        audit: Audit | None,
+    ) -> None:
+        self.options = options
+        self.files = SharedFiles(folder)
+        self.progress = progress
+        self.audit = audit
+        self._asked_engine = asked_engine
+        self._hold_threads()
+
+    @property
+    def engine(self) -> str:
+        """Without `--backend`, the user's code may choose it."""
+        return str(torch.backends.quantized.engine)
+
+    def model(self, role: str, keep_float: Sequence[str] = ()) -> Model:
+        """Builds the model of the option `reference`, `baseline` or `candidate`."""
+        spec = getattr(self.options, role)
+        self.progress(f"Building the {role}", 0, 0)
+        self._seed()
+        model: Model = loading.load_model(
+            spec, backend=self.engine, keep_float=keep_float, allow_pickle=self.options.allow_pickle
+        )
+        self._hold_threads()
+        self._check_engine(spec)
+        return model
+
+    def reference(self) -> Model:
+        """The model taken as the truth."""
+        return self.model("reference" if self.options.reference else "baseline")
+
+    def rebuilder(self) -> Callable[[list[str]], Model] | None:
+        """Builds the candidate with some layers kept in float, if its factory can."""
+        if not loading.accepts_keep_float(str(self.options.candidate)):
+            return None
+        return lambda keep_float: self.model("candidate", keep_float)
+
+    def to_paste(self, keep_float: Sequence[str]) -> list[str]:
+        """The list that takes the place of the factory's default, which every rebuild got too."""
+        return list(dict.fromkeys([*loading.default_keep_float(str(self.options.candidate)), *keep_float]))
+
+    def batches(self, model: Model) -> Sequence[Batch]:
+        """The run's batches. The first worker to ask writes them to disk for all."""
+        if self.files.read_inputs() is None:
+            self.progress("Reading the inputs", 0, 0)
+            self._seed()
+            self.files.write_inputs(spool.write_batches(load_batches(self.options, model), self.files.spool))
+            self._hold_threads()
+            self._check_engine(str(self.options.inputs))
+        batches = spool.SpooledBatches(self.files.spool)
+        if self.options.shard and self.options.shard[1] > len(batches):
+            raise ConfigError(
+                f"`--shard` asks for {self.options.shard[1]} shards, but a shard takes whole batches and the "
+                f"inputs have {len(batches)}. Use fewer shards or smaller batches."
+            )
+        return batches
+
+    def metrics(self) -> list[tuple[str | None, object]]:
+        """Each goes by the name of its spec, since two objects may be of one class."""
+        return [(spec.rpartition(":")[2], loading.load_object(spec)) for spec in self.options.metric]
+
+    def backend_config(self) -> object | None:
+        return loading.load_object(self.options.backend_config) if self.options.backend_config else None
+
+    def _seed(self) -> None:
+        random.seed(self.options.seed)
+        numpy.random.seed(self.options.seed)
+        torch.manual_seed(self.options.seed)
+
+    def _hold_threads(self) -> None:
+        if self.options.threads and torch.get_num_threads() != self.options.threads:
+            torch.set_num_threads(self.options.threads)
+
+    def _check_engine(self, spec: str) -> None:
+        if self._asked_engine not in (None, self.engine):
+            raise SpecError(
+                f"`{spec}` sets torch's quantized engine to `{self.engine}`, but this run measures "
+                f"`{self._asked_engine}`. Leave the engine alone, and give the factory a parameter `backend`."
+            )
