@@ -63,7 +63,7 @@ def faults():
                     continue
                 report = nsreport.compare(reference, model, batches, logits=True)
             runs = [report.runs[0].model_copy(update={"previous": previous})]
-            run = judge(report.model_copy(update={"runs": runs}), Options()).runs[0]
+            run = judge(report, runs, Options()).runs[0]
             hits.update(["faults", kind], **{label: first == name for label, first in firsts(run).items()})
             if run.change.culprits[:1] != [name]:
                 print(f"  missed {kind} at {name}: {run.change.culprits[:3]}", flush=True)

@@ -14,7 +14,7 @@ from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
 from nsreport.measuring.comparison import measure_models
 from nsreport.measuring.metrics import name_of
-from nsreport.report.schema import Inputs, Report, Run
+from nsreport.report.schema import Inputs, MeasuredRun, Report
 from nsreport.runtimes.torch.engine import describe_machine, use_engine
 
 
@@ -108,11 +108,13 @@ def compare(
             metrics=metrics,
             backend_config=backend_config,
         )
-    run = Run(
+    run = MeasuredRun(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()
     )
     recorded = options.model_dump(mode="json", exclude={"out"})
-    return judge(Report(verdict="error", runs=[run], name=name, options=recorded, inputs=described), options)
+    return judge(
+        Report(verdict="error", runs=[], name=name, options=recorded, inputs=described), [run], options
+    )
 
 
 @contextmanager

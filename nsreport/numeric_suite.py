@@ -12,7 +12,7 @@ from torch import Tensor
 from nsreport.api import read_batches
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, did_you_mean
-from nsreport.judging.figures import with_figures
+from nsreport.judging.figures import judge_measurement
 from nsreport.matching.layers import Pair
 from nsreport.measuring.comparison import measure_sessions, open_sessions
 from nsreport.measuring.kept import Slot, keep_tensors
@@ -49,7 +49,7 @@ def numeric_suite_results(
     ):
         pairs = {pair.name: pair for pair in session.sites.plan.matching.pairs}
         measure_sessions([session], batches, options)
-        layers = with_figures(session.measurement(), options.seed).layers
+        layers = judge_measurement(session.measurement(), options.seed).layers
         kept = keep_tensors(session.planner, batches, _chosen(layers, wanted), shadow)
     names = (name_a, name_b)
     return {k.name: _layer_results(k, pairs.get(k.name), names, kept, shadow) for k in layers}

@@ -18,7 +18,7 @@ def error_report(message: str, like: Report | None = None) -> Report:
     """A report of a run that failed. It keeps whatever `like` has measured or recorded."""
     report = like or Report(verdict="error", runs=[])
     reasons = [Reason(code="not-measured", verdict="error", text=message), *report.reasons]
-    return report.model_copy(update={"verdict": "error", "error": message, "reasons": reasons})
+    return report.replace(verdict="error", error=message, reasons=reasons)
 
 
 def salvage(key: str, config: str | Path | None) -> str:

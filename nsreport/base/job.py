@@ -14,7 +14,7 @@ from nsreport.inputs.saved_files import some_of
 from nsreport.measuring import comparison
 from nsreport.measuring.metrics import SavedResults
 from nsreport.models.loading import SpecNotFound
-from nsreport.report.schema import Measurement
+from nsreport.report.schema import Measured
 from nsreport.workers.workbench import Workbench
 
 _Extra = TypeVar("_Extra")
@@ -25,9 +25,7 @@ def measure_base(bench: Workbench, payload: Any) -> Any:
     audit = bench.audit
     assert audit is not None
     try:
-        result = _measure(
-            bench, audit, Measurement.model_validate(payload["head"]), Path(payload["sketches"])
-        )
+        result = _measure(bench, audit, Measured.model_validate(payload["head"]), Path(payload["sketches"]))
     except SpecNotFound as error:
         is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(bench, audit)
         result = (
@@ -37,7 +35,7 @@ def measure_base(bench: Workbench, payload: Any) -> Any:
         result = BaseResult(error=_with_advice(describe_failure(error), audit))
     if result.previous and bench.engine != engine_of(payload["backend"]):
         note = f"The base commit chose the engine `{bench.engine}`, and the head `{payload['backend']}`."
-        result = result.model_copy(update={"notes": (*result.notes, note)})
+        result = result.replace(notes=(*result.notes, note))
     if leaked := audit.head_files():
         result = BaseResult(
             leak=f"The base commit's run read the head's {some_of(leaked)}, so the head would be "
@@ -47,7 +45,7 @@ def measure_base(bench: Workbench, payload: Any) -> Any:
     return result.model_dump(mode="json")
 
 
-def _measure(bench: Workbench, audit: Audit, head: Measurement, sketches: Path) -> BaseResult:
+def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
     spec = str(bench.options.candidate)
     if _is_unversioned_file(spec, audit):
         return BaseResult(missing=f"`{spec}` is not under git, so the base commit has no version of its own.")
@@ -133,7 +131,7 @@ def _with_advice(message: str, audit: Audit) -> str:
     if checkout.missing_submodules:
         lines.append(
             f"The base's commit of the submodule {some_of(checkout.missing_submodules)} is not on this "
-            "machine. Run `git submodule update --init`, and `git fetch` inside the submodule."
+            "machine. MeasuredRun `git submodule update --init`, and `git fetch` inside the submodule."
         )
     if untracked := audit.wanted(checkout.untracked, message):
         lines.append(

@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from nsreport.base.checkout import Checkout, check_out
 from nsreport.config.file import find_config, load_options
 from nsreport.config.options import Options
 from nsreport.errors import NsreportError
-from nsreport.report.schema import Base, Measurement, Record, Report, Run, Score, SettingChange, Sums
+from nsreport.report.schema import Base, Measured, MeasuredRun, Record, Report, Score, SettingChange, Sums
 from nsreport.workers.processes import WorkerError, Workers
 from nsreport.workers.shared_files import SharedFiles
 
@@ -38,7 +39,7 @@ _DEPENDENCY_FILE = re.compile(
 class BaseResult(Record):
     """What a base's worker found: a measurement, or one of three reasons for none."""
 
-    previous: Measurement | None = None
+    previous: Measured | None = None
     drift: Sums | None = None
     notes: tuple[str, ...] = ()
     has_saved_results: bool = False
@@ -49,18 +50,20 @@ class BaseResult(Record):
     """The head's code got in, which `--accept-drop` does not waive."""
 
 
-def add_base(report: Report, workers: Workers, config: Path | None, started: float) -> Report:
+def add_base(
+    report: Report, heads: Sequence[MeasuredRun], workers: Workers, config: Path | None, started: float
+) -> tuple[Report, list[MeasuredRun]]:
     """Gives each measured run its previous model. `report.base` names the commit."""
     assert report.base is not None
     workers.progress("Checking out the base commit", 0, 0)
     checkout = check_out(report.base.commit, workers.folder, started)
     runs, notes, missing = [], list(report.notes), None
-    for backend, run in zip(workers.options.backends or [None], report.runs, strict=True):
+    for backend, run in zip(workers.options.backends or [None], heads, strict=True):
         result = BaseResult() if missing or run.error else _measure(workers, checkout, backend, run)
         missing = missing or result.missing
         notes += [note for note in result.notes if note not in notes]
         update = {"previous": result.previous, "reference_drift": result.drift, "base_error": result.error}
-        runs.append(run.model_copy(update={**update, "error": run.error or result.leak}))
+        runs.append(run.replace(**update, error=run.error or result.leak))
     base = Base(
         ref=report.base.ref,
         commit=checkout.commit,
@@ -68,14 +71,14 @@ def add_base(report: Report, workers: Workers, config: Path | None, started: flo
         gate_changes=_gate_changes(checkout, config, is_new=missing is not None),
         changed_dependency_files=sorted(filter(_DEPENDENCY_FILE.fullmatch, checkout.changed)),
     )
-    return report.model_copy(update={"runs": runs, "base": base, "notes": notes})
+    return report.replace(base=base, notes=notes), runs
 
 
-def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Run) -> BaseResult:
+def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: MeasuredRun) -> BaseResult:
     assert head.current is not None
     options = workers.options
     moved = {key: checkout.relocate(spec) for key in _SPECS if (spec := getattr(options, key))}
-    options = options.model_copy(update={**moved, "threads": head.machine.threads or options.threads})
+    options = options.replace(**moved, threads=head.machine.threads or options.threads)
     sketches = SharedFiles(workers.folder).sketches(backend)
     payload = {
         "head": head.current.model_dump(mode="json"),
@@ -95,9 +98,9 @@ def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Ru
         scores = workers.run("nsreport.workers.jobs:score_saved_results", str(sketches), backend=backend)
     except WorkerError as error:
         note = f"The head's metric could not score the base commit. {error}"
-        return result.model_copy(update={"notes": (*result.notes, note)})
-    previous = result.previous.model_copy(update={"metrics": [Score.model_validate(each) for each in scores]})
-    return result.model_copy(update={"previous": previous})
+        return result.replace(notes=(*result.notes, note))
+    previous = result.previous.replace(metrics=[Score.model_validate(each) for each in scores])
+    return result.replace(previous=previous)
 
 
 def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:

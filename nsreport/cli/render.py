@@ -20,7 +20,7 @@ def command(report_path: Path, out: Path | None, notes: Path | None, templates: 
     report = read_report(report_path)
     if notes:
         file = read_notes(notes)
-        report = report.model_copy(update={"team_notes": file.text, "notes": [*report.notes, *file.notes]})
+        report = report.replace(team_notes=file.text, notes=[*report.notes, *file.notes])
     out = out or report_path.parent
     write_reports(report, out, templates)
     print_summary(report, out)

@@ -37,7 +37,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     from nsreport.repairing.summary import describe_tuning
     from nsreport.workers.processes import open_workers
 
-    options = read_options(flags).model_copy(update={"shard": None, "base_ref": None})
+    options = read_options(flags).replace(shard=None, base_ref=None)
     if not ((options.reference or options.baseline) and options.candidate and options.inputs):
         raise ConfigError("`tune` needs --baseline (the float model), --candidate and --inputs.")
     if len(options.backends) > 1:

@@ -73,6 +73,9 @@ class Options(BaseModel):
     notes: str | None = None
     templates: str | None = None
 
+    def replace(self, **changes: object) -> "Options":
+        return Options.model_validate({**vars(self), **changes})
+
     @property
     def is_partial(self) -> bool:
         """Whether the run is one of several shards."""

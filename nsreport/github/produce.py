@@ -38,7 +38,7 @@ def produce_report(plan: Plan) -> None:
 
 
 def not_measured(plan: Plan, message: str) -> Report:
-    return error_report(message).model_copy(update={"name": plan.name})
+    return error_report(message).replace(name=plan.name)
 
 
 def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
@@ -56,11 +56,11 @@ def _build(plan: Plan) -> None:
 
 def _with_what_the_job_knows(plan: Plan, report: Report) -> Report:
     if plan.gate_changes and report.base and report.verdict != "error":
-        base = report.base.model_copy(update={"gate_changes": report.base.gate_changes + plan.gate_changes})
-        report = judge(report.model_copy(update={"base": base}), Options.model_validate(report.options))
+        base = report.base.replace(gate_changes=report.base.gate_changes + plan.gate_changes)
+        report = judge(report.replace(base=base), report.runs, Options.model_validate(report.options))
     if plan.subproject != "." and report.command:
         note = f"Paths, and the command that reproduces this report, start from `{plan.subproject}`."
-        report = report.model_copy(update={"notes": [*report.notes, note]})
+        report = report.replace(notes=[*report.notes, note])
     return report
 
 
@@ -87,7 +87,7 @@ def _adopt(plan: Plan) -> None:
             f"The run has no artifact `{plan.artifact}` with one report.json. See its log, "
             "and check that both workflows give the Action the same `name`."
         )
-    publish(distrust(read_report(found[0])).model_copy(update={"name": plan.name}), plan.out)
+    publish(distrust(read_report(found[0])).replace(name=plan.name), plan.out)
 
 
 def _run_nsreport(plan: Plan, *arguments: str) -> Report:

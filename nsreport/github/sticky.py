@@ -47,7 +47,7 @@ def distrust(report: Report) -> Report:
     """A fork's report, marked as such and without its author's own text."""
     note = "The pull request's own workflow made these figures, and its author could have changed them."
     notes = [note, *(other for other in report.notes if other != note)]
-    return report.model_copy(update={"team_notes": None, "notes": notes})
+    return report.replace(team_notes=None, notes=notes)
 
 
 def publish_comment(event: Event, name: str, text: str, *, create: bool = True, author: str = "") -> Outcome:

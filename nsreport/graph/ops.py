@@ -76,11 +76,9 @@ class Grid:
             dtype=self.dtype, granularity="per-token" if self.per_token else "per-tensor", bits=bits
         )
         if self.scale is None:
-            return common.model_copy(update={"dynamic": True})
+            return common.replace(dynamic=True)
         low, high = self.range
-        return common.model_copy(
-            update={"scale": self.scale, "zero_point": self.zero_point, "low": low, "high": high}
-        )
+        return common.replace(scale=self.scale, zero_point=self.zero_point, low=low, high=high)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from operator import itemgetter
 
-from nsreport.report.schema import Interval, Output
+from nsreport.report.schema import Interval, MeasuredOutput
 from nsreport.report.sums import drop_db, sqnr_db
 
 _RESAMPLES = 1000
@@ -13,11 +13,11 @@ _RESAMPLES = 1000
 _MOST_GROUPS = 512
 
 
-def interval_of(output: Output, seed: int) -> Interval | None:
+def interval_of(output: MeasuredOutput, seed: int) -> Interval | None:
     return _bootstrap(_columns(output), sqnr_db, seed)
 
 
-def drop_interval(previous: Output, current: Output, seed: int) -> Interval | None:
+def drop_interval(previous: MeasuredOutput, current: MeasuredOutput, seed: int) -> Interval | None:
     """Paired: each resample takes the same samples from both."""
     columns = [*_columns(previous), *_columns(current)]
     if len({len(column) for column in columns}) != 1:
@@ -25,7 +25,7 @@ def drop_interval(previous: Output, current: Output, seed: int) -> Interval | No
     return _bootstrap(columns, lambda a, b, c, d: drop_db(sqnr_db(a, b), sqnr_db(c, d)), seed)
 
 
-def _columns(output: Output) -> list[list[float]]:
+def _columns(output: MeasuredOutput) -> list[list[float]]:
     batches = output.sums.batches
     return [[x for batch in batches for x in batch.signal], [x for batch in batches for x in batch.error]]
 

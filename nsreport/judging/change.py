@@ -8,7 +8,7 @@ from nsreport.judging.bootstrap import drop_interval
 from nsreport.judging.drops import drops_of, previous_outputs
 from nsreport.judging.settings import changed_settings
 from nsreport.report.schema import Change, Drop, Layer, LayerChange, Measurement
-from nsreport.report.sums import drop_db, sqnr_db
+from nsreport.report.sums import drop_db, local_noise, sqnr_db
 
 # A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75
@@ -121,11 +121,9 @@ def _with_culprits(
     if not culprits and not notes:
         notes.append("No changed layer makes a tenth of the added error: it is spread over many layers.")
     for name in culprits:
-        rows[name] = rows[name].model_copy(update={"growth": round(growths[name] / total, 4)})
+        rows[name] = rows[name].replace(growth=round(growths[name] / total, 4))
     layers = [row for key, row in rows.items() if _is_shown(row) or key in culprits]
-    return change.model_copy(
-        update={"culprits": culprits, "layers": layers, "ranked_by": ranked_by, "notes": notes}
-    )
+    return change.replace(culprits=culprits, layers=layers, ranked_by=ranked_by, notes=notes)
 
 
 def _harm(measurement: Measurement, has_shares: bool) -> dict[str, float]:
@@ -137,7 +135,7 @@ def _harm(measurement: Measurement, has_shares: bool) -> dict[str, float]:
     harm: defaultdict[str, float] = defaultdict(float)
     for layer in measurement.layers:
         if layer.local_sqnr_db is not None:
-            harm[layer.scale_owner or layer.name] += 10 ** (-layer.local_sqnr_db / 10)
+            harm[layer.scale_owner or layer.name] += local_noise(layer)
     return harm
 
 

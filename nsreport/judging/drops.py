@@ -75,7 +75,7 @@ def _left_out_drops(before: Output, after: Output) -> Iterator[Drop]:
             continue
         old = earlier.get(kind, Sums(signal=new.signal, count=new.count))
         if kind == "padding" and after.sums.labels:
-            yield _label_drop(after, [(old.error, new.error, new.count)]).model_copy(update={"kind": kind})
+            yield _label_drop(after, [(old.error, new.error, new.count)]).replace(kind=kind)
         elif kind == "offset":
             # The offset's own error is one value a row, and so unstable. What counts is what it adds.
             scale = old.signal / new.signal if new.signal else 1
@@ -126,7 +126,7 @@ def _label_drops(before: Output, after: Output) -> Iterator[Drop]:
     ]
     drop = _label_drop(after, samples)
     shares = {"before": before.disagreement or 0, "after": after.disagreement or 0}
-    yield drop.model_copy(update=shares)
+    yield drop.replace(**shares)
     yield from _left_out_drops(before, after)
 
 

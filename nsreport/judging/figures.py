@@ -1,100 +1,105 @@
-"""A measurement's figures, made from its sums alone."""
+"""A measurement's figures and findings, made from its sums alone."""
 
 import heapq
+from collections.abc import Sequence
 
+from nsreport.judging.causes import find_causes
 from nsreport.judging.chance import sign_test
 from nsreport.judging.doubts import doubts_about
-from nsreport.judging.output_figures import with_output_figures
-from nsreport.report.schema import Accuracy, Coverage, Layer, Measurement, Metric, Sample
+from nsreport.judging.output_figures import judge_output
+from nsreport.report.schema import (
+    Accuracy,
+    Blame,
+    Coverage,
+    Layer,
+    LayerInput,
+    Measured,
+    MeasuredAccuracy,
+    MeasuredLayer,
+    Measurement,
+    Metric,
+    Output,
+    Sample,
+)
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
 _WORST_SAMPLES = 10
 
 
-def with_figures(measurement: Measurement, seed: int) -> Measurement:
-    layers = _with_shares(measurement, [_layer(layer) for layer in measurement.layers])
-    blame = measurement.blame
-    if blame is not None:
-        shares = [layer.own_share for layer in layers if layer.own_share is not None]
-        unexplained = round(1 - sum(shares), 4) if shares else None
-        blame = blame.model_copy(update={"unexplained": unexplained, "batches": sorted(blame.batches)})
-    finished = measurement.model_copy(
-        update={
-            "outputs": [with_output_figures(output, seed) for output in measurement.outputs],
-            "layers": layers,
-            "blame": blame,
-            "coverage": _coverage(measurement),
-            "worst_samples": _worst_samples(measurement),
-            "accuracy": measurement.accuracy and _with_mcnemar(measurement.accuracy),
-            "metric": _first_metric(measurement),
-        }
+def judge_measurement(measured: Measured, seed: int) -> Measurement:
+    outputs = [judge_output(output, seed) for output in measured.outputs]
+    own, charged = _shares(measured)
+    layers = [_layer(layer, own.get(layer.name), charged.get(layer.name)) for layer in measured.layers]
+    blame = None
+    if measured.blame is not None:
+        unexplained = round(1 - sum(own.values()), 4) if own else None
+        blame = Blame.extending(
+            measured.blame, unexplained=unexplained, batches=sorted(measured.blame.batches)
+        )
+    worst_samples = _worst_samples(outputs)
+    figures = Measurement.extending(
+        measured,
+        outputs=outputs,
+        layers=layers,
+        blame=blame,
+        coverage=_coverage(measured),
+        worst_samples=worst_samples,
+        accuracy=measured.accuracy and _accuracy(measured.accuracy),
+        metric=_first_metric(measured),
+        sample_names=_shown_names(measured, worst_samples),
     )
-    return finished.model_copy(
-        update={"doubts": doubts_about(finished), "sample_names": _shown_names(finished)}
+    return figures.replace(doubts=doubts_about(figures), findings=find_causes(figures))
+
+
+def _layer(layer: MeasuredLayer, own_share: float | None, share: float | None) -> Layer:
+    return Layer.extending(
+        layer,
+        cumulative_sqnr_db=figure_db(layer.cumulative),
+        local_sqnr_db=figure_db(layer.local),
+        inputs=[LayerInput.extending(each, sqnr_db=figure_db(each.sums)) for each in layer.inputs],
+        share=share,
+        own_share=own_share,
     )
 
 
-def _with_mcnemar(accuracy: Accuracy) -> Accuracy:
-    if accuracy.right_to_wrong is None or accuracy.wrong_to_right is None:
-        return accuracy
-    return accuracy.model_copy(
-        update={"mcnemar_p": sign_test(accuracy.right_to_wrong, accuracy.wrong_to_right)}
-    )
+def _shares(measured: Measured) -> tuple[dict[str, float], dict[str, float]]:
+    """Each layer's own share, and its share once the error is charged to the owner of each scale."""
+    blame, layers = measured.blame, measured.layers
+    if blame is None or blame.method != "gradient" or not blame.error:
+        return {}, {}
+    own = {layer.name: layer.sampled.blamed_error / blame.error if layer.sampled else 0 for layer in layers}
+    charged = dict.fromkeys(own, 0.0)
+    for layer in layers:
+        charged[layer.scale_owner if layer.scale_owner in own else layer.name] += own[layer.name]
+    return {n: significant(x) for n, x in own.items()}, {n: significant(x) for n, x in charged.items()}
 
 
-def _first_metric(measurement: Measurement) -> Metric | None:
-    for score in measurement.metrics[:1]:
-        count = measurement.samples
+def _accuracy(counts: MeasuredAccuracy) -> Accuracy:
+    lost, won = counts.right_to_wrong, counts.wrong_to_right
+    return Accuracy.extending(counts, mcnemar_p=None if lost is None or won is None else sign_test(lost, won))
+
+
+def _first_metric(measured: Measured) -> Metric | None:
+    for score in measured.metrics[:1]:
+        count = measured.samples
         totals = {"reference_total": score.reference * count, "candidate_total": score.candidate * count}
         return score.totals or Metric(name=score.name, samples=count, **totals)
     return None
 
 
-def _shown_names(measurement: Measurement) -> dict[str, str]:
+def _shown_names(measured: Measured, worst_samples: Sequence[Sample]) -> dict[str, str]:
     """The rest of the user's texts stay out of the report."""
-    differences = [each for o in measurement.outputs if o.sums.labels for each in o.sums.labels.first]
-    flips = measurement.accuracy.flips if measurement.accuracy else []
-    places = [
-        (each.batch, each.index)
-        for group in (measurement.worst_samples, flips, differences)
-        for each in group
-    ]
-    keys = (f"{batch}:{index}" for batch, index in places)
-    return {key: measurement.sample_names[key] for key in keys if key in measurement.sample_names}
+    differences = [each for o in measured.outputs if o.sums.labels for each in o.sums.labels.first]
+    flips = measured.accuracy.flips if measured.accuracy else []
+    keys = (f"{each.batch}:{each.index}" for group in (worst_samples, flips, differences) for each in group)
+    return {key: measured.sample_names[key] for key in keys if key in measured.sample_names}
 
 
-def _layer(layer: Layer) -> Layer:
-    return layer.model_copy(
-        update={
-            "cumulative_sqnr_db": figure_db(layer.cumulative),
-            "local_sqnr_db": figure_db(layer.local),
-            "inputs": [each.model_copy(update={"sqnr_db": figure_db(each.sums)}) for each in layer.inputs],
-        }
-    )
-
-
-def _with_shares(measurement: Measurement, layers: list[Layer]) -> list[Layer]:
-    """Error belongs to the owner of the scale."""
-    blame = measurement.blame
-    if blame is None or blame.method != "gradient" or not blame.error:
-        return [layer.model_copy(update={"share": None, "own_share": None}) for layer in layers]
-    own = {layer.name: layer.sampled.blamed_error / blame.error if layer.sampled else 0 for layer in layers}
-    charged = dict.fromkeys(own, 0.0)
-    for layer in layers:
-        charged[layer.scale_owner if layer.scale_owner in own else layer.name] += own[layer.name]
-    return [
-        layer.model_copy(
-            update={"share": significant(charged[layer.name]), "own_share": significant(own[layer.name])}
-        )
-        for layer in layers
-    ]
-
-
-def _coverage(measurement: Measurement) -> Coverage:
-    layers = measurement.layers
+def _coverage(measured: Measured) -> Coverage:
+    layers = measured.layers
     names = {layer.name for layer in layers}
-    ours = [each for each in measurement.unmatched if each.side == "reference" and each.name not in names]
-    theirs = [each for each in measurement.unmatched if each.side == "candidate"]
+    ours = [each for each in measured.unmatched if each.side == "reference" and each.name not in names]
+    theirs = [each for each in measured.unmatched if each.side == "candidate"]
     # A custom module's weights may be unreadable and still be known to be quantized.
     quantized = [
         layer for layer in layers if layer.quantized and (layer.settings.weight or not layer.weights)
@@ -116,9 +121,9 @@ def _coverage(measurement: Measurement) -> Coverage:
     )
 
 
-def _worst_samples(measurement: Measurement) -> list[Sample]:
+def _worst_samples(outputs: Sequence[Output]) -> list[Sample]:
     worst: dict[tuple[int, int], tuple[float, int, int, str]] = {}
-    for output in measurement.outputs:
+    for output in outputs:
         for batch in output.sums.batches if output.has_sqnr else ():
             for index, (signal, error) in enumerate(zip(batch.signal, batch.error, strict=True)):
                 if batch.per_sample and error:

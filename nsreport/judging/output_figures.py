@@ -4,27 +4,24 @@ import math
 
 from nsreport.judging import parts
 from nsreport.judging.bootstrap import interval_of
-from nsreport.report.schema import LeftOut, LeftOutKind, Output, Part, Sums
+from nsreport.report.schema import LeftOut, LeftOutKind, MeasuredOutput, Output, Part, Sums
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
 # Integers that differ this often are likelier to be quantities than classes.
 _OFTEN = 0.25
 
 
-def with_output_figures(output: Output, seed: int) -> Output:
+def judge_output(output: MeasuredOutput, seed: int) -> Output:
     sums = output.sums
-    figures: dict[str, object] = dict.fromkeys(
-        ("sqnr_db", "centred_sqnr_db", "top1_agreement", "kl", "cosine", "max_error", "interval")
-    )
-    figures |= {"disagreement": None, "worst_cosine": None, "parts": [], "left_out": _left_out(output)}
+    figures: dict[str, object] = {"sqnr_db": None, "left_out": _left_out(output)}
     if sums.labels and sums.labels.count:
         figures["disagreement"] = round(sums.labels.differing / sums.labels.count, 6)
     if not sums.labels and not sums.unlike_batches and figure_db(sums.raw) is not None:
         figures |= _real_figures(output, seed)
-    return output.model_copy(update=figures)
+    return Output.extending(output, **figures)
 
 
-def left_out_sums(output: Output) -> dict[LeftOutKind, Sums]:
+def left_out_sums(output: MeasuredOutput) -> dict[LeftOutKind, Sums]:
     sums, raw = output.sums, output.sums.raw
     found: dict[LeftOutKind, Sums | None] = {
         "padding": sums.padding,
@@ -40,7 +37,7 @@ def left_out_sums(output: Output) -> dict[LeftOutKind, Sums]:
     return {kind: each for kind, each in found.items() if each and each.count}
 
 
-def _left_out(output: Output) -> list[LeftOut]:
+def _left_out(output: MeasuredOutput) -> list[LeftOut]:
     reading = output.reading
     if reading is None:
         return []
@@ -56,7 +53,7 @@ def _left_out(output: Output) -> list[LeftOut]:
     ]
 
 
-def _real_figures(output: Output, seed: int) -> dict[str, object]:
+def _real_figures(output: MeasuredOutput, seed: int) -> dict[str, object]:
     sums, raw = output.sums, output.sums.raw
     role = output.reading.role if output.reading else "logits" if sums.centred else "values"
     figures: dict[str, object] = {

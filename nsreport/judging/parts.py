@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from nsreport.report.schema import AxisSums, Output, Sums
+from nsreport.report.schema import AxisSums, MeasuredOutput, Sums
 from nsreport.wording import counted
 
 # Neighbours in size that are this far apart belong to two parts.
@@ -29,7 +29,7 @@ def chance_db(count: float) -> float:
     return round(3 * 10 / math.log(10) * 2 / math.sqrt(max(count, 1)), 2)
 
 
-def find_parts(output: Output) -> Iterator[Slices]:
+def find_parts(output: MeasuredOutput) -> Iterator[Slices]:
     for axis, sums in _axes(output).items():
         groups = _groups(sums)
         for indices in groups if len(groups) > 1 else ():
@@ -43,7 +43,7 @@ def find_parts(output: Output) -> Iterator[Slices]:
                 yield Slices(axis, indices, name, chance_db(stable))
 
 
-def sums_of(output: Output, part: Slices, like: Output) -> Sums | None:
+def sums_of(output: MeasuredOutput, part: Slices, like: MeasuredOutput) -> Sums | None:
     """None if `output` is not laid out like the output in which the part was found."""
     ours, theirs = _axes(output).get(part.axis), _axes(like)[part.axis]
     if ours is None or (ours.stride, len(ours.count)) != (theirs.stride, len(theirs.count)):
@@ -52,7 +52,7 @@ def sums_of(output: Output, part: Slices, like: Output) -> Sums | None:
     return Sums(signal=signal, error=error, count=sum(ours.count[i] for i in part.indices))
 
 
-def _axes(output: Output) -> dict[int | None, AxisSums]:
+def _axes(output: MeasuredOutput) -> dict[int | None, AxisSums]:
     batches = [batch for batch in output.sums.batches if batch.count]
     rows = {
         name: [value for batch in batches for value in getattr(batch, name)]
@@ -74,7 +74,9 @@ def _groups(sums: AxisSums) -> list[tuple[int, ...]]:
     return [tuple(sorted(group)) for group in reversed(groups)]
 
 
-def _name(output: Output, axis: int | None, sums: AxisSums, indices: Sequence[int], size: float) -> str:
+def _name(
+    output: MeasuredOutput, axis: int | None, sums: AxisSums, indices: Sequence[int], size: float
+) -> str:
     if axis is None:
         per_sample = all(batch.per_sample for batch in output.sums.batches)
         return f"the {counted(len(indices), 'sample' if per_sample else 'batch')} of typical size {size:.2g}"

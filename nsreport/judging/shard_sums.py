@@ -5,70 +5,64 @@ from functools import reduce
 
 from nsreport.errors import ReportError
 from nsreport.report.ordering import interleave
-from nsreport.report.schema import Layer, Measurement, Output
+from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput
 from nsreport.report.sums import add, add_optional, add_scores
 
 
-def merge_measurements(parts: Sequence[Measurement]) -> Measurement:
+def merge_measurements(parts: Sequence[Measured]) -> Measured:
     """The result holds raw sums; `judge` makes its figures."""
     return reduce(_merge, sorted(parts, key=_first_batch))
 
 
-def _first_batch(part: Measurement) -> float:
+def _first_batch(part: Measured) -> float:
     return min((each.batch for output in part.outputs for each in output.sums.batches), default=float("inf"))
 
 
-def _merge(left: Measurement, right: Measurement) -> Measurement:
+def _merge(left: Measured, right: Measured) -> Measured:
     ours, theirs = ({layer.name: layer for layer in part.layers} for part in (left, right))
     layers = [_layer(ours.get(name), theirs.get(name)) for name in interleave(list(ours), list(theirs))]
     unmatched = {(each.name, each.side): each for each in (*left.unmatched, *right.unmatched)}
     outputs = [{output.name: output for output in part.outputs} for part in (left, right)]
     skipped = {each.name: each for each in (*left.skipped_outputs, *right.skipped_outputs)}
     blames = sorted((left.blame, right.blame), key=lambda blame: blame is None or blame.method == "gradient")
-    return left.model_copy(
-        update={
-            "samples": left.samples + right.samples,
-            "batches": left.batches + right.batches,
-            "outputs": [
-                _output(outputs[0].get(name), outputs[1].get(name)) for name in outputs[0] | outputs[1]
-            ],
-            "skipped_outputs": list(skipped.values()),
-            "sample_names": left.sample_names | right.sample_names,
-            "layers": layers,
-            "keeps_state": left.keeps_state or right.keeps_state,
-            "unmatched": list(unmatched.values()),
-            "blame": add_optional(*blames),
-            "accuracy": add_optional(left.accuracy, right.accuracy),
-            "metrics": add_scores(left.metrics, right.metrics),
-            "batch_dependence": add_optional(left.batch_dependence, right.batch_dependence),
-            "notes": list(dict.fromkeys(left.notes + right.notes)),
-            "observed_doubts": list(dict.fromkeys(left.observed_doubts + right.observed_doubts)),
-        }
+    return left.replace(
+        samples=left.samples + right.samples,
+        batches=left.batches + right.batches,
+        outputs=[_output(outputs[0].get(name), outputs[1].get(name)) for name in outputs[0] | outputs[1]],
+        skipped_outputs=list(skipped.values()),
+        sample_names=left.sample_names | right.sample_names,
+        layers=layers,
+        keeps_state=left.keeps_state or right.keeps_state,
+        unmatched=list(unmatched.values()),
+        blame=add_optional(*blames),
+        accuracy=add_optional(left.accuracy, right.accuracy),
+        metrics=add_scores(left.metrics, right.metrics),
+        batch_dependence=add_optional(left.batch_dependence, right.batch_dependence),
+        notes=list(dict.fromkeys(left.notes + right.notes)),
+        observed_doubts=list(dict.fromkeys(left.observed_doubts + right.observed_doubts)),
     )
 
 
-def _output(left: Output | None, right: Output | None) -> Output | None:
+def _output(left: MeasuredOutput | None, right: MeasuredOutput | None) -> MeasuredOutput | None:
     if left is None or right is None:
         return left or right
     if left.reading != right.reading:
         raise ReportError(f"The shards read `{left.name}` in two ways. Declare `--read {left.name}=ROLE`.")
     sums = add(left.sums, right.sums)
     batches = sorted(sums.batches, key=lambda each: each.batch)
-    return left.model_copy(update={"sums": sums.model_copy(update={"batches": batches})})
+    return left.replace(sums=sums.replace(batches=batches))
 
 
-def _layer(left: Layer | None, right: Layer | None) -> Layer | None:
+def _layer(left: MeasuredLayer | None, right: MeasuredLayer | None) -> MeasuredLayer | None:
     if left is None or right is None:
         return left or right
     inputs = [
-        ours.model_copy(update={"sums": add(ours.sums, theirs.sums)})
+        ours.replace(sums=add(ours.sums, theirs.sums))
         for ours, theirs in zip(left.inputs, right.inputs, strict=False)
     ]
-    return left.model_copy(
-        update={
-            "cumulative": add(left.cumulative, right.cumulative),
-            "local": add(left.local, right.local),
-            "sampled": add_optional(left.sampled, right.sampled),
-            "inputs": inputs,
-        }
+    return left.replace(
+        cumulative=add(left.cumulative, right.cumulative),
+        local=add(left.local, right.local),
+        sampled=add_optional(left.sampled, right.sampled),
+        inputs=inputs,
     )

@@ -12,13 +12,13 @@ from nsreport.config.options import Options
 from nsreport.errors import ReportError
 from nsreport.judging.shard_sums import merge_measurements
 from nsreport.judging.verdict import judge
-from nsreport.report.schema import Measurement, Report, Run
+from nsreport.report.schema import Measured, MeasuredRun, Report
 from nsreport.report.sums import add
 
 _Item = TypeVar("_Item")
 _SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
 _SAME_MODELS = "Make the factories deterministic, and pin the instruction set with `--backend x86:avx2`."
-_NO_REPAIR = "`--suggest` measures no repair in shards. Run it without `--shard`."
+_NO_REPAIR = "`--suggest` measures no repair in shards. MeasuredRun it without `--shard`."
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class _Shard:
     source: str
     index: int
     count: int
-    run: Run
+    run: MeasuredRun
 
     def labelled(self, message: str) -> str:
         return f"Shard {self.index}/{self.count}: {message}" if self.count > 1 else message
@@ -40,7 +40,7 @@ def merge_reports(parts: Mapping[str, Report]) -> Report:
     if not described:
         name = next((report.name for report in parts.values() if report.options), "nsreport")
         message = "\n".join(failures) or "These reports hold no runs."
-        return judge(Report(verdict="error", runs=[], name=name, error=message), Options())
+        return judge(Report(verdict="error", runs=[], name=name, error=message), [], Options())
     _check_one_matrix(described)
 
     by_backend = _by_backend(described)
@@ -53,14 +53,13 @@ def merge_reports(parts: Mapping[str, Report]) -> Report:
     if options.suggest and any(report.options.get("shard") for report in reports):
         notes.append(_NO_REPAIR)
     whole = {
-        "runs": runs,
         "error": "\n".join(failures) or None,
         "options": options.model_dump(mode="json", exclude={"out"}),
         "command": command_for_whole(first.command, backends),
         "dirty": any(report.dirty for report in reports),
         "notes": list(dict.fromkeys(notes)),
     }
-    return judge(first.model_copy(update=whole), options)
+    return judge(first.replace(**whole), runs, options)
 
 
 def _shard_of(report: Report) -> tuple[int, int]:
@@ -94,18 +93,22 @@ def _by_backend(parts: Mapping[str, Report]) -> dict[str, list[_Shard]]:
     return shards
 
 
-def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> Run:
+def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> MeasuredRun:
     """With `is_broken`, a job failed before it could say which shard it was, and that is the news."""
-    first = shards[0].run.model_copy(update={"backend": backend})
+    first = shards[0].run.replace(backend=backend)
     if failed := _messages(shards, lambda run: run.error):
         is_whole = len(shards) == shards[0].count == 1
-        return first if is_whole else Run(backend=backend, current=None, error=failed, machine=first.machine)
+        return (
+            first
+            if is_whole
+            else MeasuredRun(backend=backend, current=None, error=failed, machine=first.machine)
+        )
     try:
         _check_complete(backend, shards)
     except ReportError as error:
         if not is_broken:
             raise
-        return Run(backend=backend, current=None, error=str(error), machine=first.machine)
+        return MeasuredRun(backend=backend, current=None, error=str(error), machine=first.machine)
     if len(shards) == 1:
         return first
     base_error = _messages(shards, lambda run: run.base_error)
@@ -113,22 +116,22 @@ def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> R
     runs = [shard.run for shard in shards]
     drifts = [run.reference_drift for run in runs if run.reference_drift]
     cpu = " and ".join(sorted({run.machine.cpu for run in runs}))
-    return Run(
+    return MeasuredRun(
         backend=backend,
         current=_merged(run.current for run in runs),
         previous=None if base_error else _merged(run.previous for run in runs),
         base_error=base_error,
         reference_drift=reduce(add, drifts) if drifts and not base_error else None,
-        machine=first.machine.model_copy(update={"cpu": cpu}),
+        machine=first.machine.replace(cpu=cpu),
     )
 
 
-def _merged(measurements: Iterable[Measurement | None]) -> Measurement | None:
+def _merged(measurements: Iterable[Measured | None]) -> Measured | None:
     present = list(filter(None, measurements))
     return merge_measurements(present) if present else None
 
 
-def _messages(shards: Sequence[_Shard], of: Callable[[Run], str | None]) -> str | None:
+def _messages(shards: Sequence[_Shard], of: Callable[[MeasuredRun], str | None]) -> str | None:
     """What all shards say is said once."""
     messages = [of(shard.run) for shard in shards]
     if len(set(messages)) == 1 and len(shards) == shards[0].count:
@@ -153,7 +156,7 @@ def _check_complete(backend: str, shards: Sequence[_Shard]) -> None:
 
 
 def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) -> None:
-    def require(what: str, of: Callable[[Run], object], advice: str) -> None:
+    def require(what: str, of: Callable[[MeasuredRun], object], advice: str) -> None:
         _require_same(f"{what} for `{backend}`", [(shard.source, of(shard.run)) for shard in shards], advice)
 
     pin = "Pin one, as in `--backend x86:avx2`."
@@ -167,7 +170,7 @@ def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) ->
         require("previous models", lambda run: " ".join(_digests(run.previous)), _SAME_MODELS)
 
 
-def _digests(measurement: Measurement | None) -> tuple[str, str]:
+def _digests(measurement: Measured | None) -> tuple[str, str]:
     if measurement is None:
         return "none", "none"
     candidate, reference = (

@@ -16,7 +16,7 @@ from nsreport.measuring.plan import explaining_rejection
 from nsreport.measuring.session import Logged, Session, run_side
 from nsreport.measuring.store import Store
 from nsreport.progress import Progress, silent
-from nsreport.report.schema import Measurement, Output, Sums
+from nsreport.report.schema import Measured, MeasuredOutput, Sums
 from nsreport.report.sums import add
 from nsreport.runtimes.torch.backend_config import rules_for
 from nsreport.runtimes.torch.interceptor import without_fast_path
@@ -35,7 +35,7 @@ def measure_models(
     metrics: Sequence[tuple[str | None, object]] = (),
     backend_config: object | None = None,
     sketches: Path | None = None,
-) -> list[Measurement]:
+) -> list[Measured]:
     """Raw sums for each candidate; a second one is the baseline. `judge` makes figures of them."""
     progress("Tracing", 0, 0)
     scorers = [Metrics(metrics, options) for _ in candidates]
@@ -51,12 +51,12 @@ def measure_base(
     options: Options,
     *,
     backend: str,
-    head: Measurement,
+    head: Measured,
     sketches: Path,
     progress: Progress = silent,
     scorer: Scorer | None = None,
     backend_config: object | None = None,
-) -> tuple[Measurement, Sums]:
+) -> tuple[Measured, Sums]:
     """The base commit's measurement, and how far the head's reference is from its own."""
     progress("Tracing the base", 0, 0)
     with open_sessions(
@@ -81,15 +81,13 @@ def measure_base(
         return _measurements([session], batches)[0], drift
 
 
-def _measurements(sessions: Sequence[Session], batches: Sequence[Batch]) -> list[Measurement]:
+def _measurements(sessions: Sequence[Session], batches: Sequence[Batch]) -> list[Measured]:
     doubts = {subject: doubt_of_hidden_state(subject, batches) for subject in _subjects(sessions)}
     measurements = []
     for session in sessions:
         measurement = session.measurement()
         late = filter(None, map(doubts.get, session.planner.subjects))
-        measurements.append(
-            measurement.model_copy(update={"observed_doubts": [*measurement.observed_doubts, *late]})
-        )
+        measurements.append(measurement.replace(observed_doubts=[*measurement.observed_doubts, *late]))
     return measurements
 
 
@@ -97,8 +95,8 @@ def _subjects(sessions: Sequence[Session]) -> list[Subject]:
     return list(dict.fromkeys(subject for session in sessions for subject in session.planner.subjects))
 
 
-def _same_models(base: Measurement, head: Measurement) -> bool:
-    def identity(measurement: Measurement) -> tuple[object, ...]:
+def _same_models(base: Measured, head: Measured) -> bool:
+    def identity(measurement: Measured) -> tuple[object, ...]:
         return measurement.fingerprint, measurement.reference_fingerprint, measurement.reference_ops
 
     return identity(base) == identity(head)
@@ -113,7 +111,7 @@ def open_sessions(
     backend: str,
     backend_config: object | None,
     scorers: Sequence[Scorer] = (Scorer(),),
-    head: Sequence[Output] | None = None,
+    head: Sequence[MeasuredOutput] | None = None,
 ) -> Iterator[list[Session]]:
     if not batches:
         raise InputError("The inputs have no batches. Give at least one.")

@@ -12,7 +12,7 @@ from nsreport.measuring.digests import digest
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.weights import weigh
 from nsreport.report.ordering import interleave
-from nsreport.report.schema import Flow, Layer, LayerInput, ReferenceOp, Settings, Unmatched
+from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.runtimes.torch import modules
 from nsreport.runtimes.torch.coding import is_subclass
 from nsreport.runtimes.torch.stored import StoredWeight
@@ -28,7 +28,7 @@ class Description:
 
     rules: BackendRules
     flow: Flow = "float"
-    layers: dict[str, Layer] = field(default_factory=dict)
+    layers: dict[str, MeasuredLayer] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     unmatched: dict[tuple[str, str], Unmatched] = field(default_factory=dict)
     _counted: set[object] = field(default_factory=set)
@@ -62,7 +62,7 @@ class Description:
         self._counted.update(keys)
         return fresh
 
-    def _layer(self, pair: Pair, plan: Plan, traces: tuple[Trace, Trace]) -> Layer:
+    def _layer(self, pair: Pair, plan: Plan, traces: tuple[Trace, Trace]) -> MeasuredLayer:
         weighed = weigh(pair, traces, (plan.reference.subject, plan.candidate.subject))
         counted = self._uncounted("reference", pair.kind, weighed.reference)
         grid, base = pair.candidate.grid, pair.base
@@ -71,15 +71,13 @@ class Description:
             weight=weighed.setting,
             output=grid.describe() if grid else None,
         )
-        return Layer(
+        return MeasuredLayer(
             name=pair.name,
             kind=pair.kind,
             quantized=pair.quantized,
-            cumulative_sqnr_db=None,
-            local_sqnr_db=None,
             weights=weighed.figures,
             inputs=[
-                LayerInput(
+                MeasuredInput(
                     argument=each.operands[0].argument,
                     index_of_arg=each.operands[0].index_of_arg,
                     index_within_arg=each.operands[0].index_within_arg,

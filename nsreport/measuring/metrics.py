@@ -53,7 +53,7 @@ class Metrics(Scorer):
     def scores(self) -> list[Score]:
         counts: Counter[str] = Counter()
         scores = [score for metric in self._metrics for score in metric.scores()]
-        return [score.model_copy(update={"name": numbered(score.name, counts)}) for score in scores]
+        return [score.replace(name=numbered(score.name, counts)) for score in scores]
 
 
 class SavedResults(Scorer):

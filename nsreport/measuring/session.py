@@ -23,7 +23,7 @@ from nsreport.measuring.outputs.values import gated_error
 from nsreport.measuring.plan import Planner, Side, differs_from_plain, explaining_rejection, first_call
 from nsreport.measuring.store import Store
 from nsreport.measuring.tally import Tally
-from nsreport.report.schema import Blame, Measurement, Output, OutputSums, Sampled
+from nsreport.report.schema import Measured, MeasuredBlame, MeasuredOutput, OutputSums, Sampled
 from nsreport.report.sums import add_optional, coarse
 from nsreport.runtimes.torch.interceptor import Listener, run_pass
 from nsreport.runtimes.torch.subject import Subject
@@ -56,7 +56,7 @@ class Session:
         rules: BackendRules,
         store: Store,
         scorer: Scorer,
-        head: Sequence[Output] | None = None,
+        head: Sequence[MeasuredOutput] | None = None,
     ) -> None:
         """Plans on the first batch of all, so that every shard describes the same layers."""
         self._store, self._subjects, self._scorer = store, (reference, candidate), scorer
@@ -76,7 +76,7 @@ class Session:
         self._no_gradient = why_no_gradient(plan)
         if not self._meter.weights:
             self._no_gradient = "no output is a tensor of real numbers that a gradient could reach"
-        self._static = Measurement(
+        self._static = Measured(
             samples=0,
             outputs=[],
             layers=[],
@@ -130,30 +130,28 @@ class Session:
                 tally.batch_dependence = add_optional(tally.batch_dependence, dependence)
         self._scorer.add((reference, logged.result), batch, logged.index)
 
-    def measurement(self) -> Measurement:
+    def measurement(self) -> Measured:
         tally, meter = self._tally, self._meter
         notes = [note for holder in (*self._subjects, meter) for note in holder.notes]
         if any(op.kind == "dropout" for op in self.sites.plan.reference.graph.ops):
             notes.append("The reference applies dropout even in eval mode; every pass got the same seed.")
         blame = tally.blame
         if blame and self._no_gradient:
-            blame = blame.model_copy(update={"method": "local-error", "reason": self._no_gradient})
-        return self._static.model_copy(
-            update={
-                "samples": meter.samples,
-                "batches": meter.batches,
-                "outputs": meter.outputs(),
-                "skipped_outputs": list(meter.reader.skipped.values()),
-                "sample_names": meter.sample_names,
-                "layers": tally.layers(self._description),
-                "unmatched": list(self._description.unmatched.values()),
-                "blame": blame,
-                "accuracy": meter.accuracy,
-                "metrics": self._scorer.scores() if meter.batches else [],
-                "batch_dependence": tally.batch_dependence,
-                "notes": notes,
-                "keeps_state": any(subject.state.was_changed for subject in self._subjects),
-            }
+            blame = blame.replace(method="local-error", reason=self._no_gradient)
+        return self._static.replace(
+            samples=meter.samples,
+            batches=meter.batches,
+            outputs=meter.outputs(),
+            skipped_outputs=list(meter.reader.skipped.values()),
+            sample_names=meter.sample_names,
+            layers=tally.layers(self._description),
+            unmatched=list(self._description.unmatched.values()),
+            blame=blame,
+            accuracy=meter.accuracy,
+            metrics=self._scorer.scores() if meter.batches else [],
+            batch_dependence=tally.batch_dependence,
+            notes=notes,
+            keeps_state=any(subject.state.was_changed for subject in self._subjects),
         )
 
     def _reserve(self, batch: Batch) -> None:
@@ -191,7 +189,7 @@ class Session:
                     {n: Sampled(blamed_error=coarse(p)) for n, p in attribution.parts.items()}
                 )
         gathered.errors.clear()
-        blame = Blame(
+        blame = MeasuredBlame(
             method="gradient",
             batches=[logged.index],
             samples=logged.batch.size,

@@ -9,8 +9,8 @@ from nsreport.measuring.loggers import CumulativeLogger, miscounted
 from nsreport.measuring.plan import Plan
 from nsreport.report.schema import (
     BatchDependence,
-    Blame,
-    Layer,
+    MeasuredBlame,
+    MeasuredLayer,
     Sampled,
     Sums,
 )
@@ -20,7 +20,7 @@ from nsreport.runtimes.differences import INCOMPARABLE
 
 class Tally:
     def __init__(self) -> None:
-        self.blame: Blame | None = None
+        self.blame: MeasuredBlame | None = None
         self.batch_dependence: BatchDependence | None = None
         self._cumulative: defaultdict[str, Sums] = defaultdict(Sums)
         self._local: defaultdict[str, Sums] = defaultdict(Sums)
@@ -47,16 +47,14 @@ class Tally:
         for name, evidence in sampled.items():
             self._sampled[name] = add(self._sampled[name], evidence) if name in self._sampled else evidence
 
-    def layers(self, description: Description) -> list[Layer]:
+    def layers(self, description: Description) -> list[MeasuredLayer]:
         return [self._layer(description.layers[name]) for name in description.order]
 
-    def _layer(self, layer: Layer) -> Layer:
+    def _layer(self, layer: MeasuredLayer) -> MeasuredLayer:
         name = layer.name
-        inputs = [
-            each.model_copy(update={"sums": self._inputs[name, n]}) for n, each in enumerate(layer.inputs)
-        ]
+        inputs = [each.replace(sums=self._inputs[name, n]) for n, each in enumerate(layer.inputs)]
         sums = {"cumulative": self._cumulative[name], "local": self._local[name]}
-        return layer.model_copy(update={**sums, "inputs": inputs, "sampled": self._sampled.get(name)})
+        return layer.replace(**sums, inputs=inputs, sampled=self._sampled.get(name))
 
 
 def _trusted(plan: Plan, sums: Mapping[str, Sums], path: Sequence[Key]) -> dict[str, Sums]:

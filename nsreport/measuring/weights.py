@@ -158,7 +158,7 @@ def _compare(
         extra["beyond_rounding"] = round(beyond / sum(errors), 4) if beyond else 0.0
     if setting and setting.granularity == "per-tensor" and len(channels) > 1:
         extra |= _per_channel_alternative(reference, signals, setting.bits or 8)
-    return figure.model_copy(update=extra), setting
+    return figure.replace(**extra), setting
 
 
 def _beyond_rounding(

@@ -50,7 +50,7 @@ def _write_json(report: Report, path: Path) -> None:
         there = None
     if there == report:
         return
-    if there is None or there.model_copy(update={"team_notes": report.team_notes}) != report:
+    if there is None or there.replace(team_notes=report.team_notes) != report:
         path.unlink(missing_ok=True)
     write_atomically(path, report_json(report))
 

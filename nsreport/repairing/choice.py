@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from nsreport.report.schema import Layer, Measurement
+from nsreport.report.sums import noise_parts
 
 # No estimate promises more: past it, the errors that the shares round away take over.
 _MOST_REMOVED = 0.999
@@ -126,6 +127,4 @@ def _shares(measurement: Measurement) -> dict[str, float]:
     layers = measurement.layers
     if any(layer.own_share is not None for layer in layers):
         return {layer.name: layer.own_share or 0 for layer in layers}
-    noises = {k.name: 0 if k.local_sqnr_db is None else 10 ** (-k.local_sqnr_db / 10) for k in layers}
-    total = sum(noises.values()) or 1
-    return {name: noise / total for name, noise in noises.items()}
+    return noise_parts(layers)

@@ -42,13 +42,13 @@ def suggest_repair(
     )
     if rebuild is None:
         note = "Give the candidate's factory a parameter `keep_float` to have this measured."
-        return repair.model_copy(update={"note": note})
+        return repair.replace(note=note)
     rebuilt = Bench(reference, options, backend, progress).measure(
         rebuild(repair.keep_float), batches, blame=False
     )
     if len(still_quantized(rebuilt, repair.keep_float)) == len(names):
-        return repair.model_copy(update={"note": IGNORED})
+        return repair.replace(note=IGNORED)
     figure = rebuilt.worst_output.gated_db if rebuilt.worst_output else None
     added_bytes = rebuilt.coverage.weight_bytes - current.coverage.weight_bytes
     note = "" if figure is not None else "The rebuilt model's outputs are not finite."
-    return repair.model_copy(update={"measured_db": figure, "added_bytes": added_bytes, "note": note})
+    return repair.replace(measured_db=figure, added_bytes=added_bytes, note=note)

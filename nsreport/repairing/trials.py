@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import with_figures
+from nsreport.judging.figures import judge_measurement
 from nsreport.measuring.comparison import measure_models
 from nsreport.progress import Progress
 from nsreport.report.schema import Measurement
@@ -30,11 +30,11 @@ class Bench:
 
     def measure(self, candidate: Model, batches: Sequence[Batch], *, blame: bool) -> Measurement:
         blamed = (self.options.blame_batches or None) if blame else 0
-        options = self.options.model_copy(update={"blame_batches": blamed, "shard": None})
+        options = self.options.replace(blame_batches=blamed, shard=None)
         (raw,) = measure_models(
             self.reference, [candidate], batches, options, backend=self.backend, progress=self.progress
         )
-        return with_figures(raw, options.seed)
+        return judge_measurement(raw, options.seed)
 
 
 def gated_db(measurement: Measurement) -> float:

@@ -3,16 +3,24 @@
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import TypeVar
 
-from nsreport.report.schema import MOST_DIFFERENCES, MOST_FLIPS, AxisSums, Histogram, Record, Score, Sums
+from nsreport.report.schema import (
+    MOST_DIFFERENCES,
+    MOST_FLIPS,
+    AxisSums,
+    Histogram,
+    Layer,
+    Record,
+    Score,
+    Sums,
+)
+from nsreport.report.schema.records import R
 
 IDENTICAL_DB = 200.0
 # Past this only float rounding is left, and a difference there is no drop.
 EXACT_DB = 100.0
 HISTOGRAM_BINS = 64
 
-R = TypeVar("R", bound=Record)
 _LARGEST_WINS = {"max_error", "available_levels", "steps"}
 _EARLIEST_KEPT = {"flips": MOST_FLIPS, "first": MOST_DIFFERENCES}
 
@@ -34,6 +42,17 @@ def figure_db(sums: Sums) -> float | None:
 
 def drop_db(before_db: float, after_db: float) -> float:
     return round(min(before_db, EXACT_DB) - min(after_db, EXACT_DB), 4)
+
+
+def local_noise(layer: Layer) -> float:
+    """The power of a layer's own error, relative to its output's. It stands in where there are no shares."""
+    return 0 if layer.local_sqnr_db is None else 10 ** (-layer.local_sqnr_db / 10)
+
+
+def noise_parts(layers: Sequence[Layer]) -> dict[str, float]:
+    """Each layer's part of all local noise."""
+    total = sum(map(local_noise, layers)) or 1
+    return {layer.name: local_noise(layer) / total for layer in layers}
 
 
 def significant(value: float) -> float:
@@ -67,7 +86,7 @@ def add(left: R, right: R) -> R:
             merged[name] = sorted(ours + theirs, key=lambda each: each.batch)[: _EARLIEST_KEPT[name]]
         elif isinstance(ours, (int, float, list)) and not isinstance(ours, bool):
             merged[name] = ours + theirs
-    return left.model_copy(update=merged)
+    return left.model_copy(update=merged)  # sums of valid sums, for every layer and batch
 
 
 def add_optional(left: R | None, right: R | None) -> R | None:
@@ -88,8 +107,8 @@ def _add_axes(left: Sequence[AxisSums], right: Sequence[AxisSums]) -> list[AxisS
     joined = {each.axis: each for each in left}
     for each in right:
         if (ours := joined.setdefault(each.axis, each)) is not each:
-            joined[each.axis] = ours.model_copy(
-                update={
+            joined[each.axis] = ours.replace(
+                **{
                     name: list(map(sum, zip_longest(getattr(ours, name), getattr(each, name), fillvalue=0)))
                     for name in ("count", "signal", "error", "fourth")
                 }

@@ -7,7 +7,7 @@ from nsreport.errors import describe_failure
 from nsreport.inputs.spool import SpooledBatches
 from nsreport.measuring import comparison
 from nsreport.measuring.metrics import Metrics, SavedResults
-from nsreport.report.schema import Run
+from nsreport.report.schema import MeasuredRun, Run
 from nsreport.runtimes.torch.engine import describe_machine
 from nsreport.workers.workbench import Workbench
 
@@ -32,10 +32,10 @@ def measure_head(bench: Workbench, sketches: str | None) -> Any:
             backend_config=bench.backend_config(),
             sketches=Path(sketches) if sketches else None,
         )
-        run = Run(backend=bench.engine, current=current, previous=previous[0] if previous else None)
+        run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
     except (Exception, SystemExit) as error:
-        run = Run(backend=bench.engine, current=None, error=describe_failure(error))
-    return run.model_copy(update={"machine": describe_machine()}).model_dump(mode="json")
+        run = MeasuredRun(backend=bench.engine, current=None, error=describe_failure(error))
+    return run.replace(machine=describe_machine()).model_dump(mode="json")
 
 
 def score_saved_results(bench: Workbench, folder: str) -> Any:
@@ -64,4 +64,4 @@ def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
     )
     if found is None:
         return None
-    return found.model_copy(update={"keep_float": bench.to_paste(found.keep_float)}).model_dump(mode="json")
+    return found.replace(keep_float=bench.to_paste(found.keep_float)).model_dump(mode="json")

@@ -21,7 +21,7 @@ def run(workbench: Workbench, request: Any) -> Any:
     batches = workbench.batches(reference)
     tuning = tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"])
     *trials, chosen = (
-        trial.model_copy(update={"keep_float": workbench.to_paste(trial.keep_float)})
+        trial.replace(keep_float=workbench.to_paste(trial.keep_float))
         for trial in (*tuning.trials, tuning.chosen)
     )
-    return tuning.model_copy(update={"trials": trials, "chosen": chosen}).model_dump(mode="json")
+    return tuning.replace(trials=trials, chosen=chosen).model_dump(mode="json")

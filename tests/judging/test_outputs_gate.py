@@ -282,7 +282,7 @@ def test_an_output_that_was_not_finite_before_is_not_skipped_in_silence():
 def between_commits(old, new, candidate):
     before, after = nsreport.compare(old, int8(old), X), nsreport.compare(new, candidate, X)
     run = after.runs[0].model_copy(update={"previous": current(before)})
-    return judge(after.model_copy(update={"runs": [run]}), Options())
+    return judge(after, [run], Options())
 
 
 def test_a_renamed_output_is_still_judged():

@@ -98,13 +98,13 @@ def test_a_candidate_that_is_no_longer_quantized_fails_though_it_is_perfect():
 def test_what_happened_around_the_measurement_is_judged(run, report, options, expected):
     passing = three_way(at(30), at(30))
     changed = passing.model_copy(update={"runs": [passing.runs[0].model_copy(update=run)], **report})
-    judged = judge(changed, Options(**options))
+    judged = judge(changed, changed.runs, Options(**options))
     assert (passing.verdict, judged.verdict, *codes(judged)) == ("pass", *expected)
 
 
 def test_judging_again_changes_nothing():
     report = three_way(at(30), at(20))
-    assert judge(report, Options()) == report
+    assert judge(report, report.runs, Options()) == report
 
 
 def test_a_few_ruined_samples_fail_with_an_interval_that_touches_zero():
@@ -158,7 +158,7 @@ def test_an_inserted_layer_is_added_and_those_after_it_are_renamed():
     new = nn.Sequential(old[0], nn.Linear(16, 16), *old[1:4]).eval()
     before, after = (nsreport.compare(model, flows.dynamic(model), DATA) for model in (old, new))
     run = after.runs[0].model_copy(update={"previous": before.runs[0].current})
-    rows = judge(after.model_copy(update={"runs": [run]}), Options(max_drop=99)).runs[0].change.layers
+    rows = judge(after, [run], Options(max_drop=99)).runs[0].change.layers
     assert [(row.status, row.name, row.previous_name) for row in rows] == [
         ("added", "1", None),
         ("renamed", "2", "1"),

@@ -13,7 +13,7 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, InputError, describe_failure, first_line
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import with_figures
+from nsreport.judging.figures import judge_measurement
 from nsreport.measuring import comparison
 from nsreport.measuring.loggers import CandidateLogger
 from nsreport.runtimes.torch.subject import Subject
@@ -176,7 +176,7 @@ def test_two_candidates_and_a_shard_get_the_states_of_the_whole_run():
     models = build(), [flows.dynamic(build()), flows.dynamic(build())]
     ours, theirs = (outputs(model, DATA)[1::2] for model in (build(), flows.dynamic(build())))
     for result in raw(comparison.measure_models, models, options=Options(shard=(2, 2))):
-        assert figure(with_figures(result, 0)) == approx(sqnr(ours, theirs), abs=0.01)
+        assert figure(judge_measurement(result, 0)) == approx(sqnr(ours, theirs), abs=0.01)
 
 
 def test_state_that_only_a_later_batch_changes_is_followed_and_cannot_be_sharded():
@@ -186,7 +186,7 @@ def test_state_that_only_a_later_batch_changes_is_followed_and_cannot_be_sharded
     data = [(x, number == 1) for number, x in enumerate(DATA)]
     models = build(), [flows.dynamic(build())]
     (result,) = raw(comparison.measure_models, models, data)
-    assert figure(with_figures(result, 0)) == approx(in_order(build, data), abs=0.01)
+    assert figure(judge_measurement(result, 0)) == approx(in_order(build, data), abs=0.01)
     with pytest.raises(ComparisonError, match="without `--shard`"):
         raw(comparison.measure_models, models, data, Options(shard=(2, 2)))
     assert not models[0].slots.any()
@@ -202,7 +202,7 @@ def test_the_base_commit_runs_its_batches_in_order_in_both_loops(tmp_path):
     halved = build().half()
     other, drift = raw(comparison.measure_base, (build(), halved), head=head, sketches=tmp_path)
     expected = sqnr(outputs(build(), DATA), outputs(halved, [x.half() for x in DATA]))
-    assert figure(with_figures(other, 0)) == approx(expected, abs=0.01) and not drift.error
+    assert figure(judge_measurement(other, 0)) == approx(expected, abs=0.01) and not drift.error
 
 
 def test_kept_tensors_follow_the_state():
@@ -276,7 +276,7 @@ def test_a_mutable_input_is_left_as_it_was(middle, make, size):
     candidate, data = flows.dynamic(model), [(x, make()) for x in DATA]
     (result,) = raw(comparison.measure_models, (model, [candidate]), data)
     expected = sqnr(*(outputs(side, [(x, make()) for x in DATA]) for side in (model, candidate)))
-    assert figure(with_figures(result, 0)) == approx(expected, abs=0.01) and not result.doubts
+    assert figure(judge_measurement(result, 0)) == approx(expected, abs=0.01) and not result.doubts
     assert all(size(past) == size(make()) for _, past in data)
 
 
@@ -371,7 +371,7 @@ def test_a_gradient_inside_forward(style):
     candidate = rounded(model)
     data = [x.clone().requires_grad_(style == "marked input") for x in DATA]
     (result,) = raw(comparison.measure_models, (model, [candidate]), data)
-    result = with_figures(result, 0)
+    result = judge_measurement(result, 0)
     assert all(parameter.grad is None for parameter in model.parameters())
     expected = sqnr(*([side(x.clone().requires_grad_()) for x in DATA] for side in (model, candidate)))
     assert figure(result) == approx(expected, abs=0.01)

@@ -23,9 +23,7 @@ def detect(suspects: Suspects) -> list[Finding]:
         )
         harmed = [layer, suspects.owner(layer), *_on_its_scale(layer, suspects)]
         for finding in suspects.finding("shared-scale", [Hit(each, 1, evidence) for each in harmed]):
-            findings.append(
-                finding.model_copy(update={"layers": list(dict.fromkeys([layer.name, *finding.layers]))})
-            )
+            findings.append(finding.replace(layers=list(dict.fromkeys([layer.name, *finding.layers]))))
     return findings
 
 

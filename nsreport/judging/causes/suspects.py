@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nsreport.report.schema import Cause, Finding, GridEvidence, Layer, Measurement, Quantization
+from nsreport.report.sums import noise_parts
 
 # Removing a tenth of the error gains under half a dB: less is not worth a reader's time.
 _MATTERS = 0.1
@@ -26,11 +27,7 @@ class Suspects:
         self.by_name = {layer.name: layer for layer in measurement.layers}
         self._explained: set[str] = set()
         self._has_shares = any(layer.share is not None for layer in measurement.layers)
-        noises = {
-            k.name: 10 ** (-k.local_sqnr_db / 10) for k in measurement.layers if k.local_sqnr_db is not None
-        }
-        total = sum(noises.values())
-        self._noise_parts = {} if self._has_shares else {name: each / total for name, each in noises.items()}
+        self._noise_parts = noise_parts(measurement.layers)
 
     def __iter__(self) -> Iterator[Layer]:
         return (layer for layer in self.measurement.layers if layer.name not in self._explained)

@@ -10,7 +10,7 @@ from nsreport.measuring.outputs.leaves import Leaf, as_leaf
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import as_rows, decisions
-from nsreport.report.schema import MOST_FLIPS, Accuracy, Flip
+from nsreport.report.schema import MOST_FLIPS, Flip, MeasuredAccuracy
 
 # What segmentation data sets give to a pixel that has no label.
 _NO_LABEL = 255
@@ -36,7 +36,7 @@ def are_next_tokens(labels: Any, arguments: Mapping[str, Any], model: Pretrained
     return bool(((labels == tokens) | (labels < 0)).all())
 
 
-def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Accuracy | None:
+def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> MeasuredAccuracy | None:
     """None if the labels do not fit this output. Negative labels and padded positions do not count."""
     truth = as_leaf(list(labels) if isinstance(labels, tuple) else labels)
     if truth is None or not pair.is_alike or bool(truth.texts) != bool(pair.reference.texts):
@@ -60,7 +60,7 @@ def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Acc
     was_right, is_right = counted & (ours == wanted), counted & (theirs == wanted)
     flipped = (counted & (ours != theirs)).nonzero().flatten().tolist()
     rows_per_sample = max(len(wanted) // pair.batch_size, 1)
-    return Accuracy(
+    return MeasuredAccuracy(
         labelled=int(counted.sum()),
         reference_correct=int(was_right.sum()),
         candidate_correct=int(is_right.sum()),

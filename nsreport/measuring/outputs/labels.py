@@ -63,7 +63,7 @@ def label_sums(pair: OutputPair, index: int, commonest: float) -> OutputSums:
         ),
         batches=[BatchSums(batch=index, signal=counts, error=errors, per_sample=per_sample)],
         padding=_as_sums(padded, padded & ~is_same) if padded.any() else None,
-        fraction=None if leaves[0].is_discrete else numbers.model_copy(update={"error": fraction}),
+        fraction=None if leaves[0].is_discrete else numbers.replace(error=fraction),
     )
 
 

@@ -14,7 +14,7 @@ from nsreport.measuring.outputs.labels import commonest_label, label_sums
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.values import value_sums
-from nsreport.report.schema import Accuracy, BatchSums, Output, OutputSums, Sums
+from nsreport.report.schema import BatchSums, MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
 
 _LONGEST_NAME = 200
@@ -29,7 +29,7 @@ class OutputMeter:
         results: tuple[Any, Any],
         first: Batch,
         options: Options,
-        head: Sequence[Output] | None = None,
+        head: Sequence[MeasuredOutput] | None = None,
     ) -> None:
         """Decides all that it can on the first batch of all, so that every shard decides alike."""
         self.reader = OutputReader(model, options, head)
@@ -43,7 +43,7 @@ class OutputMeter:
         self._commonest: dict[str, float] = {}
         self._shapes: dict[str, list[int]] = {}
         # By the threshold of a single column, whose role may be corrected by a later batch.
-        self._accuracies: dict[float, Accuracy | None] = {}
+        self._accuracies: dict[float, MeasuredAccuracy | None] = {}
         pairs = self.reader.pairs(*results, first)
         self._refuse_other_shapes(pairs)
         self._scored = self._choose_scored(pairs, first)
@@ -70,10 +70,10 @@ class OutputMeter:
         summed = [(pair, self.sums_of(pair, index)) for pair in pairs]
         for pair, sums in summed:
             self._samples[pair.name] += sums.batches
-            self._sums[pair.name] = add(self._sums[pair.name], sums.model_copy(update={"batches": []}))
+            self._sums[pair.name] = add(self._sums[pair.name], sums.replace(batches=[]))
         for pair in pairs:
             for threshold in {pair.reading.threshold, 0} if pair.name in self._scored else ():
-                reading = pair.reading.model_copy(update={"threshold": threshold})
+                reading = pair.reading.replace(threshold=threshold)
                 found = self._accuracy(replace(pair, reading=reading), batch, index)
                 self._accuracies[threshold] = add_optional(self._accuracies.get(threshold), found)
                 if found is None:
@@ -89,28 +89,27 @@ class OutputMeter:
         pairs = [pair for pair in reader.pairs(*results, batch) if pair.name in self.weights]
         return value_sums(pairs[0], 0, {}).gated if pairs else Sums()
 
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[MeasuredOutput]:
         return [
-            Output(
+            MeasuredOutput(
                 name=name,
-                sqnr_db=None,
                 logits=reading.role == "logits",
                 reading=reading,
                 shape=self._shapes.get(name, []),
                 in_blame=name in self.weights,
-                sums=self._sums[name].model_copy(update={"batches": self._samples[name]}),
+                sums=self._sums[name].replace(batches=self._samples[name]),
             )
             for name, reading in self.reader.readings.items()
         ]
 
     @property
-    def accuracy(self) -> Accuracy | None:
+    def accuracy(self) -> MeasuredAccuracy | None:
         found = (
             self._accuracies.get(self.reader.readings[self._scored[0]].threshold) if self._scored else None
         )
-        return found and found.model_copy(update={"output": ", ".join(self._scored)})
+        return found and found.replace(output=", ".join(self._scored))
 
-    def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> Accuracy | None:
+    def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> MeasuredAccuracy | None:
         arguments = self.reader.arguments(batch)
         labels = accuracy.labels_for(pair.name, batch.labels, arguments)
         shifted = accuracy.are_next_tokens(labels, arguments, self.reader.model)

@@ -15,7 +15,7 @@ from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
 from nsreport.measuring.outputs.pretrained import pretrained_of
-from nsreport.report.schema import Output, Reading, Role, SkippedOutput
+from nsreport.report.schema import MeasuredOutput, Reading, Role, SkippedOutput
 from nsreport.wording import listed
 
 
@@ -47,7 +47,9 @@ class OutputPair:
 class OutputReader:
     """An output keeps the reading that it got when it was first seen."""
 
-    def __init__(self, reference: object, options: Options, head: Sequence[Output] | None = None) -> None:
+    def __init__(
+        self, reference: object, options: Options, head: Sequence[MeasuredOutput] | None = None
+    ) -> None:
         """At a base commit, `head` has the outputs that the options were written for."""
         self.model = pretrained_of(reference)
         self.readings: dict[str, Reading] = {}
@@ -118,7 +120,7 @@ class OutputReader:
                 declared = ("logits", None)
             reading = roles.decide_role(name, leaf, declared, self.model)
             mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
-            self.readings[name] = reading.model_copy(update={"mask": mask})
+            self.readings[name] = reading.replace(mask=mask)
         elif leaf.is_tensor:
             raise ComparisonError(
                 f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "

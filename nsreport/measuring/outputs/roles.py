@@ -30,7 +30,7 @@ def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Pretrai
     else:
         reading = Reading(role="logits", source="name", guessed=True) if is_named else Reading()
     is_fraction = reading.role == "probabilities" or (reading.role == "multilabel" and are_fractions(values))
-    return reading.model_copy(update={"threshold": 0.5}) if is_fraction else reading
+    return reading.replace(threshold=0.5) if is_fraction else reading
 
 
 def are_fractions(values: Tensor) -> bool:

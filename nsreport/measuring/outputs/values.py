@@ -65,7 +65,7 @@ def value_sums(pair: OutputPair, index: int, strides: dict[int, int]) -> OutputS
         "axes": axes,
         "worst_cosine": _worst_cosine(torch.cat(products, 1), groups) if per_sample else None,
     }
-    return total.model_copy(update=update)
+    return total.replace(**update)
 
 
 def gated_error(pair: OutputPair) -> Tensor:

@@ -1,5 +1,8 @@
 """The base of every record, and the sums that an SQNR is made from."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -7,6 +10,25 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
     )
+
+    def replace(self: "R", **changes: object) -> "R":
+        """A copy with these fields changed, validated like any other record."""
+        return self._validated(vars(self), changes)
+
+    @classmethod
+    def extending(cls: type["R"], record: "Record", **added: object) -> "R":
+        """From a record of the kind that this one extends. Figures that it has already are not kept."""
+        (measured,) = (base for base in cls.__bases__ if issubclass(base, Record))
+        return cls._validated({name: getattr(record, name) for name in measured.model_fields}, added)
+
+    @classmethod
+    def _validated(cls: type["R"], fields: Mapping[str, object], changes: Mapping[str, object]) -> "R":
+        if unknown := changes.keys() - cls.model_fields.keys():
+            raise TypeError(f"{cls.__name__} has no field {unknown.pop()}")
+        return cls(**{**fields, **changes})
+
+
+R = TypeVar("R", bound=Record)
 
 
 class Sums(Record):

@@ -59,7 +59,7 @@ class Score(Record):
 
     def with_totals(self, totals: Metric) -> "Score":
         means = {"reference": totals.reference, "candidate": totals.candidate}
-        return self.model_copy(update={**means, "totals": totals})
+        return self.replace(**means, totals=totals)
 
     def loss_from(self, value: float) -> float:
         """How much worse than `value` the candidate is."""
