@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nsreport.errors import ReportError
-from nsreport.rendering.documents import render_comment, render_markdown
-from nsreport.rendering.page import render_html
+from nsreport.rendering.html.page import render_html
+from nsreport.rendering.markdown.documents import render_comment, render_markdown
 from nsreport.report.file import cannot_write, read_report, report_json, write_atomically
 from nsreport.report.schema import Report
 

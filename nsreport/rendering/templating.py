@@ -1,15 +1,14 @@
 """Finds and runs templates: the user's first, then ours."""
 
 import traceback
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.ext import Extension
 
 from nsreport.errors import ReportError
-from nsreport.rendering.advice import Advice
 
 
 def templates_folder() -> Path:
@@ -23,9 +22,10 @@ class Templates:
         self,
         filters: Mapping[str, Callable[..., Any]],
         finalize: Callable[[object], object] | None = None,
+        extensions: Sequence[type[Extension]] = (),
         overrides: Path | None = None,
     ) -> None:
-        self._filters, self._finalize = filters, finalize
+        self._filters, self._finalize, self._extensions = filters, finalize, extensions
         if overrides and not Path(overrides).is_dir():
             raise ReportError(f"There is no folder `{overrides}`. Give --templates a folder of templates.")
         ours = jinja2.FileSystemLoader(templates_folder())
@@ -35,6 +35,7 @@ class Templates:
             loader=self._loader,
             autoescape=True,
             finalize=finalize,
+            extensions=extensions,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -42,11 +43,10 @@ class Templates:
             optimized=False,
         )
         self._environment.filters.update(filters)
-        self.advice = Advice(cache(self.source))
 
     def overridden_by(self, folder: Path | None) -> "Templates":
         """Without a folder, the templates that are already compiled."""
-        return Templates(self._filters, self._finalize, folder) if folder else self
+        return Templates(self._filters, self._finalize, self._extensions, folder) if folder else self
 
     def source(self, template: str) -> str:
         try:
@@ -62,7 +62,11 @@ class Templates:
 
 
 def _broken(template: str, error: Exception) -> ReportError:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename.endswith((".j2", ".md"))
+    ]
     where = f"`{Path(frames[-1].filename).name}`, line {frames[-1].lineno}" if frames else f"`{template}`"
     message = error.message if isinstance(error, jinja2.TemplateSyntaxError) else error
     return ReportError(

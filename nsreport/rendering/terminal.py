@@ -6,17 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from nsreport.progress import Progress, silent
-from nsreport.rendering import diagnosis, gfm, overview, results
-from nsreport.rendering.headline import headline
-from nsreport.rendering.leading import worst_first
-from nsreport.rendering.section import Bar, Cell, Section, cut_all, listing
-from nsreport.rendering.text import name, pieces, plain, visible, visible_lines, without_workflow_commands
+from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections.headline import headline
+from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections.section import Bar, Cell, Section, cut_all, listing
+from nsreport.rendering.text import pieces, plain, visible_lines, without_workflow_commands
 from nsreport.report.schema import Report, Run
+from nsreport.wording import name, visible
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
 _ROWS = 5
+_NEVER_WRAPS = 1_000_000
 
 
 @contextmanager
@@ -25,7 +30,7 @@ def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield silent
         return
-    from rich import console, progress
+    from rich import progress
 
     display = progress.Progress(
         progress.SpinnerColumn(),
@@ -33,7 +38,7 @@ def show_progress() -> Iterator[Progress]:
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True),
+        console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     )
@@ -96,15 +101,13 @@ def _print_section(section: Section) -> None:
 def _table_lines(section: Section) -> list[str]:
     if not section.rows:
         return []
-    rows = [[column.title for column in section.columns], *([*map(_cell, row)] for row in section.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            text.rjust(width) if column.numeric else text.ljust(width)
-            for text, width, column in zip(row, widths, section.columns, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+    table = Table(box=None, pad_edge=False)
+    for column in section.columns:
+        table.add_column(Text(column.title), justify="right" if column.numeric else "left", no_wrap=True)
+    for row in section.rows:
+        table.add_row(*(Text(_cell(cell)) for cell in row))
+    lines = Console(width=_NEVER_WRAPS, height=1).render_lines(table, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def _sentence(text: str) -> str:
@@ -113,7 +116,7 @@ def _sentence(text: str) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    return f"{gfm.text_bar(cell)} {cell.label}" if isinstance(cell, Bar) else plain(cell)
+    return f"{cell.letters} {cell.label}" if isinstance(cell, Bar) else plain(cell)
 
 
 def _print(text: str, *, bold: bool = False, colour: str | None = None) -> None:

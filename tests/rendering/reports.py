@@ -231,3 +231,19 @@ def with_text_everywhere(text: str) -> s.Report:
         return f"{text} {value}" if isinstance(value, str) else value
 
     return s.Report.model_validate(spoil(report.model_dump()) | {"options": {text: text}})
+
+
+WHY_NO_LAYERS = "The model is a plain function, whose layers cannot be watched."
+
+
+def without_layers(*sides: str) -> s.Report:
+    """`sides` are the run's measurements that have outputs alone."""
+    bare = {"why_no_layers": WHY_NO_LAYERS, "blame": None, "coverage": s.Coverage()}
+    now = measurement(18.0, [], **bare) if "current" in sides else measurement(18.0, five_layers(True))
+    before = measurement(24.0, [], **bare) if "previous" in sides else measurement(24.0, five_layers(False))
+    unpaired = [s.LayerChange(name=x.name, status="added") for x in now.layers]
+    unpaired += [s.LayerChange(name=x.name, status="removed") for x in before.layers]
+    change = s.Change(drop_db=6.0, output="logits", layers=unpaired)
+    return regression(
+        runs=[s.Run(backend="x86", verdict="fail", current=now, previous=before, change=change)]
+    )

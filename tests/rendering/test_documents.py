@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nsreport.rendering import gfm, render_comment, render_markdown
-from nsreport.rendering.text import name
+from nsreport.rendering import render_comment, render_markdown
+from nsreport.rendering.markdown import gfm
 from nsreport.report import schema as s
+from nsreport.wording import name
 from tests.rendering import reports
 from tests.rendering.markup import assert_golden, on_github
 

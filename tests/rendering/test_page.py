@@ -193,3 +193,11 @@ def test_two_thousand_layers_on_four_backends_stay_small_and_usable(visit):
     page = visit(html)
     page.locator("#layers input").fill("layers.249.")
     assert listed(page) == [f"model.encoder.layers.249.attention.proj_{at}" for at in range(8)]
+
+
+def test_a_page_without_layers_links_only_to_what_it_has(visit):
+    page = visit(reports.without_layers("current"))
+    expect(page.get_by_text(reports.WHY_NO_LAYERS)).to_be_visible()
+    assert page.locator("#charts, #layers").count() == 0
+    for link in page.locator("nav a").all():
+        assert page.locator(link.get_attribute("href")).count() == 1

@@ -55,3 +55,11 @@ def test_progress_shows_each_stage_as_text_on_a_terminal(monkeypatch):
         progress("Loading", 0, 0)
         progress("[/red] layers", 1, 4)
     assert re.search(r"Loading.*\[/red\] layers.*25%", terminal.getvalue(), re.DOTALL)
+
+
+def test_a_narrow_terminal_neither_wraps_nor_cuts_a_table(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    print_summary(reports.regression())
+    assert re.search(r"body.0.conv .* per-channel to per-tensor  models.py:42\n", capsys.readouterr().out)

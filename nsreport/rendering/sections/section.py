@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nsreport.rendering.text import clip
+from nsreport.wording import clip
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class Bar:
     @property
     def length(self) -> float:
         return min(max(self.fraction, 0), 1)
+
+    @property
+    def letters(self) -> str:
+        return ("█" * round(10 * self.length)).ljust(10, "░")
 
 
 Cell = str | Bar

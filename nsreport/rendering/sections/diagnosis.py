@@ -1,15 +1,14 @@
 """Sections that say which layer did it, why, and what repairs it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from nsreport.rendering import figures
-from nsreport.rendering.advice import Advice
-from nsreport.rendering.section import Bar, Cell, Section, figure, table
-from nsreport.rendering.text import name, names
-from nsreport.report.schema import Cause, Finding, Flow, Layer, LayerChange, Measurement, Run
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
+from nsreport.report.schema import Cause, Change, Finding, Flow, Layer, LayerChange, Measurement, Run
 from nsreport.report.sums import IDENTICAL_DB
-from nsreport.wording import counted
+from nsreport.wording import counted, listed, name
 
 _CAUSE_TITLES: dict[Cause, str] = {
     "uncalibrated": "Never calibrated",
@@ -28,7 +27,39 @@ _MENDED_BY_FLOAT = {"clipping", "wide-range", "shared-scale", "non-finite"}
 _BY_LOCAL_ERROR = "Ranked by local error, which need not be what harms the output."
 
 
+@dataclass(frozen=True)
+class AdviceFacts:
+    """Each field is a variable of the templates in advice/."""
+
+    flow: Flow
+    variant: str = "default"
+    layers: Sequence[str] = ()
+    """Each marked as a name."""
+
+
+Advice = Callable[[str, AdviceFacts], str]
+"""The Markdown for a cause, or for `keep-float`."""
+
+
+def no_layers(run: Run) -> list[Section]:
+    """Why no culprit could be looked for, where a model was measured on its outputs alone."""
+    if run.current and (why := run.current.why_no_layers):
+        so = "Only the outputs were measured, so culprits and causes were not looked for."
+        return [Section("Why there are no layers", paragraphs=[why, so])]
+    if run.previous and (why := run.previous.why_no_layers):
+        so = "Only its outputs were measured, so culprits and changed layers were not looked for."
+        return [Section("Why the previous model has no layers", paragraphs=[why, so])]
+    return []
+
+
+def change_of_layers(run: Run) -> Change | None:
+    """Against a model without layers, none can be said to be added, removed or changed."""
+    return None if no_layers(run) else run.change
+
+
 def culprits(run: Run) -> list[Section]:
+    if why := no_layers(run):
+        return why
     if not (run.change and run.current):
         return []
     layers = {layer.name: layer for layer in run.current.layers}
@@ -41,10 +72,10 @@ def culprits(run: Run) -> list[Section]:
         rows.append(
             [
                 name(culprit),
-                "" if growth is None else Bar(growth, figures.percent(growth)),
+                "" if growth is None else Bar(growth, notation.percent(growth)),
                 _local_change(change),
                 _what_changed(change) or "no setting changed",
-                name(figures.location(layer.source)) if layer and layer.source else "",
+                name(notation.location(layer.source)) if layer and layer.source else "",
             ]
         )
     added = "Added local error" if by_local_error else "Added error"
@@ -59,7 +90,7 @@ def culprits(run: Run) -> list[Section]:
 
 def other_changes(run: Run) -> list[Section]:
     """The changed layers that are not culprits."""
-    if not run.change:
+    if not run.change or no_layers(run):
         return []
     named = set(run.change.culprits)
     changes = [
@@ -73,8 +104,8 @@ def other_changes(run: Run) -> list[Section]:
 
 def instead_of_culprits(run: Run) -> list[Section]:
     """The layers that changed, or without a previous model those that make the error."""
-    if run.change:
-        return [] if run.change.culprits else other_changes(run)
+    if change := change_of_layers(run):
+        return [] if change.culprits else other_changes(run)
     return blame(run.current) if run.current else []
 
 
@@ -83,15 +114,16 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
     sections = []
     given = set()
     for finding in found:
-        text = advice.text(finding.cause, flow, finding.variant) if advice else ""
+        facts = AdviceFacts(flow, finding.variant or "default", [*map(name, finding.layers)])
+        text = advice(finding.cause, facts) if advice else ""
         is_many = len(finding.layers) > 1
-        where = counted(len(finding.layers), "layer") if is_many else names(finding.layers)
-        listed = f"Layers: {names(finding.layers, 5)}." if is_many else ""
-        explains = f"Estimated share of the output error: {figures.percent(finding.explains)}."
+        where = counted(len(finding.layers), "layer") if is_many else listed(finding.layers)
+        which = f"Layers: {listed(finding.layers, 5)}." if is_many else ""
+        explains = f"Estimated share of the output error: {notation.percent(finding.explains)}."
         sections.append(
             Section(
                 _CAUSE_TITLES[finding.cause] + (f": {where}" if where else ""),
-                paragraphs=[*filter(None, [finding.evidence, listed])],
+                paragraphs=[*filter(None, [finding.evidence, which])],
                 footnote=f"Cause: `{finding.cause}`. {explains if finding.explains else ''}",
                 badge="new" if finding.new else "",
                 advice="" if text in given else text,
@@ -104,7 +136,7 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
 def leading_findings(run: Run) -> list[Finding]:
     """Against a previous model, old findings are no news unless they are about a culprit."""
     found = run.current.findings if run.current else []
-    if run.change is None:
+    if run.change is None or no_layers(run):
         return found
     named = set(run.change.culprits)
     return [finding for finding in found if finding.new or named.intersection(finding.layers)]
@@ -115,26 +147,28 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
         return []
     found = run.repair
     if not found.keep_float:
-        return [Section("No repair found", paragraphs=[found.note])] if found.note else []
-    keeping = f"Keeping {names(found.keep_float)} in float"
-    before = figures.decibels(found.before_db)
-    estimate = figures.decibels(found.estimated_db)
-    cost = f", for {figures.size(found.added_bytes)} more weights" if found.added_bytes > 0 else ""
+        title = "No repair was tried" if run.current.why_no_layers else "No repair found"
+        return [Section(title, paragraphs=[found.note])] if found.note else []
+    keeping = f"Keeping {listed(found.keep_float, 4)} in float"
+    before = notation.decibels(found.before_db)
+    estimate = notation.decibels(found.estimated_db)
+    cost = f", for {notation.size(found.added_bytes)} more weights" if found.added_bytes > 0 else ""
     if found.measured_db is not None:
         title = "Repair, measured" if found.measured_db > found.before_db else "Repair tried, without gain"
-        sentence = f"{keeping} takes the SQNR from {before} to {figures.decibels(found.measured_db)}{cost}."
+        sentence = f"{keeping} takes the SQNR from {before} to {notation.decibels(found.measured_db)}{cost}."
         sentence += "" if found.estimated_db is None else f" The estimate was {estimate}."
     else:
         title = "Repair, not measured"
         sentence = f"{keeping} may help{cost}."
         if found.estimated_db is not None:
             sentence += f" It would take the SQNR from {before} to an estimate of {estimate}."
+    facts = AdviceFacts(run.current.flow, layers=[*map(name, found.keep_float)])
     return [
         Section(
             title,
             paragraphs=[f"{sentence} {found.note}"],
             block=f"keep_float = {json.dumps(found.keep_float, ensure_ascii=False)}",
-            advice=advice.text("keep-float", run.current.flow) if advice else "",
+            advice=advice("keep-float", facts) if advice else "",
         )
     ]
 
@@ -145,7 +179,9 @@ def how_to_keep_float(run: Run, advice: Advice) -> list[Section]:
         return []
     if not any(finding.cause in _MENDED_BY_FLOAT for finding in run.current.findings):
         return []
-    return [Section("How to keep a layer in float", advice=advice.text("keep-float", run.current.flow))]
+    return [
+        Section("How to keep a layer in float", advice=advice("keep-float", AdviceFacts(run.current.flow)))
+    ]
 
 
 def has_shares(measurement: Measurement) -> bool:
@@ -156,7 +192,7 @@ def ranked_layers(measurement: Measurement) -> list[Layer]:
     """The layers that make error, worst first: by share where there are shares, else by local SQNR."""
     if has_shares(measurement):
         return sorted((x for x in measurement.layers if x.share), key=lambda x: -abs(x.share or 0))
-    levels = [(figures.local_db(layer), layer) for layer in measurement.layers]
+    levels = [(notation.local_db(layer), layer) for layer in measurement.layers]
     noisy = [(level, layer) for level, layer in levels if level is not None and level < IDENTICAL_DB]
     return [layer for _, layer in sorted(noisy, key=lambda pair: pair[0])]
 
@@ -170,7 +206,7 @@ def blame_note(measurement: Measurement) -> str:
         return ""
     note = f"Shares were measured on {blame.samples:,} of {counted(measurement.samples, 'sample')}."
     if blame.unexplained is not None:
-        note += f" Unexplained: {figures.percent(blame.unexplained)}."
+        note += f" Unexplained: {notation.percent(blame.unexplained)}."
     return note
 
 
@@ -178,8 +214,8 @@ def blame(measurement: Measurement) -> list[Section]:
     rows: list[list[Cell]] = [
         [
             name(layer.name),
-            "" if layer.share is None else Bar(layer.share, figures.percent(layer.share)),
-            *figures.layer_sqnrs(layer, " dB"),
+            "" if layer.share is None else Bar(layer.share, notation.percent(layer.share)),
+            *notation.layer_sqnrs(layer, " dB"),
         ]
         for layer in ranked_layers(measurement)
     ]
@@ -189,7 +225,7 @@ def blame(measurement: Measurement) -> list[Section]:
 
 
 def _local_change(change: LayerChange | None) -> str:
-    return "" if change is None or change.local_drop_db is None else figures.gain(change.local_drop_db)
+    return "" if change is None or change.local_drop_db is None else notation.gain(change.local_drop_db)
 
 
 def _what_changed(change: LayerChange | None) -> str:

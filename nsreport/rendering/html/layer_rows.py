@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering import diagnosis, figures
-from nsreport.rendering.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
-from nsreport.rendering.text import name, names, visible
+from nsreport.rendering.html.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
+from nsreport.rendering.sections import diagnosis, notation
 from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
+from nsreport.wording import listed, name, visible
 
 _MAX_LISTED = 12
 _MAX_CHANNEL_PLOTS = 2
@@ -90,7 +90,7 @@ def layer_rows(
         owner = by_name.get(layer.scale_owner or layer.name, layer)
         stored = layer.settings.output or owner.settings.output
         histogram = layer.sampled.histogram if layer.sampled else None
-        local, cumulative = figures.layer_sqnrs(layer)
+        local, cumulative = notation.layer_sqnrs(layer)
         worst_weights = sorted(layer.weights, key=lambda weight: weight.worst_channel_sqnr_db or 0)
         tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
         rows.append(
@@ -98,11 +98,11 @@ def layer_rows(
                 anchor=anchors[layer.name],
                 name=visible(layer.name),
                 kind=visible(layer.kind),
-                storage=visible(figures.storage(layer)),
-                weight_sqnr=figures.weight_sqnr(layer),
+                storage=visible(notation.storage(layer)),
+                weight_sqnr=notation.weight_sqnr(layer),
                 local=local,
                 cumulative=cumulative,
-                share=figures.percent(layer.share, 1),
+                share=notation.percent(layer.share, 1),
                 share_percent=None if layer.share is None else round(100 * layer.share, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
                 quantized=layer.quantized,
@@ -115,13 +115,14 @@ def layer_rows(
 
 
 def _changes(run: Run) -> dict[str, LayerChange]:
-    return {c.name: c for c in run.change.layers if c.status != "removed"} if run.change else {}
+    change = diagnosis.change_of_layers(run)
+    return {c.name: c for c in change.layers if c.status != "removed"} if change else {}
 
 
 def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
-    yield "Source", name(figures.location(layer.source)) if layer.source else ""
-    yield "Module", layer.module_class and f"{layer.module_class}, output {figures.shape(layer.shape)}"
-    yield "Fuses", names(layer.ops, _MAX_LISTED) if len(layer.ops) > 1 else ""
+    yield "Source", name(notation.location(layer.source)) if layer.source else ""
+    yield "Module", layer.module_class and f"{layer.module_class}, output {notation.shape(layer.shape)}"
+    yield "Fuses", listed(layer.ops, _MAX_LISTED) if len(layer.ops) > 1 else ""
     yield "Runs as", ", ".join(layer.candidate_ops[:_MAX_LISTED])
     yield from (("Input", _input(entry)) for entry in layer.inputs[:_MAX_LISTED])
     yield "Input", _more(layer.inputs)
@@ -129,21 +130,21 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
     yield "Weight", _more(layer.weights)
     for title, part in (("Input as", "input"), ("Weight as", "weight"), ("Output as", "output")):
         stored = getattr(layer.settings, part)
-        now = figures.quantization(stored)
-        was = figures.quantization(getattr(before.settings, part)) if before else now
+        now = notation.quantization(stored)
+        was = notation.quantization(getattr(before.settings, part)) if before else now
         yield title, now if stored or was != now else ""
         yield "… previously", was if was != now else ""
     if before:
-        local, cumulative = figures.layer_sqnrs(before, " dB")
+        local, cumulative = notation.layer_sqnrs(before, " dB")
         yield "Previous", f"local {local}, cumulative {cumulative}"
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
     if layer.scale_owner:
-        charged = f"its share of {figures.percent(layer.own_share, 1)}" if layer.own_share else "its error"
+        charged = f"its share of {notation.percent(layer.own_share, 1)}" if layer.own_share else "its error"
         yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with {charged}"
     elif (
         layer.share is not None and layer.own_share is not None and abs(layer.share - layer.own_share) > 5e-4
     ):
-        own = figures.percent(layer.own_share, 1)
+        own = notation.percent(layer.own_share, 1)
         yield "Share", f"{own} its own, and the rest from layers that inherit its scale"
     yield "Range", "fixed by the backend" if layer.fixed_range else ""
     yield "Float", "between two quantized layers" if layer.float_island else ""
@@ -153,12 +154,12 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
 def _input(entry: LayerInput) -> str:
     label = entry.argument + (f"[{entry.index_within_arg}]" if entry.index_within_arg else "")
     origin = f" from {name(entry.producer)}" if entry.producer else ""
-    return f"{label}{origin}: {figures.decibels(entry.sqnr_db)}"
+    return f"{label}{origin}: {notation.decibels(entry.sqnr_db)}"
 
 
 def _weight(weight: Weight) -> str:
-    whole, worst = map(figures.decibels, (weight.sqnr_db, weight.worst_channel_sqnr_db))
-    return f"{figures.weight_name(weight)}: {whole}" + (f", worst channel {worst}" if worst != whole else "")
+    whole, worst = map(notation.decibels, (weight.sqnr_db, weight.worst_channel_sqnr_db))
+    return f"{notation.weight_name(weight)}: {whole}" + (f", worst channel {worst}" if worst != whole else "")
 
 
 def _more(entries: Sequence[object]) -> str:

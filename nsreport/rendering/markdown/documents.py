@@ -10,15 +10,17 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from nsreport.errors import ReportError
-from nsreport.rendering import diagnosis, gfm, overview, results
-from nsreport.rendering.advice import Advice
-from nsreport.rendering.headline import headline
-from nsreport.rendering.leading import worst_first
-from nsreport.rendering.outputs import outputs
-from nsreport.rendering.section import Section, cut_all, listing
+from nsreport.rendering.markdown import gfm
+from nsreport.rendering.markdown.advice import load_advice
+from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections.diagnosis import Advice
+from nsreport.rendering.sections.headline import headline
+from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections.outputs import outputs
+from nsreport.rendering.sections.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
-from nsreport.rendering.text import name
 from nsreport.report.schema import Report, Run
+from nsreport.wording import name
 
 # GitHub's limit, less room for the hidden marker. Counted in UTF-8 bytes, which are never fewer.
 COMMENT_LIMIT = 65_536 - 1_000
@@ -62,11 +64,11 @@ def _fit(
     link: str,
 ) -> str:
     """Renders with ever fewer rows until it fits, so that nothing is cut inside a table or a fold."""
-    templates = _TEMPLATES.overridden_by(overrides)
+    templates, advice = _TEMPLATES.overridden_by(overrides), load_advice(overrides)
     common = {"report": report, "headline": headline(report), "artifact_url": link}
     runs = [run for run in worst_first(report) if run.current]
     for most in row_limits:
-        views = [view(run, templates.advice, most) for run in runs[:most]]
+        views = [view(run, advice, most) for run in runs[:most]]
         text = _tidy(templates.render(template, runs=views, **common, **_overview(report, most)))
         if limit is None or len(text.encode()) <= limit:
             return text

@@ -1,9 +1,9 @@
 import pytest
 
-from nsreport.rendering import figures
-from nsreport.rendering.depth_chart import depth_chart
-from nsreport.rendering.layer_rows import anchors_of, previous_layers
-from nsreport.rendering.plots import value_plot
+from nsreport.rendering.html.depth_chart import depth_chart
+from nsreport.rendering.html.layer_rows import anchors_of, previous_layers
+from nsreport.rendering.html.plots import value_plot
+from nsreport.rendering.sections import notation
 from nsreport.report.schema import Change, Histogram, LayerChange, Run
 from tests.rendering import reports
 
@@ -13,11 +13,11 @@ from tests.rendering import reports
     [(0, "0%"), (0.001, "<1%"), (0.9999, ">99%"), (1, "100%"), (-0.0001, "0%"), (-0.2, "−20%"), (None, "–")],
 )
 def test_a_part_is_never_rounded_to_all_or_nothing(fraction, text):
-    assert figures.percent(fraction) == text
+    assert notation.percent(fraction) == text
 
 
 def test_a_drop_is_a_negative_change_and_zero_has_no_sign():
-    assert [figures.gain(drop) for drop in (2, -2, 0.01)] == ["−2.0 dB", "+2.0 dB", "0.0 dB"]
+    assert [notation.gain(drop) for drop in (2, -2, 0.01)] == ["−2.0 dB", "+2.0 dB", "0.0 dB"]
 
 
 def test_the_range_is_drawn_on_the_histograms_axis():

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from nsreport.rendering.section import Bar, Cell
-from nsreport.rendering.text import code_span, fenced, pieces, visible_lines, without_workflow_commands
+from nsreport.rendering.sections.section import Bar, Cell
+from nsreport.rendering.text import pieces, visible_lines, without_workflow_commands
+from nsreport.wording import code_span, fenced
 
-_BAR_LETTERS = 10
 # GitHub finds mentions, references, links, emoji and formulas after it has removed backslashes.
 # Only a code span stops it.
 _ACTIVE_WORD = re.compile(r"[@$`]|#\d|gh-\d|://|www\.|:[\w+-]+:", re.IGNORECASE)
@@ -33,18 +33,13 @@ def inline(value: object) -> Markup:
 
 def cell(value: Cell) -> Markup:
     if isinstance(value, Bar):
-        return Markup(f"`{text_bar(value)}` {inline(value.label)}")
+        return Markup(f"`{value.letters}` {inline(value.label)}")
     return Markup(str(inline(value)).replace("|", "\\|"))
 
 
 def block(text: str) -> Markup:
     fence, text = fenced(without_workflow_commands(visible_lines(text)), 3)
     return Markup(f"{fence}\n{text}\n{fence}")
-
-
-def text_bar(bar: Bar) -> str:
-    filled = round(bar.length * _BAR_LETTERS)
-    return "█" * filled + "░" * (_BAR_LETTERS - filled)
 
 
 def _escaped(text: str) -> str:

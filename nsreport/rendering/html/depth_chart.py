@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering import figures
-from nsreport.rendering.text import clip, visible
+from nsreport.rendering.sections import notation
 from nsreport.report.schema import Layer, Run
 from nsreport.report.sums import IDENTICAL_DB
+from nsreport.wording import clip, visible
 
 # Above this lies only float rounding, which would squash the part of the axis that matters.
 _CEILING_DB = 80
@@ -50,9 +50,9 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
     assert run.current
     layers = run.current.layers
     earlier = [before.get(layer.name) for layer in layers]
-    local, cumulative = [*map(figures.local_db, layers)], [*map(figures.cumulative_db, layers)]
-    was_local = [figures.local_db(layer) if layer else None for layer in earlier]
-    was_cumulative = [figures.cumulative_db(layer) if layer else None for layer in earlier]
+    local, cumulative = [*map(notation.local_db, layers)], [*map(notation.cumulative_db, layers)]
+    was_local = [notation.local_db(layer) if layer else None for layer in earlier]
+    was_cumulative = [notation.cumulative_db(layer) if layer else None for layer in earlier]
     values = [value for value in local + cumulative + was_local + was_cumulative if value is not None]
     if not values:
         return None
@@ -66,7 +66,7 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
             continue
         y = axis.y(now_db)
         label = visible(layer.name)
-        title = f"{label}: {figures.decibels(now_db)}"
+        title = f"{label}: {notation.decibels(now_db)}"
         is_labelled = layer.name in culprits[:_LABELLED_CULPRITS]
         marks.append(
             Mark(
@@ -95,30 +95,30 @@ class _Axis:
 
     def __init__(self, values: Sequence[float]) -> None:
         plotted = [
-            max(value, -IDENTICAL_DB) for value in values if figures.NOT_FINITE < value <= _CEILING_DB
+            max(value, -IDENTICAL_DB) for value in values if notation.NOT_FINITE < value <= _CEILING_DB
         ] or [0]
         self._step = 10 if max(plotted) - min(plotted) <= 80 else 40
         self._low = self._step * math.floor(min(plotted) / self._step)
         self._high = max(self._step * math.ceil(max(plotted) / self._step), self._low + self._step)
         self._beyond = [value for value in values if value > _CEILING_DB]
         self._top = 12 if self._beyond else 0
-        self._bottom = 88 if figures.NOT_FINITE in values else 100
+        self._bottom = 88 if notation.NOT_FINITE in values else 100
 
     def y(self, sqnr_db: float) -> float:
         if sqnr_db > _CEILING_DB:
             return 0
-        if sqnr_db == figures.NOT_FINITE:
+        if sqnr_db == notation.NOT_FINITE:
             return 100
         down = (self._high - max(sqnr_db, self._low)) / (self._high - self._low)
         return round(self._top + (self._bottom - self._top) * down, 1)
 
     def ticks(self) -> list[tuple[float, str]]:
         levels = range(self._low, self._high + 1, self._step)
-        ticks = [(self.y(level), f"{figures.number(level, 0)} dB") for level in levels]
+        ticks = [(self.y(level), f"{notation.number(level, 0)} dB") for level in levels]
         if self._beyond:
             ticks.append((0, "exact" if min(self._beyond) >= IDENTICAL_DB else f">{_CEILING_DB} dB"))
         if self._bottom < 100:
-            ticks.append((100, figures.decibels(figures.NOT_FINITE)))
+            ticks.append((100, notation.decibels(notation.NOT_FINITE)))
         return ticks
 
 

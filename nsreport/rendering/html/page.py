@@ -8,20 +8,23 @@ from pathlib import Path
 
 from markupsafe import Markup, escape
 
-from nsreport.rendering import diagnosis, layer_rows, overview, results
-from nsreport.rendering.advice import Advice
-from nsreport.rendering.depth_chart import DepthChart, depth_chart
-from nsreport.rendering.headline import VERDICT_WORDS, headline
-from nsreport.rendering.html_text import prose
-from nsreport.rendering.leading import worst_first
-from nsreport.rendering.notes import markdown_to_html
-from nsreport.rendering.outputs import outputs
-from nsreport.rendering.section import Section, cut_all, listing
-from nsreport.rendering.share_chart import ShareChart, share_chart
+from nsreport.rendering.html import layer_rows
+from nsreport.rendering.html.depth_chart import DepthChart, depth_chart
+from nsreport.rendering.html.from_markdown import markdown_to_html
+from nsreport.rendering.html.prose import prose
+from nsreport.rendering.html.share_chart import ShareChart, share_chart
+from nsreport.rendering.html.tiles import Tile, tiles
+from nsreport.rendering.markdown.advice import load_advice
+from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections.diagnosis import Advice
+from nsreport.rendering.sections.headline import VERDICT_WORDS, headline
+from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections.outputs import outputs
+from nsreport.rendering.sections.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
-from nsreport.rendering.text import plain, visible, visible_lines
-from nsreport.rendering.tiles import Tile, tiles
+from nsreport.rendering.text import plain, visible_lines
 from nsreport.report.schema import Report, Run
+from nsreport.wording import visible
 
 # The deciding backend lists every layer. The others share what it leaves of this many, to bound the page.
 _PAGE_LAYERS = 1500
@@ -50,13 +53,14 @@ class RunPage:
     kinds: list[str]
     has_shares: bool
     was_blamed: bool
+    outputs_only: bool
     outputs: list[Section]
     samples: list[Section]
     gaps: list[Section]
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
-    loaded = _TEMPLATES.overridden_by(templates)
+    loaded, advice = _TEMPLATES.overridden_by(templates), load_advice(templates)
     runs = [run for run in worst_first(report) if run.current]
     spare = _PAGE_LAYERS - sum(len(run.current.layers) for run in runs[:1] if run.current)
     most = max(spare // max(len(runs) - 1, 1), _MIN_LAYERS)
@@ -71,9 +75,7 @@ def render_html(report: Report, templates: Path | None = None) -> str:
         notes=listing("Notes", overview.notes(report)),
         command=[shlex.quote(word) for word in report.command],
         provenance=overview.provenance(report),
-        runs=[
-            _run_page(run, index, most if index else None, loaded.advice) for index, run in enumerate(runs)
-        ],
+        runs=[_run_page(run, index, most if index else None, advice) for index, run in enumerate(runs)],
         style=Markup(loaded.source("page/style.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -113,6 +115,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         kinds=sorted({visible(layer.kind) for layer in layers}),
         has_shares=diagnosis.has_shares(current),
         was_blamed=current.blame is not None,
+        outputs_only=bool(current.why_no_layers),
         outputs=cut_all(outputs(run), _SECTION_ROWS),
         samples=cut_all(results.samples(current), _SECTION_ROWS),
         gaps=cut_all(results.gaps(run), _SECTION_ROWS),

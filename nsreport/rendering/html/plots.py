@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering import figures
+from nsreport.rendering.sections import notation
 from nsreport.report.schema import Histogram, Quantization, Weight
 from nsreport.report.sums import IDENTICAL_DB
 
@@ -47,17 +47,17 @@ def value_plot(histogram: Histogram, stored: Quantization | None) -> ValuePlot |
     path = _skyline(heights, max(heights))
     end = start + step * len(heights)
     if stored is None or stored.low is None or stored.high is None:
-        return ValuePlot(path, 0, len(heights), figures.significant(start), figures.significant(end))
+        return ValuePlot(path, 0, len(heights), notation.significant(start), notation.significant(end))
     low, high = min(start, stored.low), max(end, stored.high)
     return ValuePlot(
         path,
         view_left=_short((low - start) / step),
         view_width=_short((high - low) / step),
-        low=figures.significant(low),
-        high=figures.significant(high),
+        low=notation.significant(low),
+        high=notation.significant(high),
         range_left=_short((stored.low - start) / step),
         range_width=_short(max(stored.high - stored.low, 0) / step),
-        range_text=f"{figures.significant(stored.low)} to {figures.significant(stored.high)}",
+        range_text=f"{notation.significant(stored.low)} to {notation.significant(stored.high)}",
     )
 
 
@@ -68,7 +68,7 @@ def channel_plot(weight: Weight) -> ChannelPlot | None:
     top_db = max(10 * math.ceil(max(inexact) / 10), 10)
     bars = len(weight.channel_sqnr_db)
     return ChannelPlot(
-        _skyline(weight.channel_sqnr_db, top_db), bars, figures.weight_name(weight), f"{top_db} dB"
+        _skyline(weight.channel_sqnr_db, top_db), bars, notation.weight_name(weight), f"{top_db} dB"
     )
 
 

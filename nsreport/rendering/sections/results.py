@@ -1,12 +1,11 @@
 """Sections of one backend's figures, and of what they leave out."""
 
-from nsreport.rendering import figures
-from nsreport.rendering.leading import Lead, lead
-from nsreport.rendering.outputs import reading_line, sample_name
-from nsreport.rendering.section import Section, figure, listing, table
-from nsreport.rendering.text import name, names
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.leading import Lead, lead
+from nsreport.rendering.sections.outputs import reading_line, sample_name
+from nsreport.rendering.sections.section import Section, figure, listing, table
 from nsreport.report.schema import Accuracy, Measurement, Run
-from nsreport.wording import counted
+from nsreport.wording import counted, listed, name
 
 _METRICS_IN_A_LINE = 4
 
@@ -24,10 +23,10 @@ def key_figures(run: Run) -> str:
             f"{reference_accuracy(accuracy)}, {_flipped(accuracy)}"
         )
     earlier = (
-        {s.name: figures.significant(s.candidate, 4) for s in run.previous.metrics} if run.previous else {}
+        {s.name: notation.significant(s.candidate, 4) for s in run.previous.metrics} if run.previous else {}
     )
     for score in run.current.metrics[:_METRICS_IN_A_LINE]:
-        now, reference = (figures.significant(value, 4) for value in (score.candidate, score.reference))
+        now, reference = (notation.significant(value, 4) for value in (score.candidate, score.reference))
         parts.append(
             f"{name(score.name)}: {_now_and_was(now, earlier.get(score.name, ''))}, reference {reference}"
         )
@@ -38,15 +37,15 @@ def _output_figures(shown: Lead) -> list[str]:
     output, before = shown.output, shown.before
     parts = []
     if shown.drop_interval:
-        parts.append(f"95% interval of the change: {figures.gain_interval(shown.drop_interval)}")
+        parts.append(f"95% interval of the change: {notation.gain_interval(shown.drop_interval)}")
     elif output.interval and not shown.drop:
-        parts.append(f"95% interval: {figures.interval(output.interval)}")
+        parts.append(f"95% interval: {notation.interval(output.interval)}")
     if output.top1_agreement is not None:
-        was = figures.percent(before.top1_agreement, 1) if before else ""
-        parts.append(f"Top-1 agreement: {_now_and_was(figures.percent(output.top1_agreement, 1), was)}")
+        was = notation.percent(before.top1_agreement, 1) if before else ""
+        parts.append(f"Top-1 agreement: {_now_and_was(notation.percent(output.top1_agreement, 1), was)}")
     if output.disagreement is not None and not output.sums.labels:
-        was = figures.percent(before.disagreement, 1) if before else ""
-        parts.append(f"Decisions flipped: {_now_and_was(figures.percent(output.disagreement, 1), was)}")
+        was = notation.percent(before.disagreement, 1) if before else ""
+        parts.append(f"Decisions flipped: {_now_and_was(notation.percent(output.disagreement, 1), was)}")
     return parts
 
 
@@ -55,15 +54,15 @@ def _flipped(accuracy: Accuracy) -> str:
     if not accuracy.flipped or accuracy.mcnemar_p is None:
         return flipped
     counts = f"{accuracy.right_to_wrong:,} right to wrong, {accuracy.wrong_to_right:,} wrong to right"
-    return f"{flipped} ({counts}; McNemar's p = {figures.significant(accuracy.mcnemar_p, 2)})"
+    return f"{flipped} ({counts}; McNemar's p = {notation.significant(accuracy.mcnemar_p, 2)})"
 
 
 def candidate_accuracy(accuracy: Accuracy) -> str:
-    return figures.portion(accuracy.candidate_correct, accuracy.labelled, 1)
+    return notation.portion(accuracy.candidate_correct, accuracy.labelled, 1)
 
 
 def reference_accuracy(accuracy: Accuracy) -> str:
-    return figures.portion(accuracy.reference_correct, accuracy.labelled, 1)
+    return notation.portion(accuracy.reference_correct, accuracy.labelled, 1)
 
 
 def coverage(run: Run) -> str:
@@ -74,13 +73,15 @@ def coverage(run: Run) -> str:
     quantized = counted(covered.quantized_layers, "layer")
     sizes = ""
     if covered.weights:
-        compared += f" and {figures.portion(covered.compared_weights, covered.weights)} of the weights"
-        quantized += f" and {figures.portion(covered.quantized_weights, covered.weights)} of the weights"
+        compared += f" and {notation.portion(covered.compared_weights, covered.weights)} of the weights"
+        quantized += f" and {notation.portion(covered.quantized_weights, covered.weights)} of the weights"
         sizes = (
-            f", from {figures.size(covered.reference_weight_bytes)} to {figures.size(covered.weight_bytes)}"
+            f", from {notation.size(covered.reference_weight_bytes)} to {notation.size(covered.weight_bytes)}"
         )
-    samples = counted(run.current.samples, "sample")
-    covering = f"Compared {compared} on {samples} with {name(run.backend)}. Quantized: {quantized}{sizes}."
+    where = f"on {counted(run.current.samples, 'sample')} with {name(run.backend)}"
+    covering = f"Compared {compared} {where}. Quantized: {quantized}{sizes}."
+    if run.current.why_no_layers:
+        covering = f"Compared only the outputs, {where}."
     return f"{covering} {reading_line(run.current)}".strip()
 
 
@@ -91,7 +92,7 @@ def samples(measurement: Measurement) -> list[Section]:
             str(sample.batch),
             str(sample.index),
             name(sample.output),
-            figures.decibels(sample.sqnr_db),
+            notation.decibels(sample.sqnr_db),
             sample_name(measurement, sample.batch, sample.index),
         ]
         for sample in measurement.worst_samples
@@ -119,7 +120,7 @@ def gaps(run: Run) -> list[Section]:
     unmatched = [[name(entry.name), entry.side, entry.reason] for entry in run.current.unmatched]
     return [
         *table("Not compared", ["Name", "In the", "Reason"], unmatched),
-        *listing("Missed fusions", [names(layers, 8) for layers in run.current.missed_fusions]),
+        *listing("Missed fusions", [listed(layers, 8) for layers in run.current.missed_fusions]),
         *listing("Notes on the measurement", run.current.notes),
     ]
 
@@ -129,10 +130,10 @@ def layers(measurement: Measurement) -> list[Section]:
         [
             name(layer.name),
             layer.kind,
-            figures.storage(layer),
-            figures.weight_sqnr(layer),
-            *figures.layer_sqnrs(layer),
-            "" if layer.share is None else figures.percent(layer.share, 1),
+            notation.storage(layer),
+            notation.weight_sqnr(layer),
+            *notation.layer_sqnrs(layer),
+            "" if layer.share is None else notation.percent(layer.share, 1),
         ]
         for layer in measurement.layers
     ]

@@ -2,13 +2,12 @@
 
 import json
 
-from nsreport.rendering import figures
-from nsreport.rendering.headline import VERDICT_WORDS
-from nsreport.rendering.leading import lead
-from nsreport.rendering.section import Cell, Section, figure, table
-from nsreport.rendering.text import name, names
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.headline import VERDICT_WORDS
+from nsreport.rendering.sections.leading import lead
+from nsreport.rendering.sections.section import Cell, Section, figure, table
 from nsreport.report.schema import Report, Run
-from nsreport.wording import counted
+from nsreport.wording import counted, listed, name
 
 
 def reasons(report: Report) -> list[str]:
@@ -25,7 +24,7 @@ def reasons(report: Report) -> list[str]:
         lines.append(f"There is no previous model. {base.missing}")
     if base and base.changed_dependency_files:
         lines.append(
-            f"{names(base.changed_dependency_files)} changed, but both commits ran in one environment: "
+            f"{listed(base.changed_dependency_files, 4)} changed, but both commits ran in one environment: "
             "the effect of other package versions was not measured."
         )
     return lines
@@ -50,7 +49,7 @@ def errors(report: Report) -> list[Section]:
                 backends.setdefault((title, error), []).append(run.backend)
     sections = [Section("What went wrong", block=report.error)] if report.error else []
     return sections + [
-        Section(title + (f" on {names(where)}" if len(report.runs) > 1 else ""), block=error)
+        Section(title + (f" on {listed(where, 4)}" if len(report.runs) > 1 else ""), block=error)
         for (title, error), where in backends.items()
     ]
 
@@ -72,7 +71,10 @@ def provenance(report: Report) -> list[Section]:
         facts.append(("Commit", name(report.commit) + (", with uncommitted changes" if report.dirty else "")))
     if report.base:
         facts.append(
-            ("Base", names([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word]))
+            (
+                "Base",
+                listed([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word], 4),
+            )
         )
     if report.inputs.sha256:
         amount = f"{counted(report.inputs.samples, 'sample')} in {counted(report.inputs.batches, 'batch')}"
@@ -82,7 +84,7 @@ def provenance(report: Report) -> list[Section]:
         for fact in _run_facts(run):
             backends_of.setdefault(fact, []).append(run.backend)
     facts += [
-        (what + (f" on {names(where)}" if len(where) < len(report.runs) else ""), value)
+        (what + (f" on {listed(where, 4)}" if len(where) < len(report.runs) else ""), value)
         for (what, value), where in backends_of.items()
     ]
     options = [
@@ -102,16 +104,18 @@ def _backend_row(run: Run) -> list[Cell]:
     shown, current = lead(run), run.current
     if not (shown and current):
         return [*row, "", "not measured", "", "", "", "", ""]
-    output, accuracy = shown.output, current.accuracy
+    output, accuracy, covered = shown.output, current.accuracy, current.coverage
     return [
         *row,
-        figures.decibels(shown.before.gated_db) if shown.before else "",
-        figures.decibels(output.gated_db),
-        "" if shown.drop_db is None else figures.gain(shown.drop_db),
-        "" if output.top1_agreement is None else figures.percent(output.top1_agreement, 1),
-        figures.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
-        figures.portion(current.coverage.quantized_weights, current.coverage.weights),
-        names(run.change.culprits[:1]) if run.change else "",
+        notation.decibels(shown.before.gated_db) if shown.before else "",
+        notation.decibels(output.gated_db),
+        "" if shown.drop_db is None else notation.gain(shown.drop_db),
+        "" if output.top1_agreement is None else notation.percent(output.top1_agreement, 1),
+        notation.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
+        "not measured"
+        if current.why_no_layers
+        else notation.portion(covered.quantized_weights, covered.weights),
+        listed(run.change.culprits[:1]) if run.change else "",
     ]
 
 
@@ -128,7 +132,7 @@ def _run_facts(run: Run) -> list[tuple[str, str]]:
     ]
     models = []
     if run.current:
-        facts.append(("Quantization flow", run.current.flow))
+        facts.append(("Quantization flow", "" if run.current.why_no_layers else run.current.flow))
         models += [("Reference", run.current.reference_fingerprint), ("Candidate", run.current.fingerprint)]
     if run.previous:
         models.append(("Previous", run.previous.fingerprint))

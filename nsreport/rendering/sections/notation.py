@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from nsreport.rendering.text import visible
 from nsreport.report.schema import Interval, Layer, Quantization, Source, Weight
 from nsreport.report.sums import IDENTICAL_DB
-from nsreport.wording import counted
+from nsreport.wording import counted, visible
 
 MISSING = "–"
 # A layer with an inf or a NaN has no SQNR, and ranks below every layer that has.

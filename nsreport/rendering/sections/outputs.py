@@ -1,11 +1,10 @@
 """Sections about the outputs: their figures, how each was read, and what was left out."""
 
-from nsreport.rendering import figures
-from nsreport.rendering.leading import is_centred, previous_output
-from nsreport.rendering.section import Column, Section, figure, table
-from nsreport.rendering.text import name, names
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.leading import is_centred, previous_output
+from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
-from nsreport.wording import counted
+from nsreport.wording import counted, listed, name
 
 _SOURCES = {
     "declared": "declared",
@@ -39,10 +38,10 @@ def reading_line(measurement: Measurement) -> str:
         if output.reading:
             padding = ", without padding" if output.sums.padding else ""
             groups.setdefault(f"{_role(output.reading)}{padding}", []).append(output.name)
-    parts = [f"{names(outputs, _NAMED_IN_A_LINE)} as {role}" for role, outputs in groups.items()]
+    parts = [f"{listed(outputs, _NAMED_IN_A_LINE)} as {role}" for role, outputs in groups.items()]
     unjudged = [each.name for each in measurement.skipped_outputs if each.why != "cache"]
     unjudged += [output.name for output in measurement.outputs if output.sums.unlike_batches]
-    left_out = f" Not compared: {names(unjudged, _NAMED_IN_A_LINE)}." if unjudged else ""
+    left_out = f" Not compared: {listed(unjudged, _NAMED_IN_A_LINE)}." if unjudged else ""
     return (f"Read {'; '.join(parts[:5])}." if parts else "") + left_out
 
 
@@ -67,21 +66,21 @@ def outputs(run: Run) -> list[Section]:
 
 
 def _output_row(output: Output, before: Output | None) -> list[str]:
-    was = "" if before is None else figures.decibels(before.gated_db)
+    was = "" if before is None else notation.decibels(before.gated_db)
     if before is not None and before.sums.labels:
-        was = f"{figures.percent(before.disagreement, 1)} differ"
+        was = f"{notation.percent(before.disagreement, 1)} differ"
     return [
         name(output.name),
-        "" if output.sums.labels else figures.decibels(output.sqnr_db),
-        "" if output.centred_sqnr_db is None else figures.decibels(output.centred_sqnr_db),
-        figures.interval(output.interval) if output.interval else "",
+        "" if output.sums.labels else notation.decibels(output.sqnr_db),
+        "" if output.centred_sqnr_db is None else notation.decibels(output.centred_sqnr_db),
+        notation.interval(output.interval) if output.interval else "",
         was,
-        "" if output.top1_agreement is None else figures.percent(output.top1_agreement, 1),
-        "" if output.disagreement is None else figures.percent(output.disagreement, 1),
-        "" if output.kl is None else figures.significant(output.kl),
-        "" if output.cosine is None else figures.number(output.cosine, 5),
-        "" if output.worst_cosine is None or is_centred(output) else figures.number(output.worst_cosine, 5),
-        "" if output.max_error is None else figures.significant(output.max_error),
+        "" if output.top1_agreement is None else notation.percent(output.top1_agreement, 1),
+        "" if output.disagreement is None else notation.percent(output.disagreement, 1),
+        "" if output.kl is None else notation.significant(output.kl),
+        "" if output.cosine is None else notation.number(output.cosine, 5),
+        "" if output.worst_cosine is None or is_centred(output) else notation.number(output.worst_cosine, 5),
+        "" if output.max_error is None else notation.significant(output.max_error),
     ]
 
 
@@ -92,8 +91,8 @@ def _parts(run: Run) -> list[Section]:
         [
             name(output.name),
             part.name,
-            figures.decibels(part.sqnr_db),
-            figures.gain(drop.drop_db) if (drop := drops.get((output.name, part.name))) else "",
+            notation.decibels(part.sqnr_db),
+            notation.gain(drop.drop_db) if (drop := drops.get((output.name, part.name))) else "",
         ]
         for output in run.current.outputs
         for part in output.parts
@@ -136,11 +135,11 @@ def _left_out(output: Output, left_out: LeftOut) -> str:
         output.reading and output.reading.mask,
         output.sums.padding,
     )
-    level = f"at {figures.decibels(left_out.sqnr_db)}"
+    level = f"at {notation.decibels(left_out.sqnr_db)}"
     if left_out.kind == "padding" and mask and padding:
         what = f"positions where {name(mask.argument)} is {'not ' * mask.zero_keeps}0"
         if output.sums.labels:
-            level = f"of which {figures.portion(round(padding.error), padding.count)} differ"
+            level = f"of which {notation.portion(round(padding.error), padding.count)} differ"
     return f"{what}, {level}" + " (a guess)" * left_out.guessed
 
 
@@ -168,16 +167,16 @@ def _differences(measurement: Measurement) -> list[Section]:
 
 def _metrics(current: Measurement, previous: Measurement | None) -> list[Section]:
     earlier = (
-        {score.name: figures.significant(score.candidate, 4) for score in previous.metrics}
+        {score.name: notation.significant(score.candidate, 4) for score in previous.metrics}
         if previous
         else {}
     )
     rows = [
         [
             name(score.name),
-            figures.significant(score.reference, 4),
+            notation.significant(score.reference, 4),
             earlier.get(score.name, ""),
-            figures.significant(score.candidate, 4),
+            notation.significant(score.candidate, 4),
             "higher" if score.higher_is_better else "lower",
             "the mean of the batches" if score.totals else "all samples at once",
         ]

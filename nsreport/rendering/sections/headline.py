@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from nsreport.rendering import figures
-from nsreport.rendering.leading import gated_label, lead, worst_first
-from nsreport.rendering.text import name, names
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.leading import gated_label, lead, worst_first
 from nsreport.report.schema import ReasonCode, Report, Run, Verdict
 from nsreport.report.sums import IDENTICAL_DB
+from nsreport.wording import listed, name
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
 _EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
@@ -44,7 +44,7 @@ def headline(report: Report) -> Headline:
     runs = worst_first(report)
     qualifiers = [_QUALIFIERS[reason.code] for reason in report.reasons if reason.code in _QUALIFIERS]
     if failing := [run.backend for run in runs if run.verdict == "fail" and run is not runs[0]]:
-        qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {names(failing)}")
+        qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
     if report.base and report.base.missing:
         qualifiers.append("no previous model")
     if any(run.current and run.current.doubts for run in runs):
@@ -72,7 +72,7 @@ def _sentence(run: Run, names_backend: bool) -> str:
         shown is None or (shown.output.sums.unlike_batches and not shown.output.sums.raw.non_finite)
     ):
         score = run.current.metrics[0]
-        now, reference = (figures.significant(value, 4) for value in (score.candidate, score.reference))
+        now, reference = (notation.significant(value, 4) for value in (score.candidate, score.reference))
         return f"{name(score.name)} is {now}{where}, and the reference's {reference}"
     if shown is None:
         return f"no output could be compared{where}"
@@ -81,12 +81,12 @@ def _sentence(run: Run, names_backend: bool) -> str:
     if output.sums.raw.non_finite:
         return f"the candidate gives inf or NaN{where}"
     if output.disagreement is not None and output.sums.labels:
-        was = f", from {figures.percent(before.disagreement, 1)}" if before and before.sums.labels else ""
-        share = figures.percent(output.disagreement, 1)
+        was = f", from {notation.percent(before.disagreement, 1)}" if before and before.sums.labels else ""
+        share = notation.percent(output.disagreement, 1)
         return f"{share} of the labels in {name(output.name)} differ{where}{was}"
     if part := shown.drop:
         levels = f"from {_level(part.before)} to {_level(part.after)}"
-        return f"a part of {name(output.name)} fell by {figures.number(part.drop_db)} dB{where}, {levels}"
+        return f"a part of {name(output.name)} fell by {notation.number(part.drop_db)} dB{where}, {levels}"
     if output.gated_db is None:
         return f"{subject} could not be told{where}"
     now = _level(output.gated_db)
@@ -94,10 +94,10 @@ def _sentence(run: Run, names_backend: bool) -> str:
         return f"{subject} is {now}{where}"
     if not round(shown.drop_db, 1):
         return f"{subject} holds at {now}{where}"
-    moved = f"{'fell' if shown.drop_db > 0 else 'rose'} by {figures.number(abs(shown.drop_db))} dB"
+    moved = f"{'fell' if shown.drop_db > 0 else 'rose'} by {notation.number(abs(shown.drop_db))} dB"
     start = f"from {_level(before.gated_db)} " if before and before.gated_db is not None else ""
     return f"{subject} {moved}{where}, {start}to {now}"
 
 
 def _level(sqnr_db: float) -> str:
-    return f"{figures.number(sqnr_db)} dB" + (" (identical)" if sqnr_db >= IDENTICAL_DB else "")
+    return f"{notation.number(sqnr_db)} dB" + (" (identical)" if sqnr_db >= IDENTICAL_DB else "")

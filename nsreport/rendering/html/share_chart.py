@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nsreport.rendering import diagnosis, figures
-from nsreport.rendering.text import visible
+from nsreport.rendering.sections import diagnosis, notation
 from nsreport.report.schema import Layer, Run
-from nsreport.wording import counted
+from nsreport.wording import counted, visible
 
 _MIN_BARS = 3
 _MAX_BARS = 10
@@ -54,7 +53,7 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         ShareBar(
             visible(layer.name),
             anchors.get(layer.name, ""),
-            figures.percent(size, 1) if has_shares else figures.decibels(figures.local_db(layer)),
+            notation.percent(size, 1) if has_shares else notation.decibels(notation.local_db(layer)),
             round(100 * abs(size) / longest, 1),
             "negative" if size < 0 else "culprit" if layer.name in culprits else "",
             "culprit" if layer.name in culprits else "",
@@ -65,7 +64,7 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         ShareBar(
             label,
             "",
-            figures.percent(share, 1),
+            notation.percent(share, 1),
             round(100 * abs(share) / longest, 1),
             "rest negative" if share < 0 else "rest",
         )
@@ -83,4 +82,4 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
 
 def _relative_error(layer: Layer) -> float:
     """At most 1, so that one ruined layer does not flatten every other bar."""
-    return math.pow(10, -max(figures.local_db(layer) or 0, 0) / 20)
+    return math.pow(10, -max(notation.local_db(layer) or 0, 0) / 20)

@@ -1,0 +1,1 @@
+"""report.html, with its charts and its table of layers."""

@@ -1,0 +1,1 @@
+"""comment.md, report.md and the advice."""

@@ -1,0 +1,45 @@
+"""Runs templates/advice/, which gives Markdown for both the documents and the page."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from jinja2.ext import Extension
+
+from nsreport.rendering.markdown import gfm
+from nsreport.rendering.sections.diagnosis import Advice, AdviceFacts
+from nsreport.rendering.templating import Templates
+
+_MARKER = re.compile(r"^<!-- *(?:when|always)\b(.*?)--> *$", re.MULTILINE)
+_FACTS = "|".join(field.name for field in fields(AdviceFacts))
+_JINJA = re.compile(r"\{%[-+]?\s*(if|for|set|include|extends)\b|\{\{[^}]*\b(" + _FACTS + r")\b")
+
+
+class _PlainAdvice(Extension):
+    """Translates advice that has `<!-- when flow=fx,eager -->` markers, or no Jinja. Its text stays text."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        if _JINJA.search(source) and not _MARKER.search(source):
+            return source
+        parts = ["", *map(str.strip, _MARKER.split(source))]
+        return "".join(
+            f"{{% if {_condition(when)} %}}{{{{ {text!r}|safe }}}}\n\n{{% endif %}}"
+            for when, text in zip(parts[::2], parts[1::2], strict=True)
+            if text
+        )
+
+
+def _condition(when: str) -> str:
+    tests = (test.partition("=") for test in when.split())
+    terms = [
+        f"{key} in {among.split(',')}" if key in ("flow", "variant") else "false" for key, _, among in tests
+    ]
+    return " and ".join(terms) or "true"
+
+
+_TEMPLATES = Templates({}, finalize=gfm.inline, extensions=[_PlainAdvice])
+
+
+def load_advice(overrides: Path | None = None) -> Advice:
+    templates = _TEMPLATES.overridden_by(overrides)
+    return lambda topic, facts: templates.render(f"advice/{topic}.md", **vars(facts)).strip()
