@@ -58,6 +58,7 @@ def command(path: Path) -> None:
 
 
 def _say(line: str) -> None:
-    from nsreport.rendering.text import visible, without_workflow_commands
+    from nsreport.rendering.text import without_workflow_commands
+    from nsreport.wording import visible
 
     click.echo(without_workflow_commands(visible(line)))

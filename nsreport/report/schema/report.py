@@ -134,6 +134,6 @@ class Report(Record):
         write_reports(self, Path(folder))
 
     def _repr_html_(self) -> str:
-        from nsreport.rendering.page import notebook_frame
+        from nsreport.rendering.html.page import notebook_frame
 
         return notebook_frame(self)
