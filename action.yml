@@ -21,6 +21,16 @@ inputs:
     description: Fail under this SQNR, in dB
   max-drop:
     description: Fail if the SQNR drops by more than this, in dB
+  read:
+    description: What outputs hold, one NAME=ROLE on each line
+  metric:
+    description: Your own metrics, one spec on each line
+  max-metric-loss:
+    description: Fail if a metric, or without one the accuracy, is more than this worse than the reference's
+  max-metric-drop:
+    description: Fail if a metric is more than this worse than the previous model's
+  min-metric:
+    description: Fail if a metric is below this
   name:
     description: The report's name. Each name has a comment and an artifact of its own
   config:
@@ -87,23 +97,8 @@ runs:
       env:
         PYTHON: ${{ steps.install.outputs.python }}
         GITHUB_TOKEN: ${{ inputs.token }}
-        NSREPORT_INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
-        NSREPORT_INPUT_BACKENDS: ${{ inputs.backends }}
-        NSREPORT_INPUT_BASELINE: ${{ inputs.baseline }}
-        NSREPORT_INPUT_BASE_REF: ${{ inputs.base-ref }}
-        NSREPORT_INPUT_CANDIDATE: ${{ inputs.candidate }}
-        NSREPORT_INPUT_COMMENT: ${{ inputs.comment }}
-        NSREPORT_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}
-        NSREPORT_INPUT_CONFIG: ${{ inputs.config }}
-        NSREPORT_INPUT_INPUTS: ${{ inputs.inputs }}
-        NSREPORT_INPUT_LOGITS: ${{ inputs.logits }}
-        NSREPORT_INPUT_MAX_DROP: ${{ inputs.max-drop }}
-        NSREPORT_INPUT_MIN_SQNR: ${{ inputs.min-sqnr }}
-        NSREPORT_INPUT_MODE: ${{ inputs.mode }}
-        NSREPORT_INPUT_NAME: ${{ inputs.name }}
-        NSREPORT_INPUT_REFERENCE: ${{ inputs.reference }}
-        NSREPORT_INPUT_SHARD: ${{ inputs.shard }}
-        NSREPORT_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
+        # These include the token, so only this step may get them.
+        NSREPORT_INPUTS: ${{ toJSON(inputs) }}
       run: '"$PYTHON" -I -m nsreport.github prepare'
 
     # From here on a failure becomes an error report, so that no earlier comment stays green.

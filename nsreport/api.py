@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import Options, marked
+from nsreport.config.row import Mark
 from nsreport.errors import ConfigError
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
@@ -57,6 +58,7 @@ def compare(
     the models under the engine that `backend` names: their weights are packed when they are built.
     Raises NsreportError if something cannot be measured.
     """
+    arguments = dict(locals())
     for role, model in (
         ("baseline", baseline),
         ("candidate", candidate),
@@ -69,34 +71,12 @@ def compare(
     skipped = [skip] if isinstance(skip, (str, type)) else skip
     listed = metric if isinstance(metric, list | tuple) else [] if metric is None else [metric]
     metrics = list(metric.items()) if isinstance(metric, dict) else [(None, each) for each in listed]
-    options = Options.model_validate(
-        {
-            "name": name,
-            "logits": logits,
-            "outputs": outputs,
-            "read": read or {},
-            "mask": mask,
-            "min_sqnr": min_sqnr,
-            "max_drop": max_drop,
-            "accept_drop": accept_drop,
-            "metric": [name or name_of(each) for name, each in metrics],
-            "max_metric_loss": max_metric_loss,
-            "min_metric": min_metric,
-            "max_metric_drop": max_metric_drop,
-            "blame_batches": blame_batches,
-            "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
-            "patterns": patterns,
-            "batch_size": batch_size,
-            "max_samples": max_samples,
-            "labels": labels,
-            "tokenizer": tokenizer,
-            "preprocessor": preprocessor,
-            "column": column,
-            "label_column": label_column,
-            "max_memory": max_memory,
-            "seed": seed,
-        }
-    )
+    arguments |= {
+        "read": read or {},
+        "metric": [name or name_of(each) for name, each in metrics],
+        "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
+    }
+    options = Options.model_validate({key: arguments[key] for key in marked(Mark.COMPARE)})
     truth, candidates = (baseline, [candidate]) if reference is None else (reference, [candidate, baseline])
     with use_engine(backend) as engine, read_batches(inputs, options, truth) as (batches, described):
         current, *previous = measure_models(

@@ -1,13 +1,9 @@
 """The output folder, which never keeps an earlier run's verdict."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nsreport.config.file import load_options
-from nsreport.config.options import Options
-from nsreport.config.text_file import read_text
 from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.report.file import REPORT_FILES
 from nsreport.report.schema import Reason, Report
@@ -19,21 +15,6 @@ def error_report(message: str, like: Report | None = None) -> Report:
     report = like or Report(verdict="error", runs=[])
     reasons = [Reason(code="not-measured", verdict="error", text=message), *report.reasons]
     return report.replace(verdict="error", error=message, reasons=reasons)
-
-
-def salvage(key: str, config: str | Path | None) -> str:
-    """`out` or `name` for a run whose options are wrong, as far as its configuration file tells."""
-    with suppress(NsreportError):
-        return str(getattr(load_options(Path(config) if config else None, {}), key))
-    for path in map(Path, [config] if config else ["nsreport.toml", "pyproject.toml"]):
-        with suppress(NsreportError):
-            text = read_text(path, limit_mb=1, error=ReportError)
-            if path.name == "pyproject.toml":
-                text = text.partition("[tool.nsreport]")[2].partition("\n[")[0]
-            if found := re.search(rf"""^\s*{key}\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE):
-                return str(path.parent / found[2]) if key == "out" else found[2]
-            break
-    return str(Options.model_fields[key].default)
 
 
 def clear(out: Path) -> None:

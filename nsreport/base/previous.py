@@ -7,29 +7,13 @@ from pathlib import Path, PurePosixPath
 
 from nsreport.base.checkout import Checkout, check_out
 from nsreport.config.file import find_config, load_options
-from nsreport.config.options import Options
+from nsreport.config.options import Options, marked
+from nsreport.config.row import Mark
 from nsreport.errors import NsreportError
 from nsreport.report.schema import Base, Measured, MeasuredRun, Record, Report, Score, SettingChange, Sums
 from nsreport.workers.processes import WorkerError, Workers
 from nsreport.workers.shared_files import SharedFiles
 
-_SPECS = ("baseline", "candidate", "backend_config")
-_GATE = (
-    *("reference", "baseline", "candidate", "inputs", "base_ref", "backends", "logits", "outputs"),
-    *("min_sqnr", "max_drop", "accept_drop", "metric", "min_metric", "max_metric_drop"),
-    *("max_metric_loss", "read", "mask"),
-    *(
-        "batch_size",
-        "max_samples",
-        "tokenizer",
-        "preprocessor",
-        "column",
-        "label_column",
-        "labels",
-        "seed",
-        "shard",
-    ),
-)
 _DEPENDENCY_FILE = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|(poetry|uv|pdm|pixi)\.lock|pylock[^/]*\.toml"
     r"|pixi\.toml|(environment|conda-lock)[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in))"
@@ -77,7 +61,7 @@ def add_base(
 def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: MeasuredRun) -> BaseResult:
     assert head.current is not None
     options = workers.options
-    moved = {key: checkout.relocate(spec) for key in _SPECS if (spec := getattr(options, key))}
+    moved = {key: checkout.relocate(spec) for key in marked(Mark.AT_BASE) if (spec := getattr(options, key))}
     options = options.replace(**moved, threads=head.machine.threads or options.threads)
     sketches = SharedFiles(workers.folder).sketches(backend)
     payload = {
@@ -120,7 +104,7 @@ def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list
         return _compare_unreadable(checkout, config or find_config(Path()))
     return [
         SettingChange(what=key.replace("_", "-"), before=_shown(before, key), after=_shown(after, key))
-        for key in _GATE
+        for key in marked(Mark.GATE)
         if _shown(before, key) != _shown(after, key)
     ]
 

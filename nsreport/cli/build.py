@@ -1,13 +1,14 @@
 """`nsreport build`."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nsreport.cli.options import option_flags, read_options
+from nsreport.config.options import Options
+from nsreport.config.salvage import flags_in, salvage
 
 
 class _Build(click.Command):
@@ -16,12 +17,12 @@ class _Build(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            _replace_stale_report(error.format_message(), _salvaged_flags(words))
+            _replace_stale_report(error.format_message(), flags_in(words))
             raise
 
 
-@click.command("build", cls=_Build)
 @option_flags()
+@click.command("build", cls=_Build)
 def command(**flags: Any) -> None:
     """Compare a candidate model with a baseline and write the reports.
 
@@ -44,21 +45,10 @@ def command(**flags: Any) -> None:
     finish(report, out, options.templates)
 
 
-def _salvaged_flags(words: list[str]) -> dict[str, str]:
-    """`--out`, `--name` and `--config`, from a command line that click has refused."""
-    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    pairs = pairwise(split)
-    return {
-        flag[2:]: value
-        for flag, value in pairs
-        if flag in ("--out", "--name", "--config") and value[:2] != "--"
-    }
-
-
 def _replace_stale_report(message: str, flags: Mapping[str, Any]) -> None:
-    from nsreport.publishing import leave_error, salvage
+    from nsreport.publishing import leave_error
 
-    out, name = (flags.get(key) or salvage(key, flags.get("config")) for key in ("out", "name"))
+    out = Path(salvage("out", flags) or Options().out)
     # A slip on the command line does not deserve a new folder that nobody named.
-    if flags.get("out") or Path(out, "report.json").exists():
-        leave_error(message, Path(out), name)
+    if flags.get("out") or (out / "report.json").exists():
+        leave_error(message, out, salvage("name", flags) or Options().name)

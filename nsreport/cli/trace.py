@@ -5,16 +5,12 @@ from typing import Any
 import click
 
 from nsreport.cli.options import option_flags, read_options
-
-_FIELDS = (
-    *("inputs", "backends", "skip", "patterns", "batch_size", "tokenizer", "labels", "allow_pickle"),
-    *("preprocessor", "column", "label_column", "timeout", "seed", "config"),
-)
+from nsreport.config.row import Mark
 
 
+@option_flags(Mark.TRACE)
 @click.command("trace")
 @click.argument("spec")
-@option_flags(*_FIELDS)
 def command(spec: str, **flags: Any) -> None:
     """Print the ops of one forward pass on the first batch, and the layers that they form."""
     from nsreport.workers.processes import open_workers

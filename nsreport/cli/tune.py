@@ -6,15 +6,10 @@ from typing import Any
 import click
 
 from nsreport.cli.options import option_flags, read_options
-
-_FIELDS = (
-    *("reference", "baseline", "candidate", "inputs", "backends", "logits", "outputs", "read", "mask"),
-    *("batch_size", "max_samples", "tokenizer", "labels", "allow_pickle", "skip", "patterns"),
-    *("preprocessor", "column", "label_column"),
-    *("blame_batches", "max_memory", "timeout", "seed", "threads", "config"),
-)
+from nsreport.config.row import Mark
 
 
+@option_flags(Mark.TUNE)
 @click.command("tune")
 @click.option(
     "--target-sqnr",
@@ -24,7 +19,6 @@ _FIELDS = (
     help="The gated figure to reach.",
 )
 @click.option("--max-rebuilds", default=8, type=click.IntRange(min=1), metavar="N", help="Default: 8.")
-@option_flags(*_FIELDS)
 def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     """Find the smallest set of layers to keep in float to reach an SQNR.
 

@@ -7,16 +7,6 @@ import click
 
 from nsreport.errors import ReportError
 
-_SPECS = (
-    "reference",
-    "baseline",
-    "candidate",
-    "inputs",
-    "metric",
-    "backend_config",
-    "tokenizer",
-    "preprocessor",
-)
 _MOST_FIGURES = 5
 
 
@@ -29,6 +19,8 @@ def command(path: Path) -> None:
     run cannot be repeated.
     """
     from nsreport import pipeline
+    from nsreport.config.options import marked
+    from nsreport.config.row import Mark
     from nsreport.judging import verify
     from nsreport.rendering.terminal import show_progress
     from nsreport.report.file import read_report
@@ -36,7 +28,7 @@ def command(path: Path) -> None:
     recorded = read_report(path)
     options = verify.options_to_repeat(recorded)
     _say("About to import and run:")
-    for key in (*_SPECS, "base_ref", "allow_pickle"):
+    for key in (*marked(Mark.SPEC), "base_ref", "allow_pickle"):
         if value := getattr(options, key):
             _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nsreport.config.options import ENGINES
+ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
 
 # Stands in for torch's own choice where no worker lived to name it.
 UNNAMED = "default"

@@ -5,16 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from nsreport.config.file import load_options
-from nsreport.config.options import Options
+from nsreport.config.options import ROWS, Options
 from nsreport.errors import NsreportError
-
-_REPEATED = {
-    "backends": "--backend",
-    "outputs": "--output",
-    "skip": "--skip",
-    "patterns": "--pattern",
-    "metric": "--metric",
-}
 
 
 def command_for(options: Options, config: Path | None) -> list[str]:
@@ -41,11 +33,10 @@ def command_for_whole(command: Sequence[str], backends: Sequence[str]) -> list[s
 
 
 def _words(key: str, value: Any) -> list[str]:
-    flag = key.replace("_", "-")
-    if key == "read":
-        return [word for name, role in value.items() for word in ("--read", f"{name}={role}")]
-    if key in _REPEATED:
-        return [word for item in value for word in (_REPEATED[key], item)]
+    flag = ROWS[key].flag
+    if ROWS[key].kind is tuple:
+        items = map("=".join, value.items()) if isinstance(value, dict) else value
+        return [word for item in items for word in (f"--{flag}", item)]
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     if value is None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import ROWS, OptionError, Options
+from nsreport.config.row import Mark
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.config.text_file import read_text, read_text_file
 from nsreport.errors import ConfigError, did_you_mean
@@ -17,10 +18,9 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_SINGULARS = {"backend": "backends", "output": "outputs", "pattern": "patterns", "metrics": "metric"}
-_HUB_NAMES = {"tokenizer", "preprocessor"}
-_SPECS = {"reference", "baseline", "candidate", "inputs", "metric", "backend_config", *_HUB_NAMES}
-_PATHS = {"out", "notes", "templates"}
+_SPELLINGS = {
+    word: key for key, row in ROWS.items() for word in (key.replace("_", "-"), row.flag, row.alias) if word
+}
 _LIMIT_MB = 1
 
 
@@ -32,9 +32,8 @@ def load_options(config: Path | None, flags: Mapping[str, object], folder: Path 
     from_flags = _by_field(given, "the flags")
     try:
         return Options.model_validate(from_file | from_flags)
-    except ConfigError as error:
-        words = str(error).replace("-", "_").replace("`__", "`")
-        if path and any(f"`{key}`" in words for key in from_file.keys() - from_flags.keys()):
+    except OptionError as error:
+        if path and (from_file.keys() - from_flags.keys()) & set(error.keys):
             raise ConfigError(f"{error}\nThe options were read from `{_relative(path, folder)}`.") from None
         raise
 
@@ -70,7 +69,7 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
         raise ConfigError(f"`tool.nsreport` in `{path}` is not a table. Write `[tool.nsreport]`.")
     values = _by_field(table, f"`{_relative(path, folder)}`")
     for key, value in values.items():
-        if key in _SPECS | _PATHS:
+        if ROWS[key].marks & (Mark.SPEC | Mark.PATH):
             moved = [
                 _relocate(key, item.replace("\\", "/"), path.parent, folder)
                 if isinstance(item, str) and item.strip()
@@ -103,10 +102,9 @@ def _tool_table(document: Mapping[str, Any]) -> object:
 def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
     values: dict[str, object] = {}
     for key, value in table.items():
-        field = _SINGULARS.get(key, key.replace("-", "_"))
-        if field not in Options.model_fields:
-            known = [name.replace("_", "-") for name in (*Options.model_fields, *_SINGULARS)]
-            hint = did_you_mean(key.lower().replace("_", "-"), known)
+        field = _SPELLINGS.get(key.replace("_", "-"))
+        if field is None:
+            hint = did_you_mean(key.lower().replace("_", "-"), _SPELLINGS)
             if isinstance(value, dict):
                 hint = " Options go at the top of nsreport.toml, or directly under `[tool.nsreport]`."
             raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
@@ -124,13 +122,13 @@ def _relocate(key: str, value: str, home: Path, folder: Path) -> str:
     def move(path: str) -> str:
         return path if os.path.isabs(path) or path.startswith("~") else _relative(home / path, folder)
 
-    spec = PathSpec(value) if key in _PATHS else parse_spec(value)
+    spec = PathSpec(value) if Mark.PATH in ROWS[key].marks else parse_spec(value)
     if isinstance(spec, CodeSpec):
         source = spec.source if spec.is_file else _module_file(spec.source, home)
         return str(
             CodeSpec(move(source) if source else spec.source, spec.name, spec.weights and move(spec.weights))
         )
-    is_hub_name = key in _HUB_NAMES and not os.path.exists(home / value)
+    is_hub_name = Mark.HUB_NAME in ROWS[key].marks and not os.path.exists(home / value)
     return move(value) if isinstance(spec, PathSpec) and not is_hub_name else value
 
 

@@ -1,26 +1,33 @@
-"""Every option of a run, and what values each may take."""
+"""Every option of a run, each declared once. Flags, keys, help and the Action's inputs derive from here."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
 )
 
+from nsreport.config import values
+from nsreport.config.row import Mark, Row, row_of
 from nsreport.errors import ConfigError, did_you_mean
 
-ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
-_BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
-_UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_LEAST_MEMORY = 1000
-_ROLES = ("values", "logits", "multilabel", "probabilities", "labels", "ignore")
+SPEC, HUB_NAME, PATH, GATE, AT_BASE = Mark.SPEC, Mark.HUB_NAME, Mark.PATH, Mark.GATE, Mark.AT_BASE
+ACTION, COMPARE, TUNE, TRACE = Mark.ACTION, Mark.COMPARE, Mark.TUNE, Mark.TRACE
+
+
+class OptionError(ConfigError):
+    """The options in `keys` have wrong values."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 class Options(BaseModel):
@@ -28,50 +35,202 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    name: str = "nsreport"
-    reference: str | None = None
-    baseline: str | None = None
-    candidate: str | None = None
-    inputs: str | None = None
-    base_ref: str | None = None
-    backends: tuple[str, ...] = ()
+    name: Annotated[
+        str,
+        Row(
+            "NAME",
+            "The report's name; each name has a comment of its own.",
+            ACTION | COMPARE,
+            check=values.check_name,
+        ),
+    ] = "nsreport"
+    reference: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "The truth that both baseline and candidate are measured against.",
+            SPEC | GATE | ACTION | TUNE,
+        ),
+    ] = None
+    baseline: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "The model to compare with: file.py:name, module:name or a file.",
+            SPEC | GATE | AT_BASE | ACTION | TUNE,
+        ),
+    ] = None
+    candidate: Annotated[
+        str | None, Row("SPEC", "The model under test.", SPEC | GATE | AT_BASE | ACTION | TUNE)
+    ] = None
+    inputs: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "The batches: an iterable, a factory of one, or a file.",
+            SPEC | GATE | ACTION | TUNE | TRACE,
+        ),
+    ] = None
+    base_ref: Annotated[
+        str | None,
+        Row("REF", "Judge against the same specs at this git commit.", GATE | ACTION, check=values.check_ref),
+    ] = None
+    backends: Annotated[
+        tuple[str, ...],
+        Row(
+            "NAME",
+            "x86, fbgemm, onednn or qnnpack; or x86:avx2.",
+            GATE | ACTION | TUNE | TRACE,
+            flag="backend",
+            check=values.check_backends,
+        ),
+    ] = ()
 
-    logits: bool = False
-    outputs: tuple[str, ...] = ()
-    read: dict[str, str] = {}
-    mask: Literal["auto", "1-keeps", "0-keeps", "none"] = "auto"
-    min_sqnr: float | None = Field(default=None, ge=-200, le=200)
-    max_drop: float = Field(default=2, ge=0)
-    accept_drop: bool = False
-    metric: tuple[str, ...] = ()
-    min_metric: float | None = None
-    max_metric_drop: float | None = Field(default=None, ge=0)
-    max_metric_loss: float | None = Field(default=None, ge=0)
+    logits: Annotated[bool, Row("", "Treat the first output as logits.", GATE | ACTION | COMPARE | TUNE)] = (
+        False
+    )
+    outputs: Annotated[
+        tuple[str, ...],
+        Row("NAME", "An output that counts; all do by default.", GATE | COMPARE | TUNE, flag="output"),
+    ] = ()
+    read: Annotated[
+        dict[str, str],
+        Row(
+            "NAME=ROLE[:AXIS]",
+            "What an output holds: values, logits, multilabel, probabilities or labels; or ignore.",
+            GATE | ACTION | COMPARE | TUNE,
+            parse=values.parse_roles,
+        ),
+    ] = {}
+    mask: Annotated[
+        Literal["auto", "1-keeps", "0-keeps", "none"],
+        Row("auto|1-keeps|0-keeps|none", "What `attention_mask` means.", GATE | COMPARE | TUNE),
+    ] = "auto"
+    min_sqnr: Annotated[
+        float | None, Row("DB", "Fail below this SQNR.", GATE | ACTION | COMPARE), Field(ge=-200, le=200)
+    ] = None
+    max_drop: Annotated[
+        float,
+        Row("DB", "Fail above this drop, and warn above half of it.", GATE | ACTION | COMPARE),
+        Field(ge=0),
+    ] = 2
+    accept_drop: Annotated[bool, Row("", "Waive a drop, or a base that cannot be built.", GATE | COMPARE)] = (
+        False
+    )
+    metric: Annotated[
+        tuple[str, ...],
+        Row(
+            "SPEC",
+            "Your own metric: a function or a torchmetrics object.",
+            SPEC | GATE | ACTION | COMPARE,
+            alias="metrics",
+        ),
+    ] = ()
+    min_metric: Annotated[
+        float | None, Row("VALUE", "Fail if the metric is below this.", GATE | ACTION | COMPARE)
+    ] = None
+    max_metric_drop: Annotated[
+        float | None, Row("VALUE", "Fail if the metric drops by more.", GATE | ACTION | COMPARE), Field(ge=0)
+    ] = None
+    max_metric_loss: Annotated[
+        float | None,
+        Row(
+            "VALUE", "Fail if a metric is more than this worse than the reference's.", GATE | ACTION | COMPARE
+        ),
+        Field(ge=0),
+    ] = None
 
-    batch_size: int | None = Field(default=None, ge=1)
-    max_samples: int | None = Field(default=None, ge=1)
-    tokenizer: str | None = None
-    preprocessor: str | None = None
-    column: str | None = None
-    label_column: str | None = None
-    labels: Literal["auto", "last", "none"] = "auto"
-    allow_pickle: bool = False
+    batch_size: Annotated[
+        int | None,
+        Row("N", "Samples a batch. Larger batches are cut to it.", GATE | COMPARE | TUNE | TRACE),
+        Field(ge=1),
+    ] = None
+    max_samples: Annotated[
+        int | None, Row("N", "Use only the first N samples.", GATE | COMPARE | TUNE), Field(ge=1)
+    ] = None
+    tokenizer: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "The tokenizer for a text file of inputs.",
+            SPEC | HUB_NAME | GATE | COMPARE | TUNE | TRACE,
+        ),
+    ] = None
+    preprocessor: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "What turns a folder's images into a batch.",
+            SPEC | HUB_NAME | GATE | COMPARE | TUNE | TRACE,
+        ),
+    ] = None
+    column: Annotated[
+        str | None,
+        Row(
+            "NAME",
+            "A table's column of text. Default: text, sentence or prompt.",
+            GATE | COMPARE | TUNE | TRACE,
+        ),
+    ] = None
+    label_column: Annotated[
+        str | None, Row("NAME", "A table's column of labels. Default: label.", GATE | COMPARE | TUNE | TRACE)
+    ] = None
+    labels: Annotated[
+        Literal["auto", "last", "none"],
+        Row("auto|last|none", "Whether a tuple's last item is its labels.", GATE | COMPARE | TUNE | TRACE),
+    ] = "auto"
+    allow_pickle: Annotated[
+        bool, Row("", "Load whole pickled models, which can run any code.", TUNE | TRACE)
+    ] = False
 
-    skip: tuple[str, ...] = ()
-    patterns: tuple[str, ...] = ()
-    backend_config: str | None = None
-    blame_batches: int | None = Field(default=None, ge=0)
-    suggest: bool = False
+    skip: Annotated[
+        tuple[str, ...],
+        Row("NAME", "A module, by name or class, to treat as one op.", COMPARE | TUNE | TRACE),
+    ] = ()
+    patterns: Annotated[
+        tuple[str, ...], Row("PATTERN", "An extra fusion pattern.", COMPARE | TUNE | TRACE, flag="pattern")
+    ] = ()
+    backend_config: Annotated[
+        str | None, Row("SPEC", "A BackendConfig to use in place of the engine's.", SPEC | AT_BASE)
+    ] = None
+    blame_batches: Annotated[
+        int | None, Row("N", "Batches to spend on blame; 0 turns it off.", COMPARE | TUNE), Field(ge=0)
+    ] = None
+    suggest: Annotated[
+        bool, Row("", "Rebuild once with the worst layers in float, and measure the gain.")
+    ] = False
 
-    shard: tuple[int, int] | None = None
-    max_memory: int | None = None
-    timeout: float | None = Field(default=None, gt=0)
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    threads: int | None = Field(default=None, ge=1, le=1024)
+    shard: Annotated[
+        tuple[int, int] | None,
+        Row(
+            "I/N",
+            "Measure the I-th of N parts of the batches, for `nsreport merge`.",
+            GATE | ACTION,
+            parse=values.parse_shard,
+        ),
+    ] = None
+    max_memory: Annotated[
+        int | None,
+        Row(
+            "SIZE",
+            "The most that nsreport itself may hold, such as 2GB.",
+            COMPARE | TUNE,
+            parse=values.parse_size,
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None, Row("SECONDS", "Stop a worker that runs longer.", TUNE | TRACE), Field(gt=0)
+    ] = None
+    seed: Annotated[
+        int,
+        Row("N", "Set before each factory and each pass.", GATE | COMPARE | TUNE | TRACE),
+        Field(ge=0, lt=2**32),
+    ] = 0
+    threads: Annotated[int | None, Row("N", "torch's thread count.", TUNE), Field(ge=1, le=1024)] = None
 
-    out: str = "nsreport-out"
-    notes: str | None = None
-    templates: str | None = None
+    out: Annotated[str, Row("DIR", "Where the reports go.", PATH)] = "nsreport-out"
+    notes: Annotated[str | None, Row("FILE.md", "Your own text, to add to the report.", PATH)] = None
+    templates: Annotated[str | None, Row("DIR", "Templates that override the built-in ones.", PATH)] = None
 
     def replace(self, **changes: object) -> "Options":
         return Options.model_validate({**vars(self), **changes})
@@ -91,134 +250,58 @@ class Options(BaseModel):
     def _record_one_metric_as_text(self, metrics: tuple[str, ...]) -> object:
         return list(metrics) if len(metrics) > 1 else next(iter(metrics), None)
 
-    @field_validator("read", mode="before")
+    @field_validator("*", mode="before")
     @classmethod
-    def _read_roles(cls, value: object) -> object:
-        items = [value] if isinstance(value, str) else value
-        pairs = [str(item).rpartition("=")[::2] for item in items] if isinstance(items, list | tuple) else []
-        roles = {}
-        for name, word in _dotted(items) if isinstance(items, Mapping) else pairs:
-            found = re.fullmatch(r"(\w+)(?::(-?\d{1,2}))?", str(word).lower().replace(" ", ""))
-            if not name.strip() or not found or found[1] not in _ROLES:
-                hint = did_you_mean(found[1] if found else "", _ROLES) if name.strip() else ""
-                raise ValueError(f"expected NAME=ROLE, where ROLE is one of {', '.join(_ROLES)}.{hint}")
-            if found[2] and found[1] not in ("logits", "probabilities"):
-                raise ValueError("only `logits` and `probabilities` take a class axis")
-            roles[name.strip()] = found[0]
-        return roles if isinstance(items, Mapping | list | tuple) else value
-
-    @field_validator(
-        *("min_sqnr", "max_drop", "min_metric", "max_metric_drop", "max_metric_loss", "timeout"),
-        *("batch_size", "max_samples", "blame_batches", "seed", "threads"),
-        mode="before",
-    )
-    @classmethod
-    def _refuse_booleans(cls, value: object) -> object:
-        if isinstance(value, bool):
+    def _parse(cls, value: object, info: ValidationInfo) -> object:
+        row = ROWS[str(info.field_name)]
+        if row.parse:
+            return None if value is None else row.parse(value)
+        if row.kind in (int, float) and isinstance(value, bool):
             raise ValueError("expected a number")
-        return value
-
-    @field_validator("backends", "outputs", "skip", "patterns", "metric", mode="before")
-    @classmethod
-    def _read_one_or_many(cls, value: object) -> object:
-        values = [value] if isinstance(value, str | int) else [] if value is None else value
-        if not isinstance(values, list | tuple):
-            raise ValueError("expected a string or a list of strings")
-        # The outputs of a tuple are named by number.
-        return [str(item) if type(item) is int else item for item in values]
+        return values.one_or_many(value) if row.kind is tuple else value
 
     @field_validator("*")
     @classmethod
-    def _refuse_unreadable_text(cls, value: object) -> object:
-        for text in value if isinstance(value, tuple) else [value]:
-            if isinstance(text, str) and not text.strip():
-                raise ValueError("it is empty. Give a value, or leave the option out")
-            if isinstance(text, str) and re.search(r"[\x00-\x1f\x7f]", text):
-                raise ValueError("it holds a control character. In a path, write / for \\")
+    def _check(cls, value: object, info: ValidationInfo) -> object:
+        values.check_text(value)
+        if value is not None and (check := ROWS[str(info.field_name)].check):
+            check(value)
         return value
-
-    @field_validator("name")
-    @classmethod
-    def _check_name(cls, name: str) -> str:
-        # The name goes into an HTML comment, which `--` would end, and into artifact names.
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or "--" in name:
-            raise ValueError(
-                "expected up to 64 letters, digits, dots, underscores and single dashes, "
-                "starting with a letter or digit, such as `resnet18-int8`"
-            )
-        return name
-
-    @field_validator("base_ref")
-    @classmethod
-    def _check_base_ref(cls, ref: str | None) -> str | None:
-        if ref and ref.startswith("-"):
-            raise ValueError("expected a branch, tag or commit, such as `origin/main`")
-        return ref
-
-    @field_validator("backends")
-    @classmethod
-    def _check_backends(cls, backends: tuple[str, ...]) -> tuple[str, ...]:
-        for backend in backends:
-            if backend not in _BACKENDS:
-                hint = did_you_mean(backend.lower(), _BACKENDS)
-                if re.search(r"[,\s]", backend.strip()):
-                    hint = " For several, repeat `--backend` or write a list."
-                raise ValueError(f"expected one of {', '.join(ENGINES)}, with or without `:avx2`.{hint}")
-            if backends.count(backend) > 1:
-                raise ValueError(f"`{backend}` is there twice. Name each backend once")
-        return backends
-
-    @field_validator("shard", mode="before")
-    @classmethod
-    def _read_shard(cls, value: object) -> object:
-        if value is None:
-            return None
-        text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise ValueError("expected I/N with I from 1 to N, such as `1/4`")
-        return int(match[1]), int(match[2])
-
-    @field_validator("max_memory", mode="before")
-    @classmethod
-    def _read_memory(cls, value: object) -> object:
-        if value is None:
-            return None
-        match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
-        if match:
-            size = round(float(match[1]) * (1024 if match[3] else 1000) ** _UNIT_POWERS[match[2] or ""])
-            # A small bare number is a forgotten unit.
-            if size >= _LEAST_MEMORY:
-                return size
-        raise ValueError("expected a size with its unit, such as `2GB` or `512MiB`")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "Options":
         if self.reference and self.base_ref:
-            raise ConfigError(
+            raise OptionError(
                 "`--reference` and `--base-ref` each choose the previous model, so give only one. "
                 "To judge against another commit, drop `--reference` and give the float model as "
-                "`--baseline`. To judge the candidate against `--baseline`, drop `--base-ref`."
+                "`--baseline`. To judge the candidate against `--baseline`, drop `--base-ref`.",
+                "reference",
+                "base_ref",
             )
         if not self.metric and (self.min_metric is not None or self.max_metric_drop is not None):
-            raise ConfigError("`--min-metric` and `--max-metric-drop` gate a metric. Give `--metric` too.")
+            raise OptionError(
+                "`--min-metric` and `--max-metric-drop` gate a metric. Give `--metric` too.",
+                "min_metric",
+                "max_metric_drop",
+            )
         return self
 
     @model_validator(mode="wrap")
     @classmethod
-    def _explain_problems(cls, values: Any, validate: Callable[[Any], "Options"]) -> "Options":
+    def _explain_problems(cls, given: Any, validate: Callable[[Any], "Options"]) -> "Options":
         try:
-            return validate(values)
+            return validate(given)
         except ValidationError as error:
-            raise ConfigError("\n".join(_explain(problem) for problem in error.errors())) from None
+            keys = [str(key) for problem in error.errors() for key in problem["loc"][:1]]
+            raise OptionError("\n".join(map(_explain, error.errors())), *keys) from None
 
 
-def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """TOML reads the key `output.0` as a table in a table."""
-    for key, value in table.items():
-        yield from (
-            _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
-        )
+ROWS = {key: row_of(key, field) for key, field in Options.model_fields.items()}
+
+
+def marked(marks: Mark) -> list[str]:
+    """The options that have all of these marks."""
+    return [key for key, row in ROWS.items() if marks in row.marks]
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from nsreport.errors import NsreportError
 from nsreport.github.commands import Annotation, annotate, as_inert_line, set_outputs
 from nsreport.github.event import read_event
-from nsreport.github.plan import Plan, make_plan, read_inputs
+from nsreport.github.job_plan import JobPlan, make_plan, read_inputs
 from nsreport.github.produce import produce_report
 from nsreport.github.sticky import publish_comment
 from nsreport.github.summarize import summarize
@@ -55,8 +55,8 @@ def _comment() -> None:
     set_outputs({"url": outcome.url})
 
 
-def _plan() -> Plan:
-    return Plan.model_validate_json(os.environ["NSREPORT_PLAN"])
+def _plan() -> JobPlan:
+    return JobPlan.model_validate_json(os.environ["NSREPORT_PLAN"])
 
 
 def main(step: str) -> int:

@@ -1,5 +1,6 @@
 """What started this workflow run, from the standard GITHUB_* variables."""
 
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -76,6 +77,8 @@ class Event:
     run_id: int
     """Of the run that measured, which under `workflow_run` is not this one."""
     workflow_file: str
+    action: str
+    """This Action as a step names it, `owner/repo` or `./path`, in lower case. Empty if unknown."""
     token: str = field(repr=False)
 
     @property
@@ -112,8 +115,21 @@ def read_event(environment: Mapping[str, str]) -> Event:
         server_url=environment.get("GITHUB_SERVER_URL", "").rstrip("/"),
         run_id=payload.workflow_run.id if payload.workflow_run else int(run_id) if run_id.isdecimal() else 0,
         workflow_file=workflow[0] if workflow else "",
+        action=_running_action(environment),
         token=environment.get("GITHUB_TOKEN", ""),
     )
+
+
+def _running_action(environment: Mapping[str, str]) -> str:
+    # Inside a composite action, GITHUB_ACTION_REPOSITORY may be empty or name another action.
+    path, workspace = (
+        posixpath.normpath(environment.get(name, "").replace("\\", "/")).casefold()
+        for name in ("GITHUB_ACTION_PATH", "GITHUB_WORKSPACE")
+    )
+    if workspace != "." and f"{path}/".startswith(f"{workspace}/"):
+        return f".{path.removeprefix(workspace)}"
+    downloaded = re.search(r"/_actions/([^/]+/[^/]+)/", path)
+    return downloaded[1] if downloaded else ""
 
 
 def find_pull_request(api: Api, event: Event) -> PullRequest | None:

@@ -10,14 +10,14 @@ from nsreport.config.options import Options
 from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.github.commands import commands_stopped
 from nsreport.github.cpu_torch import provide_torch
-from nsreport.github.plan import Plan
+from nsreport.github.job_plan import JobPlan
 from nsreport.github.sticky import distrust
 from nsreport.judging.verdict import judge
 from nsreport.publishing import error_report, publish
 from nsreport.report.file import read_report
 from nsreport.report.schema import EXIT_CODES, Report
 
-_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUT_", "NSREPORT_PLAN")
+_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUTS", "NSREPORT_PLAN")
 _WITHHELD = {
     *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
     # Through these files, code could change the later step that holds the token.
@@ -25,7 +25,7 @@ _WITHHELD = {
 }
 
 
-def produce_report(plan: Plan) -> None:
+def produce_report(plan: JobPlan) -> None:
     """Leaves the four files in `plan.out`, whatever goes wrong."""
     with commands_stopped():
         try:
@@ -37,7 +37,7 @@ def produce_report(plan: Plan) -> None:
             publish(not_measured(plan, describe_failure(error)), plan.out)
 
 
-def not_measured(plan: Plan, message: str) -> Report:
+def not_measured(plan: JobPlan, message: str) -> Report:
     return error_report(message).replace(name=plan.name)
 
 
@@ -47,14 +47,14 @@ def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _build(plan: Plan) -> None:
+def _build(plan: JobPlan) -> None:
     provide_torch()
     report = _run_nsreport(plan, "build", *plan.flags)
     if (amended := _with_what_the_job_knows(plan, report)) is not report:
         publish(amended, plan.out, plan.templates)
 
 
-def _with_what_the_job_knows(plan: Plan, report: Report) -> Report:
+def _with_what_the_job_knows(plan: JobPlan, report: Report) -> Report:
     if plan.gate_changes and report.base and report.verdict != "error":
         base = report.base.replace(gate_changes=report.base.gate_changes + plan.gate_changes)
         report = judge(report.replace(base=base), report.runs, Options.model_validate(report.options))
@@ -64,7 +64,7 @@ def _with_what_the_job_knows(plan: Plan, report: Report) -> Report:
     return report
 
 
-def _merge(plan: Plan) -> None:
+def _merge(plan: JobPlan) -> None:
     parts = sorted(map(str, plan.downloads.rglob("report.json")))
     if not parts:
         raise ReportError(
@@ -80,7 +80,7 @@ def _merge(plan: Plan) -> None:
         publish(error_report(message, report), plan.out, plan.templates)
 
 
-def _adopt(plan: Plan) -> None:
+def _adopt(plan: JobPlan) -> None:
     found = list(plan.downloads.rglob("report.json"))
     if len(found) != 1:
         raise ReportError(
@@ -90,7 +90,7 @@ def _adopt(plan: Plan) -> None:
     publish(distrust(read_report(found[0])).replace(name=plan.name), plan.out)
 
 
-def _run_nsreport(plan: Plan, *arguments: str) -> Report:
+def _run_nsreport(plan: JobPlan, *arguments: str) -> Report:
     # Unlike `-m`, the script keeps a folder called nsreport in the checkout from being imported.
     command = [shutil.which("nsreport", path=os.path.dirname(sys.executable)) or "nsreport", *arguments]
     # One stream, or the runner could read a command from stderr after the end of `commands_stopped`.

@@ -5,7 +5,7 @@ from pathlib import Path
 from nsreport.errors import NsreportError, ReportError
 from nsreport.github.annotations import choose_annotations
 from nsreport.github.commands import annotate, commands_stopped, set_outputs, write_summary
-from nsreport.github.plan import Plan
+from nsreport.github.job_plan import JobPlan
 from nsreport.github.produce import not_measured
 from nsreport.github.sticky import has_news
 from nsreport.rendering import render_comment, render_markdown
@@ -15,7 +15,7 @@ from nsreport.report.schema import EXIT_CODES, Report
 MAX_SUMMARY_BYTES = 1024 * 1024
 
 
-def summarize(plan: Plan, artifact_url: str | None) -> None:
+def summarize(plan: JobPlan, artifact_url: str | None) -> None:
     report = _read(plan)
     with commands_stopped():
         try:
@@ -57,7 +57,7 @@ def render_summary(report: Report, artifact_url: str | None, templates: Path | N
     return render_markdown(report, templates, MAX_SUMMARY_BYTES - len(link.encode())) + link
 
 
-def _read(plan: Plan) -> Report:
+def _read(plan: JobPlan) -> Report:
     path = plan.out / "report.json"
     if not path.exists():
         return not_measured(plan, "The job was cancelled, timed out or was killed before it had a report.")

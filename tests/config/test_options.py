@@ -1,6 +1,12 @@
+import inspect
+import re
+from pathlib import Path
+
 import pytest
 
-from nsreport.config.options import Options
+import nsreport
+from nsreport.config.options import ROWS, Options, marked
+from nsreport.config.row import Mark
 from nsreport.errors import ConfigError
 
 
@@ -74,3 +80,19 @@ def test_a_gate_on_a_metric_needs_the_metric(key):
 def test_options_survive_the_trip_to_a_worker_as_json():
     options = Options(shard="1/2", max_memory="1KB", backends="x86", min_sqnr=3)
     assert Options.model_validate_json(options.model_dump_json()) == options
+
+
+def test_compare_has_a_keyword_with_the_same_default_for_each_option_that_is_marked_so():
+    parameters = inspect.signature(nsreport.compare).parameters
+    live = {"baseline", "candidate", "inputs", "reference", "backend", "backend_config"}
+    assert parameters.keys() - live == set(marked(Mark.COMPARE))
+    defaults = {key: parameters[key].default for key in marked(Mark.COMPARE)}
+    assert Options(**{key: value for key, value in defaults.items() if value is not None}) == Options()
+
+
+def test_the_manual_lists_every_option_with_its_flag():
+    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text("utf-8")
+    listed = re.findall(r"(?m)^\| `([\w-]+)`(?: \(`--([\w-]+)`\))? \|", manual)
+    assert {key.replace("-", "_"): flag or key for key, flag in listed} == {
+        key: row.flag for key, row in ROWS.items()
+    }

@@ -1,12 +1,13 @@
 """The Action's steps without act, which hides what a real runner does with inputs, logs and summaries."""
 
+import json
 import re
 from dataclasses import dataclass
 
 import yaml
 
 from nsreport.github.__main__ import main
-from nsreport.github.plan import Plan
+from nsreport.github.job_plan import JobPlan
 from tests.github import world
 from tests.github.mock_github import TOKEN
 
@@ -51,9 +52,11 @@ class Job:
         for name, expression in step["env"].items():
             if found := re.fullmatch(r"\$\{\{ inputs\.([\w-]+) }}", expression):
                 self.set({name: inputs[found[1]]})
+            elif expression == "${{ toJSON(inputs) }}":
+                self.set({name: json.dumps(inputs)})
         assert main("prepare") == 0
         self.set({"NSREPORT_PLAN": self.outputs["plan"]})
-        return Plan.model_validate_json(self.outputs["plan"])
+        return JobPlan.model_validate_json(self.outputs["plan"])
 
     def publish(self, report=None):
         if report:

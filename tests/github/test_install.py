@@ -30,7 +30,7 @@ def test_installing_leaves_the_jobs_packages_alone_and_sees_its_editable_project
     subprocess.run([python, script], env=environment | offline, check=True)
 
     ours = (tmp_path / "outputs").read_text().strip().removeprefix("python=")
-    question = "import nsreport.github.plan, project, importlib.metadata as m; print(m.version('torch'))"
+    question = "import nsreport.github.job_plan, project, importlib.metadata as m; print(m.version('torch'))"
     assert subprocess.check_output([ours, "-I", "-c", question], text=True) == "1.13.1\n"
     assert sorted(packages.iterdir()) == before
 

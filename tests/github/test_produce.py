@@ -70,7 +70,7 @@ def test_a_merge_that_lacks_a_whole_backend_is_an_error(start, monkeypatch):
 
 
 def test_a_threshold_that_is_raised_in_the_workflow_makes_a_pass_a_warning(start):
-    workflow = "steps:\n  - uses: o/nsreport@v1\n    with:\n      max-drop: {}\n"
+    workflow = "jobs:\n a:\n  steps:\n  - uses: o/nsreport@v1\n    with:\n      max-drop: {}\n"
     job = start(
         {".github/workflows/n.yml": workflow.format(2)}, {".github/workflows/n.yml": workflow.format(50)}
     )

@@ -10,7 +10,7 @@ from torch import nn
 from torch.ao import quantization as tq
 from torch.ao.quantization import backend_config as bc
 
-from nsreport.config.options import ENGINES
+from nsreport.config.backends import ENGINES
 from nsreport.inputs.batch import Batch
 from nsreport.matching.chains import FusableRun
 from nsreport.matching.patterns import Patterns

@@ -1,6 +1,7 @@
 """The Action's inputs, turned into a plan before any of the user's code runs."""
 
 import hashlib
+import json
 import os
 import re
 import tempfile
@@ -10,24 +11,27 @@ from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel
 
-from nsreport.config.file import find_config, load_options
-from nsreport.config.options import Options
-from nsreport.errors import ConfigError, NsreportError, describe_failure, did_you_mean
+from nsreport.config.file import load_options
+from nsreport.config.options import ROWS, Options, marked
+from nsreport.config.row import Mark
+from nsreport.config.salvage import salvage
+from nsreport.errors import ConfigError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
-from nsreport.github.base import Checkout, find_base
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
+from nsreport.github.job_repository import JobRepository, find_base
 from nsreport.github.sticky import When
 from nsreport.github.workflow_gate import changed_gate_inputs
 from nsreport.report.schema import SettingChange
 
 Mode = Literal["build", "merge", "comment"]
 Choice = TypeVar("Choice", bound=str)
-_PLAIN_FLAGS = ("config", "reference", "baseline", "candidate", "inputs", "min-sqnr", "max-drop", "shard")
+# The plan settles these itself.
+_PLANNED = ("name", "base_ref", "backends")
 _DEFAULT_NAME = "nsreport"
 
 
-class Plan(BaseModel):
+class JobPlan(BaseModel):
     """Later steps get it as a step's output, which the user's code cannot edit. It holds no token."""
 
     mode: Mode = "build"
@@ -81,21 +85,20 @@ def _slug(text: str) -> str:
 
 
 def read_inputs(environment: Mapping[str, str]) -> dict[str, str]:
-    """By their names in action.yml, which passes them as NSREPORT_INPUT_*. Empty ones are left out."""
-    prefix = "NSREPORT_INPUT_"
+    """By their names in action.yml, without the token and those that are empty."""
     given = {
-        key.removeprefix(prefix): text.strip() for key, text in environment.items() if key.startswith(prefix)
+        key.lower(): (text or "").strip() for key, text in json.loads(environment["NSREPORT_INPUTS"]).items()
     }
-    return {key.lower().replace("_", "-"): text for key, text in given.items() if text}
+    return {key: text for key, text in given.items() if text and key != "token"}
 
 
-def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporary: Path) -> Plan:
+def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporary: Path) -> JobPlan:
     folder = Path(os.path.normpath(workspace / inputs.get("working-directory", ".")))
     subproject = Path(os.path.relpath(folder, workspace)).as_posix()
     config = folder / inputs["config"] if "config" in inputs else None
     default_name = _DEFAULT_NAME if subproject == "." else subproject
-    plan = Plan(
-        name=inputs.get("name") or _configured_name(config, folder) or default_name,
+    plan = JobPlan(
+        name=salvage("name", inputs, folder) or default_name,
         folder=folder,
         subproject=subproject,
         scratch=Path(tempfile.mkdtemp(prefix="nsreport-", dir=temporary)),
@@ -111,7 +114,8 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
             return plan
         if not folder.is_dir():
             raise ConfigError(f"`working-directory` is `{subproject}`, which the checkout does not have.")
-        options = load_options(config, {}, folder)
+        # A limit in the file may be for a metric in the inputs.
+        options = load_options(config, {"metric": _lines(inputs.get("metric", ""))}, folder)
         plan.templates = folder / options.templates if options.templates else None
         plan.flags = _flags(plan, inputs)
         plan.backends = plan.backends or list(options.backends)
@@ -119,27 +123,6 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
     except Exception as error:
         plan.error = describe_failure(error)
     return plan
-
-
-def _configured_name(config: Path | None, folder: Path) -> str | None:
-    try:
-        options = load_options(config, {}, folder)
-        return options.name if "name" in options.model_fields_set else None
-    except NsreportError:
-        return _name_in_broken_config(config, folder)
-
-
-def _name_in_broken_config(config: Path | None, folder: Path) -> str | None:
-    """The error has to replace the comment that this name already has."""
-    try:
-        path = config or find_config(folder) or folder / "pyproject.toml"
-    except NsreportError:
-        path = folder / "pyproject.toml"
-    text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-    if path.name == "pyproject.toml":
-        text = text.partition("[tool.nsreport]")[2].partition("\n[")[0]
-    found = re.search(r"""^\s*name\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE)
-    return found[2] if found else None
 
 
 def _choice(inputs: Mapping[str, str], key: str, known: tuple[Choice, ...]) -> Choice:
@@ -152,7 +135,7 @@ def _choice(inputs: Mapping[str, str], key: str, known: tuple[Choice, ...]) -> C
     )
 
 
-def _check_event(plan: Plan, event: Event) -> None:
+def _check_event(plan: JobPlan, event: Event) -> None:
     if plan.mode != "comment" and event.name == "pull_request_target":
         raise ConfigError(
             "nsreport does not run under `pull_request_target`, where a fork's model would get the "
@@ -165,36 +148,48 @@ def _check_event(plan: Plan, event: Event) -> None:
         raise ConfigError(f"The input `shard` does not go with `mode: {plan.mode}`. Remove it.")
 
 
-def _flags(plan: Plan, inputs: Mapping[str, str]) -> list[str]:
-    flags = [f"--{key}={inputs[key]}" for key in _PLAIN_FLAGS if key in inputs]
+def _flags(plan: JobPlan, inputs: Mapping[str, str]) -> list[str]:
+    flags = [f"--config={inputs['config']}"] if "config" in inputs else []
     flags += [f"--backend={backend}" for backend in plan.backends]
-    if "logits" in inputs:
-        flags.append("--logits" if _choice(inputs, "logits", ("true", "false")) == "true" else "--no-logits")
+    for key in marked(Mark.ACTION):
+        row, name = ROWS[key], key.replace("_", "-")
+        if name not in inputs or key in _PLANNED:
+            continue
+        if row.kind is bool:
+            is_on = _choice(inputs, name, ("true", "false")) == "true"
+            flags.append(f"--{row.flag}" if is_on else f"--no-{row.flag}")
+        else:
+            texts = _lines(inputs[name]) if row.kind is tuple else [inputs[name]]
+            flags += [f"--{row.flag}={text}" for text in texts]
     return [*flags, f"--name={plan.name}", f"--out={plan.out}"]
 
 
-def _add_base(plan: Plan, inputs: Mapping[str, str], event: Event, options: Options) -> None:
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: Options) -> None:
     label = inputs.get("accept-label")
     try:
         if label and plan.mode == "build" and has_label(event, label):
             plan.flags.append("--accept-drop")
     except GitHubError as error:
         annotate(Annotation("warning", f"The labels could not be read, so no drop is accepted. {error}"))
-    checkout = Checkout(plan.folder, event)
+    repository = JobRepository(plan.folder, event)
     # With a reference, the baseline is the previous model.
     if plan.mode == "merge" or ((options.reference or "reference" in inputs) and "base-ref" not in inputs):
         return
-    if checkout.keeps_token_on_disk():
+    if repository.keeps_token_on_disk():
         advice = "Set `persist-credentials: false` on actions/checkout."
         annotate(
             Annotation("warning", f"The checkout keeps a token that the model's code can read. {advice}")
         )
-    base = find_base(checkout, event, inputs.get("base-ref", ""))
+    base = find_base(repository, event, inputs.get("base-ref", ""))
     if base is None:
         return
     plan.flags.append(f"--base-ref={base}")
-    plan.gate_changes = changed_gate_inputs(checkout, base, event.workflow_file)
+    plan.gate_changes = changed_gate_inputs(repository, base, event)
     try:
-        checkout.fetch_contents(base)
+        repository.fetch_contents(base)
     except GitHubError as error:
         annotate(Annotation("warning", f"The base's LFS files or submodules could not be fetched. {error}"))

@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from nsreport.github.api import GitHubError
-from nsreport.github.base import Checkout, find_base
+from nsreport.github.job_repository import JobRepository, find_base
 from tests.github import world
 from tests.github.mock_github import REPOSITORY, TOKEN
 from tests.github.world import git
@@ -34,7 +34,7 @@ def opened(event, history):
 
 
 def base_of(folder, event, ref=""):
-    return find_base(Checkout(folder, event), event, ref)
+    return find_base(JobRepository(folder, event), event, ref)
 
 
 def test_the_first_parent_is_fetched_from_a_private_repository_and_no_token_stays(history, check_out, opened):
@@ -77,9 +77,9 @@ def test_a_named_base_is_fetched_without_making_a_full_clone_shallow(history, ch
 
 def test_a_token_that_the_checkout_kept_is_noticed_and_not_sent_twice(github, history, check_out, opened):
     job = check_out(history["merge"])
-    assert not Checkout(job, opened()).keeps_token_on_disk()
+    assert not JobRepository(job, opened()).keeps_token_on_disk()
     git(job, "config", f"http.{github.url}/.extraheader", f"AUTHORIZATION: basic {SECRET}")
-    assert Checkout(job, opened()).keeps_token_on_disk()
+    assert JobRepository(job, opened()).keeps_token_on_disk()
     assert base_of(job, opened()) == history["main"]
 
 
@@ -109,7 +109,7 @@ def test_the_bases_submodule_commit_is_fetched(origin, check_out, event, tmp_pat
     job = check_out(origin.commit({}))
     git(job, "submodule", "update", "-q", "--init", "--depth=1")
 
-    checkout = Checkout(job, event("push", {}))
+    checkout = JobRepository(job, event("push", {}))
     checkout.fetch_contents(checkout.fetch(base))
     assert git(job / "library", "show", f"{old}:layers") == "old"
 
@@ -121,7 +121,7 @@ def test_the_bases_lfs_files_are_fetched_where_the_job_has_the_heads(origin, eve
     git(origin.folder, "lfs", "track", "*.pt")
     base = origin.commit({"weights.pt": "old"})
     job = origin.check_out(tmp_path / "job", origin.commit({"weights.pt": "new"}), origin.folder.as_uri())
-    checkout = Checkout(job, event("push", {}))
+    checkout = JobRepository(job, event("push", {}))
 
     def stored():
         return sorted(path.read_text() for path in job.glob(".git/lfs/objects/*/*/*"))

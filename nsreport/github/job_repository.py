@@ -11,7 +11,7 @@ from nsreport.github.api import GitHubError
 from nsreport.github.event import Event, PullRequest
 
 
-class Checkout:
+class JobRepository:
     """The job's repository. git gets the token in its environment, never on disk or a command line."""
 
     def __init__(self, folder: Path, event: Event) -> None:
@@ -52,7 +52,7 @@ class Checkout:
         for entry in self.git("ls-tree", "-r", "-z", "--full-tree", commit).split("\0"):
             link = re.fullmatch(r"160000 commit (\w+)\t(.+)", entry)
             if link and (root / link[2] / ".git").exists():
-                submodule = Checkout(root / link[2], self._event)
+                submodule = JobRepository(root / link[2], self._event)
                 submodule.fetch_contents(submodule.fetch(link[1]))
 
     def keeps_token_on_disk(self) -> bool:
@@ -71,36 +71,36 @@ class Checkout:
         return variables
 
 
-def find_base(checkout: Checkout, event: Event, ref: str = "") -> str | None:
+def find_base(repository: JobRepository, event: Event, ref: str = "") -> str | None:
     """The base's commit, now in the repository. None if the event has no base and `ref` names none."""
-    ref = ref or _base_of_event(checkout, event)
+    ref = ref or _base_of_event(repository, event)
     if not ref:
         return None
     try:
-        commit = checkout.fetch(ref)
+        commit = repository.fetch(ref)
     except GitHubError as error:
         raise GitHubError(
             f"The base `{ref}` could not be fetched; the job needs `contents: read`. {error}"
         ) from None
-    if event.payload.pull_request and commit == checkout.git("rev-parse", "HEAD"):
+    if event.payload.pull_request and commit == repository.git("rev-parse", "HEAD"):
         raise GitHubError(f"The base `{ref}` is also the head, so there is nothing to compare.")
     return commit
 
 
-def _base_of_event(checkout: Checkout, event: Event) -> str:
+def _base_of_event(repository: JobRepository, event: Event) -> str:
     payload = event.payload
     if payload.pull_request:
-        return _base_of_pull_request(checkout, event, payload.pull_request)
+        return _base_of_pull_request(repository, event, payload.pull_request)
     if payload.merge_group:
         return payload.merge_group.base_sha
     # A new branch has only zeros before it, and a forced push has replaced what was.
     return payload.before if event.name == "push" and payload.before.strip("0") and not payload.forced else ""
 
 
-def _base_of_pull_request(checkout: Checkout, event: Event, pull: PullRequest) -> str:
+def _base_of_pull_request(repository: JobRepository, event: Event, pull: PullRequest) -> str:
     """Neither `base.sha`, which can be stale, nor GITHUB_SHA, which the job may not have checked out."""
     try:
-        head = checkout.git("rev-parse", "HEAD")
+        head = repository.git("rev-parse", "HEAD")
     except GitHubError as error:
         raise GitHubError(f"The Action needs a git repository, from actions/checkout. {error}") from None
     if head == pull.head.sha:
@@ -109,7 +109,7 @@ def _base_of_pull_request(checkout: Checkout, event: Event, pull: PullRequest) -
         with event.connect() as api:
             return str(api.request("GET", path)["merge_base_commit"]["sha"])
     # At depth 1 only the commit's own text names its parents.
-    header = checkout.git("cat-file", "-p", "HEAD").partition("\n\n")[0]
+    header = repository.git("cat-file", "-p", "HEAD").partition("\n\n")[0]
     parents: list[str] = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
     if parents[1:] == [pull.head.sha]:
         return parents[0]

@@ -9,6 +9,8 @@ import pytest
 
 from nsreport.cli.build import command
 from nsreport.cli.options import read_options
+from nsreport.config.options import marked
+from nsreport.config.row import Mark
 from nsreport.github.__main__ import main
 from nsreport.report.file import read_report
 from tests.github import world
@@ -16,10 +18,25 @@ from tests.github.job import ACTION, CONFIG
 from tests.github.mock_github import TOKEN
 
 
-def test_every_input_reaches_a_step_through_env_and_none_is_pasted_into_a_script():
+def test_the_action_declares_exactly_the_options_that_are_marked_as_its_inputs():
+    declared = {name.replace("-", "_") for name in ACTION["inputs"]}
+    own = {
+        "config",
+        "working_directory",
+        "accept_label",
+        "comment",
+        "comment_author",
+        "mode",
+        "python",
+        "token",
+    }
+    assert declared == {*marked(Mark.ACTION), *own}
+
+
+def test_only_two_steps_get_the_token_and_no_input_is_pasted_into_a_script():
     steps = ACTION["runs"]["steps"]
-    passed = {name for step in steps for name in re.findall(r"inputs\.([\w-]+)", str(step.get("env")))}
-    assert passed == set(ACTION["inputs"])
+    holders = [step.get("id") for step in steps if re.search(r"\binputs\b(?!\.python)", str(step.get("env")))]
+    assert holders == ["prepare", "comment"]
     assert not [step for step in steps if "${{" in step.get("run", "")]
 
 
@@ -35,6 +52,19 @@ def test_inputs_become_the_options_of_the_build(start, origin, monkeypatch):
     assert (options.min_sqnr, options.max_drop, options.accept_drop) == (-3, 0, False)
     assert options.base_ref == world.git(origin.folder, "rev-parse", "main")
     assert TOKEN not in plan.model_dump_json()
+
+
+def test_metrics_and_roles_are_given_one_on_each_line(start, monkeypatch):
+    plan = start({"nsreport.toml": CONFIG + "min-metric = 0.5"}).prepare(
+        metric="my m.py:f\r\n\n m.py:g\n",
+        read="a=logits:1\nb=ignore",
+        max_metric_loss="0",
+        max_metric_drop="1",
+    )
+    monkeypatch.chdir(plan.folder)
+    options = read_options(command.make_context("build", list(plan.flags)).params)
+    assert (options.metric, options.read) == (("my m.py:f", "m.py:g"), {"a": "logits:1", "b": "ignore"})
+    assert (options.min_metric, options.max_metric_loss, options.max_metric_drop) == (0.5, 0, 1)
 
 
 def test_a_three_way_configuration_builds_no_base(start):

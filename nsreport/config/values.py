@@ -1,0 +1,95 @@
+"""Reads and checks the values of single options. Each ValueError says what was expected."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nsreport.config.backends import ENGINES
+from nsreport.errors import did_you_mean
+
+_BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
+_UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_LEAST_MEMORY = 1000
+_ROLES = ("values", "logits", "multilabel", "probabilities", "labels", "ignore")
+
+
+def one_or_many(value: object) -> object:
+    values = [value] if isinstance(value, str | int) else [] if value is None else value
+    if not isinstance(values, list | tuple):
+        raise ValueError("expected a string or a list of strings")
+    # The outputs of a tuple are named by number.
+    return [str(item) if type(item) is int else item for item in values]
+
+
+def check_text(value: object) -> None:
+    for text in value if isinstance(value, tuple) else [value]:
+        if isinstance(text, str) and not text.strip():
+            raise ValueError("it is empty. Give a value, or leave the option out")
+        if isinstance(text, str) and re.search(r"[\x00-\x1f\x7f]", text):
+            raise ValueError("it holds a control character. In a path, write / for \\")
+
+
+def parse_roles(value: object) -> object:
+    items = [value] if isinstance(value, str) else value
+    pairs = [str(item).rpartition("=")[::2] for item in items] if isinstance(items, list | tuple) else []
+    roles = {}
+    for name, word in _dotted(items) if isinstance(items, Mapping) else pairs:
+        found = re.fullmatch(r"(\w+)(?::(-?\d{1,2}))?", str(word).lower().replace(" ", ""))
+        if not name.strip() or not found or found[1] not in _ROLES:
+            hint = did_you_mean(found[1] if found else "", _ROLES) if name.strip() else ""
+            raise ValueError(f"expected NAME=ROLE, where ROLE is one of {', '.join(_ROLES)}.{hint}")
+        if found[2] and found[1] not in ("logits", "probabilities"):
+            raise ValueError("only `logits` and `probabilities` take a class axis")
+        roles[name.strip()] = found[0]
+    return roles if isinstance(items, Mapping | list | tuple) else value
+
+
+def parse_shard(value: object) -> tuple[int, int]:
+    text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError("expected I/N with I from 1 to N, such as `1/4`")
+    return int(match[1]), int(match[2])
+
+
+def parse_size(value: object) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if match:
+        size: int = round(float(match[1]) * (1024 if match[3] else 1000) ** _UNIT_POWERS[match[2] or ""])
+        # A small bare number is a forgotten unit.
+        if size >= _LEAST_MEMORY:
+            return size
+    raise ValueError("expected a size with its unit, such as `2GB` or `512MiB`")
+
+
+def check_name(name: str) -> None:
+    # The name goes into an HTML comment, which `--` would end, and into artifact names.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or "--" in name:
+        raise ValueError(
+            "expected up to 64 letters, digits, dots, underscores and single dashes, "
+            "starting with a letter or digit, such as `resnet18-int8`"
+        )
+
+
+def check_ref(ref: str) -> None:
+    if ref.startswith("-"):
+        raise ValueError("expected a branch, tag or commit, such as `origin/main`")
+
+
+def check_backends(backends: tuple[str, ...]) -> None:
+    for backend in backends:
+        if backend not in _BACKENDS:
+            hint = did_you_mean(backend.lower(), _BACKENDS)
+            if re.search(r"[,\s]", backend.strip()):
+                hint = " For several, repeat `--backend` or write a list."
+            raise ValueError(f"expected one of {', '.join(ENGINES)}, with or without `:avx2`.{hint}")
+        if backends.count(backend) > 1:
+            raise ValueError(f"`{backend}` is there twice. Name each backend once")
+
+
+def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads the key `output.0` as a table in a table."""
+    for key, value in table.items():
+        yield from (
+            _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
+        )
