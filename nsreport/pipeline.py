@@ -1,13 +1,15 @@
-"""A run's stages in order. Loading, tracing, matching, measuring and explaining happen in workers."""
+"""A run's stages: load -> trace -> match -> measure -> explain -> judge -> render -> publish.
+
+The first five need the models, so they run in a worker for each backend and commit. `build` ends with the
+judged report, which `publishing` renders and publishes.
+"""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from nsreport.base.checkout import resolve_commit
-from nsreport.base.previous import add_base
+from nsreport.base.previous import add_base, name_base
 from nsreport.config.backends import UNNAMED
-from nsreport.config.command import command_for
 from nsreport.config.file import config_notes
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, describe_failure
@@ -15,7 +17,8 @@ from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
 from nsreport.rendering.notes import read_notes
 from nsreport.report.provenance import blank_report
-from nsreport.report.schema import Base, Inputs, MeasuredRun, Repair, Report
+from nsreport.report.schema import Inputs, MeasuredRun, Report
+from nsreport.workers.jobs import MeasureHead, SuggestRepair
 from nsreport.workers.processes import WorkerError, Workers, open_workers
 from nsreport.workers.shared_files import SharedFiles
 
@@ -26,9 +29,10 @@ def build(options: Options, progress: Progress = silent, *, config: Path | None 
     report = blank_report(options, config)
     runs: Sequence[MeasuredRun] = []
     try:
-        report = _prepare(report, options, config)
+        _check_options(options)
+        report = _add_notes(name_base(report, options, config), options, config)
         with open_workers(options, progress) as workers:
-            runs = [_measure_backend(workers, backend) for backend in options.backends or [None]]
+            runs = [_measure_head(workers, backend) for backend in workers.backends]
             report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
             if report.base and any(run.current for run in runs):
                 report, runs = add_base(report, runs, workers, config, started)
@@ -39,7 +43,7 @@ def build(options: Options, progress: Progress = silent, *, config: Path | None 
     return judge(report, runs, options)
 
 
-def _prepare(report: Report, options: Options, config: Path | None) -> Report:
+def _check_options(options: Options) -> None:
     """Finds the mistakes that need no model, before any is built."""
     if absent := [f"`--{key}`" for key in ("baseline", "candidate", "inputs") if not getattr(options, key)]:
         raise ConfigError(
@@ -48,11 +52,9 @@ def _prepare(report: Report, options: Options, config: Path | None) -> Report:
         )
     if options.templates and not Path(options.templates).is_dir():
         raise ConfigError(f"`--templates` is `{options.templates}`, which is not a folder.")
-    if options.base_ref:
-        base = Base(ref=options.base_ref, commit=resolve_commit(options.base_ref))
-        # A branch moves on, so the command names the commit.
-        command = command_for(options.replace(base_ref=base.commit), config)
-        report = report.replace(base=base, command=command)
+
+
+def _add_notes(report: Report, options: Options, config: Path | None) -> Report:
     notes = [*report.notes, *config_notes(config)]
     if options.notes:
         team_notes = read_notes(Path(options.notes))
@@ -61,12 +63,11 @@ def _prepare(report: Report, options: Options, config: Path | None) -> Report:
     return report.replace(notes=notes)
 
 
-def _measure_backend(workers: Workers, backend: str | None) -> MeasuredRun:
-    sketches = str(SharedFiles(workers.folder).sketches(backend)) if workers.options.base_ref else None
+def _measure_head(workers: Workers, backend: str | None) -> MeasuredRun:
+    """Loads, traces, matches, measures and explains."""
+    sketches = SharedFiles(workers.folder).sketches(backend) if workers.options.base_ref else None
     try:
-        run = MeasuredRun.model_validate(
-            workers.run("nsreport.workers.jobs:measure_head", sketches, backend=backend)
-        )
+        run = workers.run(MeasureHead(sketches), backend)
     except WorkerError as error:
         run = MeasuredRun(backend=UNNAMED, current=None, error=str(error))
     return run.replace(backend=backend or run.backend)
@@ -75,12 +76,10 @@ def _measure_backend(workers: Workers, backend: str | None) -> MeasuredRun:
 def _suggest_repairs(judged: Report, workers: Workers) -> Sequence[MeasuredRun]:
     """A repair needs the culprits, so it follows the judging. Where it fails, the figures stay."""
     runs = []
-    for backend, run in zip(workers.options.backends or [None], judged.runs, strict=True):
+    for backend, run in zip(workers.backends, judged.runs, strict=True):
         try:
             if run.current and not run.error:
-                job = "nsreport.workers.jobs:suggest_repair"
-                found = workers.run(job, run.model_dump(mode="json"), backend=backend)
-                run = run.replace(repair=Repair.model_validate(found) if found else None)
+                run = run.replace(repair=workers.run(SuggestRepair(run), backend))
         except WorkerError as error:
             run = run.replace(error=f"The repair of `--suggest` could not be measured. {error}")
         runs.append(run)

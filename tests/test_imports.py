@@ -26,12 +26,8 @@ def python(code, *words, cwd=None):
     return subprocess.run([sys.executable, "-c", code, *words], cwd=cwd, capture_output=True, text=True)
 
 
-def test_the_parent_process_and_all_that_follows_measuring_import_without_torch():
-    names = [
-        name for top in ("cli", "judging", "rendering", "github") for name in modules_under(PACKAGE / top)
-    ]
-    names += ["nsreport.pipeline", "nsreport.judging.shards", "nsreport.judging.verify"]
-    done = python(WITHOUT_TORCH + "\n".join(f"import {name}" for name in names if "__main__" not in name))
+def test_the_imports_that_import_linter_leaves_to_workers_stay_out_of_the_parent_process():
+    done = python(WITHOUT_TORCH + "import nsreport.pipeline")
     assert done.returncode == 0, done.stderr
 
 

@@ -6,9 +6,8 @@ is all the clean-up there is.
 
 import os
 import shutil
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from nsreport import git
 from nsreport.base.unversioned import fill_lfs_pointers, link_ignored
@@ -38,14 +37,6 @@ class Checkout:
     lfs_pointers: list[str] = field(default_factory=list)
     """Those whose content is not on this machine."""
     missing_submodules: list[str] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: str(value) if isinstance(value, Path) else value for key, value in asdict(self).items()}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Checkout":
-        paths = {key: Path(data[key]) for key in ("head", "folder", "working_folder")}
-        return cls(**{**data, **paths})
 
     def counterpart(self, path: str | Path) -> Path | None:
         """Where a path inside the head's work tree is in the checkout."""

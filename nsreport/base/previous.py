@@ -5,12 +5,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from nsreport.base.checkout import Checkout, check_out
+from nsreport.base.checkout import Checkout, check_out, resolve_commit
+from nsreport.base.job import MeasureBase
+from nsreport.base.result import BaseResult
+from nsreport.config.command import command_for
 from nsreport.config.file import find_config, load_options
 from nsreport.config.options import Options, marked
 from nsreport.config.row import Mark
 from nsreport.errors import NsreportError
-from nsreport.report.schema import Base, Measured, MeasuredRun, Record, Report, Score, SettingChange, Sums
+from nsreport.report.schema import Base, MeasuredRun, Report, SettingChange
+from nsreport.workers.jobs import ScoreSavedResults
 from nsreport.workers.processes import WorkerError, Workers
 from nsreport.workers.shared_files import SharedFiles
 
@@ -20,18 +24,12 @@ _DEPENDENCY_FILE = re.compile(
 )
 
 
-class BaseResult(Record):
-    """What a base's worker found: a measurement, or one of three reasons for none."""
-
-    previous: Measured | None = None
-    drift: Sums | None = None
-    notes: tuple[str, ...] = ()
-    has_saved_results: bool = False
-    """They wait for the head's metrics, since the base's may be other code."""
-    missing: str | None = None
-    error: str | None = None
-    leak: str | None = None
-    """The head's code got in, which `--accept-drop` does not waive."""
+def name_base(report: Report, options: Options, config: Path | None) -> Report:
+    """Resolves `--base-ref`. A branch moves on, so the report's command names the commit."""
+    if not options.base_ref:
+        return report
+    base = Base(ref=options.base_ref, commit=resolve_commit(options.base_ref))
+    return report.replace(base=base, command=command_for(options.replace(base_ref=base.commit), config))
 
 
 def add_base(
@@ -42,7 +40,7 @@ def add_base(
     workers.progress("Checking out the base commit", 0, 0)
     checkout = check_out(report.base.commit, workers.folder, started)
     runs, notes, missing = [], list(report.notes), None
-    for backend, run in zip(workers.options.backends or [None], heads, strict=True):
+    for backend, run in zip(workers.backends, heads, strict=True):
         result = BaseResult() if missing or run.error else _measure(workers, checkout, backend, run)
         missing = missing or result.missing
         notes += [note for note in result.notes if note not in notes]
@@ -64,27 +62,19 @@ def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Me
     moved = {key: checkout.relocate(spec) for key in marked(Mark.AT_BASE) if (spec := getattr(options, key))}
     options = options.replace(**moved, threads=head.machine.threads or options.threads)
     sketches = SharedFiles(workers.folder).sketches(backend)
-    payload = {
-        "head": head.current.model_dump(mode="json"),
-        "sketches": str(sketches),
-        "backend": head.backend,
-    }
+    job = MeasureBase(checkout, head.current, head.backend, sketches)
     try:
-        answer = dataclasses.replace(workers, options=options).run(
-            "nsreport.base.job:measure_base", payload, backend=backend, checkout=checkout
-        )
+        result = dataclasses.replace(workers, options=options).run(job, backend)
     except WorkerError as error:
         return BaseResult(error=str(error))
-    result = BaseResult.model_validate(answer)
     if result.previous is None or not result.has_saved_results:
         return result
     try:
-        scores = workers.run("nsreport.workers.jobs:score_saved_results", str(sketches), backend=backend)
+        scores = workers.run(ScoreSavedResults(sketches), backend)
     except WorkerError as error:
         note = f"The head's metric could not score the base commit. {error}"
         return result.replace(notes=(*result.notes, note))
-    previous = result.previous.replace(metrics=[Score.model_validate(each) for each in scores])
-    return result.replace(previous=previous)
+    return result.replace(previous=result.previous.replace(metrics=scores))
 
 
 def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:

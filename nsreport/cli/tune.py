@@ -27,8 +27,8 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     """
     from nsreport.errors import ConfigError
     from nsreport.rendering.terminal import show_progress
-    from nsreport.repairing.result import Tuning
     from nsreport.repairing.summary import describe_tuning
+    from nsreport.workers.jobs import Tune
     from nsreport.workers.processes import open_workers
 
     options = read_options(flags).replace(shard=None, base_ref=None)
@@ -38,11 +38,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
         raise ConfigError(
             f"`tune` works on one backend. Choose one, as in `--backend {options.backends[0]}`."
         )
-    request = {"target_db": target_sqnr, "most_rebuilds": max_rebuilds}
     with show_progress() as progress, open_workers(options, progress) as workers:
-        answer = workers.run(
-            "nsreport.workers.tune_job:run", request, backend=next(iter(options.backends), None)
-        )
-    tuning = Tuning.model_validate(answer)
+        tuning = workers.run(Tune(target_sqnr, max_rebuilds), workers.backends[0])
     click.echo(describe_tuning(tuning))
     sys.exit(0 if tuning.outcome in ("already", "confirmed") else 1)

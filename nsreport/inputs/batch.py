@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch.utils._pytree import tree_leaves
+from nsreport.inputs.nests import input_tensors
 
 
 @dataclass(frozen=True)
@@ -21,5 +20,4 @@ class Batch:
     @property
     def size(self) -> int:
         """The length of the first tensor's first axis."""
-        leaves = tree_leaves((self.args, dict(self.kwargs)))
-        return next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.ndim), 1)
+        return next((len(t) for t in input_tensors((self.args, dict(self.kwargs))) if t.ndim), 1)

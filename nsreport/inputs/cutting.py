@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import input_leaves, input_tensors, map_input_tensors
 
 
 def to_tensors(value: Any, *, copy: bool = False) -> Any:
@@ -35,12 +35,11 @@ def is_text(value: object) -> bool:
 
 
 def count_bytes(batch: Batch) -> int:
-    tensors = [leaf for leaf in tree_leaves(_parts(batch)) if isinstance(leaf, torch.Tensor)]
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+    return sum(tensor.numel() * tensor.element_size() for tensor in input_tensors(_parts(batch)))
 
 
 def check_has_data(batch: Batch) -> None:
-    leaves = tree_leaves((batch.args, dict(batch.kwargs)))
+    leaves = input_leaves((batch.args, dict(batch.kwargs)))
     if all(leaf is None or isinstance(leaf, int | float | str) for leaf in leaves):
         raise InputError("holds no tensor. Convert numbers with `torch.tensor`; text needs `--tokenizer`.")
 
@@ -72,16 +71,17 @@ def _rows(batch: Batch, rows: slice) -> Batch:
 
     # Labels may be a list with a name or a record for each sample.
     is_listed = isinstance(batch.labels, list | tuple) and len(batch.labels) == total
-    labels = batch.labels[rows] if is_listed else tree_map(take, batch.labels)
+    labels = batch.labels[rows] if is_listed else map_input_tensors(take, batch.labels)
     kwargs = {
-        key: take(value) if is_text(value) else tree_map(take, value) for key, value in batch.kwargs.items()
+        key: take(value) if is_text(value) else map_input_tensors(take, value)
+        for key, value in batch.kwargs.items()
     }
-    return Batch(tree_map(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
+    return Batch(map_input_tensors(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
 
 
 def _odd_length(batch: Batch) -> int | None:
     """A first axis that is neither one entry a sample nor one entry for them all."""
-    lengths = map(_length, tree_leaves(_parts(batch)))
+    lengths = map(_length, input_tensors(_parts(batch)))
     size = batch.size
     return next((length for length in lengths if length not in (1, size)), None)
 

@@ -9,11 +9,10 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from nsreport.config.importing import running_user_code
-from nsreport.errors import InputError
+from nsreport.errors import InputError, first_line
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.labels import is_mask
 from nsreport.inputs.parameters import Parameters
-from nsreport.inputs.saved_files import first_line
 
 _END = object()
 
@@ -83,7 +82,7 @@ def _collate(samples: list[Any]) -> Any:
         return default_collate([_lists_to_tensors(sample) for sample in samples])
     except (RuntimeError, TypeError, KeyError, ValueError) as problem:
         raise InputError(
-            f"The Dataset's samples cannot be stacked: {first_line(problem)}. "
+            f"The Dataset's samples cannot be stacked: {first_line(problem).rstrip('.')}. "
             "Give a DataLoader with a `collate_fn`, or pass `--batch-size 1` if their lengths vary."
         ) from problem
 

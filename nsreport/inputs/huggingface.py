@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from nsreport.errors import InputError, NsreportError
+from nsreport.errors import InputError, NsreportError, first_line
 from nsreport.inputs import saved_files
 
 
@@ -17,7 +17,7 @@ def load_tokenizer(name: str, revision: str | None) -> Any:
         )
     except Exception as problem:
         raise InputError(
-            f"The tokenizer `{name}` cannot be loaded: {saved_files.first_line(problem)}."
+            f"The tokenizer `{name}` cannot be loaded: {first_line(problem).rstrip('.')}."
         ) from problem
     # Given a model's folder alone, transformers makes a tokenizer for which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
@@ -33,7 +33,7 @@ def load_image_processor(name: str, revision: str | None) -> Any:
         )
     except Exception as problem:
         raise InputError(
-            f"The image processor `{name}` cannot be loaded: {saved_files.first_line(problem)}. "
+            f"The image processor `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
             "Check the name, or give a function of your own as `file.py:name`."
         ) from problem
 

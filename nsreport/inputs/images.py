@@ -6,16 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import default_collate
 
 from nsreport.config.importing import import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
-from nsreport.errors import InputError
+from nsreport.errors import InputError, first_line
 from nsreport.inputs import saved_files
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.huggingface import load_image_processor
+from nsreport.inputs.nests import input_tensors
 from nsreport.inputs.parameters import Parameters, read_parameters
 
 Preprocess = Callable[[list[Any]], object]
@@ -56,7 +55,7 @@ def open_image(path: Path) -> Any:
             return image if image.mode.startswith(("I", "F")) else image.convert("RGB")
     except Exception as problem:
         raise InputError(
-            f"`{path}` cannot be read as an image: {saved_files.first_line(problem)}. Replace or remove it."
+            f"`{path}` cannot be read as an image: {first_line(problem).rstrip('.')}. Replace or remove it."
         ) from problem
 
 
@@ -102,7 +101,4 @@ def _for_lists(function: Any, example: Any, spec: str) -> Preprocess:
 
 
 def _first_axis(batch: object) -> int | None:
-    tensors = [
-        leaf for leaf in tree_leaves(to_tensors(batch)) if isinstance(leaf, torch.Tensor) and leaf.ndim
-    ]
-    return len(tensors[0]) if tensors else None
+    return next((len(tensor) for tensor in input_tensors(to_tensors(batch)) if tensor.ndim), None)

@@ -1,6 +1,6 @@
 """Splits what the user gives as one batch into the model's arguments and the labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from nsreport.errors import InputError, did_you_mean
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.extras import extra_keys, sample_names
 from nsreport.inputs.parameters import Parameters
+from nsreport.wording import listed
 
 _LABEL_NAMES = ("label", "labels")
 _ANSWER_POSITIONS = ("start_positions", "end_positions")
@@ -73,13 +74,18 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
         found = {key: _as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
     names, extras = sample_names(entries), extra_keys(entries, parameters)
     entries = {key: value for key, value in entries.items() if key not in extras}
-    notes = (f"The model does not take {_listed(extras)}, which the batches also hold.",) if extras else ()
+    notes = (
+        (f"The model does not take {listed(extras, len(extras))}, which the batches also hold.",)
+        if extras
+        else ()
+    )
     unknown = [key for key in entries if not parameters.accepts(key)]
     if len(entries) == 1 and unknown:
         return Batch(tuple(entries.values()), labels=found, names=names, notes=notes)
     if unknown:
+        taken = listed(sorted(parameters.named), len(parameters.named)) or "none"
         raise InputError(
-            f"has the key `{unknown[0]}`, and the model takes {_listed(sorted(parameters.named))}."
+            f"has the key `{unknown[0]}`, and the model takes {taken}."
             f"{did_you_mean(unknown[0], parameters.named - entries.keys())} Remove or rename it; labels go "
             "under `labels`. To pass the whole mapping as one argument, give `(mapping,)`."
         )
@@ -96,8 +102,9 @@ def _from_sequence(items: tuple[Any, ...], parameters: Parameters, labels: str) 
         if len(items) == 1 and isinstance(items[0], list | tuple) and parameters.least_positional > 1:
             items = tuple(items[0])
     if len(items) > len(parameters.positional) and not parameters.more_positional:
+        taken = listed(parameters.positional, len(parameters.positional)) or "none"
         raise InputError(
-            f"has {len(items)} arguments, and the model takes {_listed(parameters.positional)}. "
+            f"has {len(items)} arguments, and the model takes {taken}. "
             "Give those, then at most the labels. To pass a list as one argument, give `(list,)`."
         )
     return Batch(items, labels=found)
@@ -137,7 +144,3 @@ def _could_be_labels(value: object, parameter: str | None) -> bool:
 def _as_labels(value: Any) -> Any:
     is_numbers = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
     return torch.tensor(value) if is_numbers else value
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names) or "none"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -30,6 +31,19 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
         return type(value)(**changed) if dataclasses.is_dataclass(value) else changed
     items = [map_tensors(change, item) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def input_leaves(value: Any) -> list[Any]:
+    """A batch may also hold containers that the user registered with torch, as `torch.export` requires."""
+    return tree_leaves(value)
+
+
+def input_tensors(value: Any) -> list[Tensor]:
+    return [leaf for leaf in input_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def map_input_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    return tree_map_only(Tensor, change, value)
 
 
 def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -6,7 +6,7 @@ import os
 import pickle
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import torch
 
-from nsreport.errors import NsreportError
+from nsreport.errors import NsreportError, first_line
 
 Kind = Literal["torch", "export", "torchscript", "safetensors", "npy", "npz", "other"]
 
@@ -62,10 +62,10 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
     except (PermissionError, IsADirectoryError, FileNotFoundError) as problem:
         raise error(f"`{path}` cannot be read: {problem.strerror}.") from problem
     except (ImportError, AttributeError) as problem:
-        if "no attribute '_modules'" in str(problem):
+        if isinstance(problem, AttributeError) and problem.name == "_modules":
             raise error(broken_pickle(path)) from problem
         raise error(
-            f"`{path}` needs code that cannot be imported here: {first_line(problem)}. "
+            f"`{path}` needs code that cannot be imported here: {first_line(problem).rstrip('.')}. "
             "Install that code, or run from the folder that holds it."
         ) from problem
     except Exception as problem:
@@ -158,13 +158,3 @@ def import_extra(module: str, error: type[NsreportError]) -> ModuleType:
         raise error(
             f"This needs {package} ({first_line(problem)}). Run `pip install {package}`."
         ) from problem
-
-
-def first_line(problem: BaseException) -> str:
-    return (str(problem).strip() or type(problem).__name__).splitlines()[0][:300].rstrip(".")
-
-
-def some_of(keys: Iterable[str]) -> str:
-    """The first few names, for a message."""
-    names = [f"`{key}`" for key in keys]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

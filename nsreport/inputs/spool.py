@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import overload
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-from nsreport.errors import InputError
+from nsreport.errors import InputError, first_line
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.saved_files import first_line
+from nsreport.inputs.nests import map_input_tensors
 from nsreport.report.schema import Inputs
 
 
@@ -63,13 +62,13 @@ def _path(folder: Path, index: int) -> Path:
 
 def _write(batch: Batch, path: Path) -> Batch:
     # torch.save writes all of a view's storage; a clone has only its own values.
-    parts = tree_map_only(torch.Tensor, torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
+    parts = map_input_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
     try:
         torch.save((*parts, batch.names), content)
     except Exception as problem:
         raise InputError(
-            f"A batch cannot be saved for the workers: {first_line(problem)}. "
+            f"A batch cannot be saved for the workers: {first_line(problem).rstrip('.')}. "
             "Keep to tensors, numbers and strings, in lists, tuples and mappings."
         ) from problem
     try:

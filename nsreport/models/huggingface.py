@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from nsreport.errors import SpecError
+from nsreport.errors import SpecError, first_line
 from nsreport.inputs import saved_files
 from nsreport.inputs.huggingface import check_files
+from nsreport.wording import listed
 
 
 def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> torch.nn.Module:
@@ -33,7 +34,7 @@ def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> t
         )
     except Exception as problem:
         raise SpecError(
-            f"transformers cannot load `{name}`: {saved_files.first_line(problem)}. "
+            f"transformers cannot load `{name}`: {first_line(problem).rstrip('.')}. "
             "Check the name, or load the model in a factory of your own."
         ) from problem
     _check_complete(name, model, loading)
@@ -47,13 +48,13 @@ def _check_complete(name: str, model: Any, loading: dict[str, Any]) -> None:
     """transformers only warns when it fills weights at random or drops their scales."""
     if missing := sorted(loading["missing_keys"]):
         raise SpecError(
-            f"`{name}` lacks {saved_files.some_of(missing)}, which `{type(model).__name__}` would fill at "
+            f"`{name}` lacks {listed(missing)}, which `{type(model).__name__}` would fill at "
             "random. Load it in a factory, with the class that it was saved from."
         )
     dropped = sorted(key for key in loading["unexpected_keys"] if re.search("scale|zero_point", key))
     is_ignored = getattr(model.config, "quantization_config", None) and not getattr(model, "is_quantized", 0)
     if dropped or is_ignored:
-        what = saved_files.some_of(dropped) if dropped else "its `quantization_config`"
+        what = listed(dropped) if dropped else "its `quantization_config`"
         raise SpecError(
             f"`{name}` is quantized in a way that transformers does not restore: it ignores {what}. "
             "Load it in a factory, with the library that quantized it."

@@ -10,6 +10,7 @@ from torch import nn
 
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
+from nsreport.wording import listed
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
@@ -44,9 +45,7 @@ def _read_state(path: Path, allow_pickle: bool) -> Mapping[str, Any]:
         raise SpecError(f"`{path}` holds a `{type(content).__name__}`. Save `model.state_dict()` instead.")
     nested = [key for key in _CHECKPOINT_KEYS if isinstance(content.get(key), Mapping)]
     if len(nested) > 1:
-        raise SpecError(
-            f"`{path}` holds several state dicts: {saved_files.some_of(nested)}. Save one of them alone."
-        )
+        raise SpecError(f"`{path}` holds several state dicts: {listed(nested)}. Save one of them alone.")
     state: Mapping[str, Any] = content[nested[0]] if nested else content
     return state
 
@@ -67,11 +66,11 @@ def _with_tied_weights(saved: Mapping[str, Any], own: Mapping[str, Any]) -> dict
 def _check_fit(state: Mapping[str, Any], own: Mapping[str, Any], path: Path) -> None:
     problems = []
     if missing := [key for key in own if key not in state]:
-        problems.append(f"it lacks {saved_files.some_of(missing)}")
+        problems.append(f"it lacks {listed(missing)}")
     if unused := [key for key in state if key not in own]:
-        problems.append(f"the model has no place for {saved_files.some_of(unused)}")
+        problems.append(f"the model has no place for {listed(unused)}")
     if changed := [key for key in own if key in state and _would_be_converted(state[key], own[key])]:
-        problems.append(f"only one of the two has quantized {saved_files.some_of(changed)}")
+        problems.append(f"only one of the two has quantized {listed(changed)}")
     if problems:
         raise SpecError(
             f"`{path}` does not fit the factory's model: {'; '.join(problems)}. "

@@ -1,67 +1,57 @@
-"""What the workers of `nsreport build` do: load, then trace, match, measure and explain."""
+"""The commands' jobs. The parent process imports them, so each imports its work only in the worker."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from nsreport.errors import describe_failure
-from nsreport.inputs.spool import SpooledBatches
-from nsreport.measuring import comparison
-from nsreport.measuring.metrics import Metrics, SavedResults
-from nsreport.report.schema import MeasuredRun, Run
-from nsreport.runtimes.torch.engine import describe_machine
-from nsreport.workers.workbench import Workbench
+from nsreport.repairing.result import Tuning
+from nsreport.report.schema import MeasuredRun, Repair, Run, Score
+from nsreport.workers.job import Job, Work
 
 
-def measure_head(bench: Workbench, sketches: str | None) -> Any:
-    """Gives a `Run` without its verdict."""
-    options = bench.options
-    try:
-        reference = bench.reference()
-        baselines = [bench.model("baseline")] if options.reference else []
-        candidate = bench.model("candidate")
-        # The inputs come after the models: only one worker reads them, and that must not change its models.
-        batches = bench.batches(reference)
-        current, *previous = comparison.measure_models(
-            reference,
-            [candidate, *baselines],
-            batches,
-            options,
-            backend=bench.engine,
-            progress=bench.progress,
-            metrics=bench.metrics(),
-            backend_config=bench.backend_config(),
-            sketches=Path(sketches) if sketches else None,
-        )
-        run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
-    except (Exception, SystemExit) as error:
-        run = MeasuredRun(backend=bench.engine, current=None, error=describe_failure(error))
-    return run.replace(machine=describe_machine()).model_dump(mode="json")
+@dataclass(frozen=True)
+class MeasureHead(Job[MeasuredRun]):
+    sketches: Path | None
+    """Where to leave digests of the outputs, for another commit's worker."""
+
+    def load(self) -> Work[MeasuredRun]:
+        from nsreport.workers.build_jobs import measure_head
+
+        return lambda bench: measure_head(bench, self.sketches)
 
 
-def score_saved_results(bench: Workbench, folder: str) -> Any:
-    """Gives the `Score`s of what the base commit's models returned."""
-    metrics = Metrics(bench.metrics(), bench.options)
-    SavedResults(Path(folder)).replay(metrics, SpooledBatches(bench.files.spool))
-    return [score.model_dump(mode="json") for score in metrics.scores()]
+@dataclass(frozen=True)
+class ScoreSavedResults(Job[list[Score]]):
+    folder: Path
+
+    def load(self) -> Work[list[Score]]:
+        from nsreport.workers.build_jobs import score_saved_results
+
+        return lambda bench: score_saved_results(bench, self.folder)
 
 
-def suggest_repair(bench: Workbench, judged_run: Any) -> Any:
-    """Gives a `Repair`, or null where there is nothing to repair."""
-    from nsreport.repairing import suggestion
+@dataclass(frozen=True)
+class SuggestRepair(Job[Repair | None]):
+    run: Run
 
-    run = Run.model_validate(judged_run)
-    assert run.current is not None
-    reference = bench.reference()
-    found = suggestion.suggest_repair(
-        reference,
-        bench.rebuilder(),
-        run.current,
-        run.change.culprits if run.change else [],
-        bench.batches(reference),
-        bench.options,
-        backend=bench.engine,
-        progress=bench.progress,
-    )
-    if found is None:
-        return None
-    return found.replace(keep_float=bench.to_paste(found.keep_float)).model_dump(mode="json")
+    def load(self) -> Work[Repair | None]:
+        from nsreport.workers.build_jobs import suggest_repair
+
+        return lambda bench: suggest_repair(bench, self.run)
+
+
+@dataclass(frozen=True)
+class Tune(Job[Tuning]):
+    target_db: float
+    most_rebuilds: int
+
+    def load(self) -> Work[Tuning]:
+        from nsreport.workers.tune_job import run
+
+        return lambda bench: run(bench, self.target_db, self.most_rebuilds)
+
+
+class Trace(Job[str]):
+    def load(self) -> Work[str]:
+        from nsreport.workers.trace_job import run
+
+        return run

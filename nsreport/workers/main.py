@@ -1,10 +1,10 @@
 """A worker's side of the conversation: one request on stdin, then marked lines of JSON on stdout."""
 
 import faulthandler
-import importlib
 import json
 import logging
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -12,12 +12,23 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
+from nsreport.progress import Progress
+from nsreport.workers.job import Job, Result
 
 MARK = b"nsreport-message "
+
+
+@dataclass(frozen=True)
+class Request(Generic[Result]):
+    job: Job[Result]
+    options_json: str
+    engine: str | None
+    folder: Path
 
 
 def main() -> NoReturn:
@@ -31,10 +42,8 @@ def main() -> NoReturn:
         answers.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
         answers.flush()
 
-    request = json.loads(requests.readline())
-    threading.Thread(
-        target=_die_with_parent, args=(requests.fileno(), request["folder"]), daemon=True
-    ).start()
+    request = pickle.load(requests)
+    threading.Thread(target=_die_with_parent, args=(requests.fileno(), request.folder), daemon=True).start()
     _hide_deprecations()
     try:
         send(result=_run(request, lambda *step: send(progress=step)))
@@ -44,28 +53,20 @@ def main() -> NoReturn:
     os._exit(0)
 
 
-def _run(request: dict[str, Any], progress: Any) -> Any:
-    audit = None
-    if request["checkout"]:
-        from nsreport.base.audit import Audit
-        from nsreport.base.checkout import Checkout
-        from nsreport.base.isolation import isolate
-
-        audit = Audit(Checkout.from_json(request["checkout"]))
-        isolate(audit.checkout)
+def _run(request: Request[Result], progress: Progress) -> object:
+    work = request.job.load()
 
     from nsreport.config.options import Options
     from nsreport.runtimes.torch.engine import use_engine
     from nsreport.workers.workbench import Workbench
 
-    module, _, function = request["job"].partition(":")
-    options = Options.model_validate(request["options"])
-    with use_engine(request["engine"]):
-        bench = Workbench(options, Path(request["folder"]), progress, request["engine"], audit)
-        return getattr(importlib.import_module(module), function)(bench, request["payload"])
+    options = Options.model_validate(json.loads(request.options_json))
+    with use_engine(request.engine):
+        result = work(Workbench(options, request.folder, progress, request.engine))
+    return request.job.result_adapter().dump_python(result, mode="json")
 
 
-def _die_with_parent(requests: int, folder: str) -> None:
+def _die_with_parent(requests: int, folder: Path) -> None:
     """The parent holds the pipe open while it lives. Killed outright, it could not clean up."""
     with suppress(OSError):
         os.read(requests, 1)

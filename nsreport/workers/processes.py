@@ -1,4 +1,4 @@
-"""Runs a function in a process of its own.
+"""Runs a job in a process of its own.
 
 The engine and the instruction set are process-wide, two commits cannot share `sys.modules`, and a crash
 in a user's code must not lose the report.
@@ -6,6 +6,7 @@ in a user's code must not lose the report.
 
 import json
 import os
+import pickle
 import queue
 import shutil
 import signal
@@ -14,20 +15,20 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from nsreport.base.checkout import Checkout
 from nsreport.config.backends import engine_of, variables_for
 from nsreport.config.options import Options
 from nsreport.errors import NsreportError
 from nsreport.progress import Progress, silent
 from nsreport.workers.accidents import without_accidents
 from nsreport.workers.interrupts import uninterrupted
-from nsreport.workers.main import MARK
+from nsreport.workers.job import Job, Place, Result
+from nsreport.workers.main import MARK, Request
 
 # Loads this very copy of nsreport, whatever the working directory or a base commit holds by that name.
 _BOOTSTRAP = """
@@ -55,32 +56,25 @@ class Workers:
     """Shared by the run's workers, and removed when the run ends."""
     progress: Progress = silent
 
-    def run(
-        self, job: str, payload: Any = None, *, backend: str | None = None, checkout: Checkout | None = None
-    ) -> Any:
-        """Calls `job`, given as `module:function`, with a `Workbench` and the payload, and gives its result.
+    @property
+    def backends(self) -> Sequence[str | None]:
+        """Each gets a worker of its own. None leaves the engine to torch and the user's code."""
+        return self.options.backends or [None]
 
-        The payload and the result are JSON data. With `checkout`, the job sees that commit's code.
-        """
-        request = {
-            "job": job,
-            "payload": payload,
-            "options": self.options.model_dump(mode="json", exclude_defaults=True),
-            "engine": engine_of(backend) if backend else None,
-            "folder": str(self.folder),
-            "checkout": checkout.to_json() if checkout else None,
-        }
-        label = ", ".join(filter(None, [backend, "base commit" if checkout else None]))
-        with self._process(backend, checkout) as process:
-            answer = self._converse(process, request, label)
-        base_folder = checkout.folder if checkout else None
-        answer = json.loads(without_accidents(json.dumps(answer), self.folder, base_folder))
+    def run(self, job: Job[Result], backend: str | None = None) -> Result:
+        options_json = json.dumps(self.options.model_dump(mode="json", exclude_defaults=True))
+        request = Request(job, options_json, engine_of(backend) if backend else None, self.folder)
+        place = job.place()
+        label = ", ".join(filter(None, [backend, place.label]))
+        with self._process(backend, place) as process:
+            answer = self._converse(process, pickle.dumps(request), label)
+        answer = json.loads(without_accidents(json.dumps(answer), self.folder, place.root))
         if "error" in answer:
             raise WorkerError(answer["error"])
-        return answer["result"]
+        return job.result_adapter().validate_python(answer["result"])
 
     @contextmanager
-    def _process(self, backend: str | None, checkout: Checkout | None) -> Iterator["subprocess.Popen[bytes]"]:
+    def _process(self, backend: str | None, place: Place) -> Iterator["subprocess.Popen[bytes]"]:
         scratch = tempfile.mkdtemp(prefix="", dir=self.folder)
         environment = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(backend or ""), "TMPDIR": scratch}
         process = subprocess.Popen(
@@ -88,8 +82,8 @@ class Workers:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd=checkout.working_folder if checkout else None,
-            env=checkout.environment(environment) if checkout else environment,
+            cwd=place.working_folder,
+            env=place.environment(environment),
             start_new_session=True,
         )
         printer = threading.Thread(target=_forward_prints, args=(process.stderr,), daemon=True)
@@ -102,13 +96,13 @@ class Workers:
                 printer.join(_DRAIN_SECONDS)
                 shutil.rmtree(scratch, ignore_errors=True)
 
-    def _converse(self, process: "subprocess.Popen[bytes]", request: Any, label: str) -> dict[str, Any]:
+    def _converse(self, process: "subprocess.Popen[bytes]", request: bytes, label: str) -> dict[str, Any]:
         assert process.stdin is not None
         messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         reader = threading.Thread(target=_read_messages, args=(process.stdout, messages), daemon=True)
         reader.start()
         with suppress(OSError):
-            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.write(request)
             process.stdin.flush()
 
         worker = f"The worker ({label})" if label else "The worker"

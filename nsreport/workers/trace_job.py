@@ -11,7 +11,7 @@ from nsreport.runtimes.torch.tracer import trace
 from nsreport.workers.workbench import Workbench
 
 
-def run(bench: Workbench, payload: None) -> str:
+def run(bench: Workbench) -> str:
     options, model = bench.options, bench.model("candidate")
     batch = next(load_batches(options, model), None)
     if batch is None:

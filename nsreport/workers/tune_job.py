@@ -1,15 +1,13 @@
 """What the worker of `nsreport tune` does."""
 
-from typing import Any
-
 from nsreport.errors import SpecError
+from nsreport.repairing.result import Tuning
 from nsreport.repairing.trials import Bench
 from nsreport.repairing.tuning import tune
 from nsreport.workers.workbench import Workbench
 
 
-def run(workbench: Workbench, request: Any) -> Any:
-    """Gives a `Tuning`."""
+def run(workbench: Workbench, target_db: float, most_rebuilds: int) -> Tuning:
     rebuild, options = workbench.rebuilder(), workbench.options
     if rebuild is None:
         raise SpecError(
@@ -19,9 +17,9 @@ def run(workbench: Workbench, request: Any) -> Any:
     reference = workbench.reference()
     bench = Bench(reference, options, workbench.engine, workbench.progress)
     batches = workbench.batches(reference)
-    tuning = tune(bench, rebuild, batches, request["target_db"], request["most_rebuilds"])
+    tuning = tune(bench, rebuild, batches, target_db, most_rebuilds)
     *trials, chosen = (
         trial.replace(keep_float=workbench.to_paste(trial.keep_float))
         for trial in (*tuning.trials, tuning.chosen)
     )
-    return tuning.replace(trials=trials, chosen=chosen).model_dump(mode="json")
+    return tuning.replace(trials=trials, chosen=chosen)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy
 import torch
 
-from nsreport.base.audit import Audit
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, SpecError
 from nsreport.inputs import spool
@@ -22,18 +21,10 @@ Model = Callable[..., Any]
 
 
 class Workbench:
-    def __init__(
-        self,
-        options: Options,
-        folder: Path,
-        progress: Progress,
-        asked_engine: str | None,
-        audit: Audit | None,
-    ) -> None:
+    def __init__(self, options: Options, folder: Path, progress: Progress, asked_engine: str | None) -> None:
         self.options = options
         self.files = SharedFiles(folder)
         self.progress = progress
-        self.audit = audit
         self._asked_engine = asked_engine
         self._hold_threads()
 

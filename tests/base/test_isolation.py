@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -14,15 +15,14 @@ from nsreport.base.checkout import check_out
 from tests.projects import Project
 
 PROBE = """
-import json, site, sys
+import json, pickle, site, sys
 from nsreport.base.audit import Audit
-from nsreport.base.checkout import Checkout
 from nsreport.base.isolation import isolate
 
 del sys.path[0]
 site.addsitedir(sys.argv[2])
 exec(sys.argv[4])
-audit = Audit(Checkout.from_json(json.loads(sys.argv[1])))
+audit = Audit(pickle.loads(bytes.fromhex(sys.argv[1])))
 isolate(audit.checkout)
 exec(sys.argv[3])
 print(json.dumps({"value": value, "leaked": audit.head_files(), "shared": audit.shared_files()}))
@@ -70,7 +70,7 @@ def probe(project, code, site="", before="", **variables):
             sys.executable,
             "-c",
             PROBE,
-            json.dumps(checkout.to_json()),
+            pickle.dumps(checkout).hex(),
             str(site or project.temporary),
             code,
             before,

@@ -8,32 +8,8 @@ import pytest
 from nsreport.config.options import Options
 from nsreport.workers.processes import WorkerError, open_workers
 from tests.projects import FILES, MODELS, SPECS, Project
+from tests.workers.sample_jobs import Describe, Die
 
-JOBS = """
-import atexit, os, sys, tempfile, threading, time, warnings
-import torch
-
-def describe(bench, payload):
-    print('{"result": "printed"}')
-    os.write(1, b'nsreport-message {"result": "written"}\\n')
-    warnings.warn("this API is deprecated")
-    warnings.warn("the user's own warning")
-    threading.Thread(target=time.sleep, args=(600,)).start()
-    bench.progress("Counting", 1, 2)
-    return {
-        "payload": payload,
-        "stdin": sys.stdin.read(),
-        "engine": torch.backends.quantized.engine,
-        "threads": torch.get_num_threads(),
-        "variables": [os.environ.get(name) for name in payload],
-        "spill": tempfile.mkstemp()[1],
-        "object": repr(object()),
-    }
-
-def die(bench, number):
-    bench.progress("Dying", 0, 0)
-    os.kill(os.getpid(), number)
-"""
 HANGING = f"""{MODELS}
 import os, subprocess, sys, time
 
@@ -46,8 +22,8 @@ def int8_model():
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    project = Project.create(tmp_path, {"jobs.py": JOBS, "models.py": HANGING})
-    monkeypatch.setenv("PYTHONPATH", str(project.root))
+    project = Project.create(tmp_path, {"models.py": HANGING})
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.setattr("tempfile.tempdir", str(project.temporary))
     return project
 
@@ -56,10 +32,10 @@ def test_worker_gets_its_settings_and_nothing_it_prints_or_leaves_reaches_the_re
     names = ["FBGEMM_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY"]
     steps = []
     with open_workers(Options(threads=3), lambda *step: steps.append(step)) as workers:
-        found = workers.run("jobs:describe", names, backend="qnnpack:avx2")
+        found = workers.run(Describe(names), "qnnpack:avx2")
 
     assert found == {
-        "payload": names,
+        "torch came first": False,
         "stdin": "",
         "engine": "qnnpack",
         "threads": 3,
@@ -78,7 +54,7 @@ def test_worker_gets_its_settings_and_nothing_it_prints_or_leaves_reaches_the_re
 def test_killed_worker_is_named_with_its_signal_and_stage(project):
     expected = r'worker \(qnnpack\) was killed by SIGKILL at the stage "Dying".*memory'
     with open_workers(Options()) as workers, pytest.raises(WorkerError, match=expected):
-        workers.run("jobs:die", signal.SIGKILL, backend="qnnpack")
+        workers.run(Die(signal.SIGKILL), "qnnpack")
 
 
 def test_timeout_gives_an_error_report(project):

@@ -1,0 +1,64 @@
+"""What the workers of `nsreport build` do: load, then trace, match, measure and explain."""
+
+from pathlib import Path
+
+from nsreport.errors import describe_failure
+from nsreport.inputs.spool import SpooledBatches
+from nsreport.measuring import comparison
+from nsreport.measuring.metrics import Metrics, SavedResults
+from nsreport.report.schema import MeasuredRun, Repair, Run, Score
+from nsreport.runtimes.torch.engine import describe_machine
+from nsreport.workers.workbench import Workbench
+
+
+def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
+    options = bench.options
+    try:
+        reference = bench.reference()
+        baselines = [bench.model("baseline")] if options.reference else []
+        candidate = bench.model("candidate")
+        # The inputs come after the models: only one worker reads them, and that must not change its models.
+        batches = bench.batches(reference)
+        current, *previous = comparison.measure_models(
+            reference,
+            [candidate, *baselines],
+            batches,
+            options,
+            backend=bench.engine,
+            progress=bench.progress,
+            metrics=bench.metrics(),
+            backend_config=bench.backend_config(),
+            sketches=sketches,
+        )
+        run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
+    except (Exception, SystemExit) as error:
+        run = MeasuredRun(backend=bench.engine, current=None, error=describe_failure(error))
+    return run.replace(machine=describe_machine())
+
+
+def score_saved_results(bench: Workbench, folder: Path) -> list[Score]:
+    """Scores what the base commit's models returned."""
+    metrics = Metrics(bench.metrics(), bench.options)
+    SavedResults(folder).replay(metrics, SpooledBatches(bench.files.spool))
+    return list(metrics.scores())
+
+
+def suggest_repair(bench: Workbench, run: Run) -> Repair | None:
+    """None where there is nothing to repair."""
+    from nsreport.repairing import suggestion
+
+    assert run.current is not None
+    reference = bench.reference()
+    found = suggestion.suggest_repair(
+        reference,
+        bench.rebuilder(),
+        run.current,
+        run.change.culprits if run.change else [],
+        bench.batches(reference),
+        bench.options,
+        backend=bench.engine,
+        progress=bench.progress,
+    )
+    if found is None:
+        return None
+    return found.replace(keep_float=bench.to_paste(found.keep_float))

@@ -1,0 +1,42 @@
+"""What a worker is asked to do, and where."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar, get_args
+
+from pydantic import TypeAdapter
+
+if TYPE_CHECKING:
+    from nsreport.workers.workbench import Workbench
+
+Result = TypeVar("Result")
+Work = Callable[["Workbench"], Result]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a process runs. By default that is where this one does."""
+
+    label: str = ""
+    working_folder: Path | None = None
+    root: Path | None = None
+    """Paths under it are reported relative to it."""
+    environment: Callable[[dict[str, str]], dict[str, str]] = dict
+    """From this process's variables to that one's."""
+
+
+class Job(ABC, Generic[Result]):
+    """A request, as a dataclass. It is pickled for the worker, and its result comes back as JSON."""
+
+    @abstractmethod
+    def load(self) -> Work[Result]:
+        """Imports the work. The worker calls this before it imports torch or any of the user's code."""
+
+    def place(self) -> Place:
+        return Place()
+
+    def result_adapter(self) -> TypeAdapter[Result]:
+        (result_type,) = get_args(vars(type(self))["__orig_bases__"][0])
+        return TypeAdapter(result_type)
