@@ -11,10 +11,10 @@ from torch import Tensor
 
 from nsreport.api import read_batches
 from nsreport.config.options import Options
-from nsreport.errors import ConfigError, did_you_mean
+from nsreport.errors import ComparisonError, ConfigError, did_you_mean
 from nsreport.judging.figures import judge_measurement
 from nsreport.matching.layers import Pair
-from nsreport.measuring.comparison import measure_sessions, open_sessions
+from nsreport.measuring.comparison import open_comparison
 from nsreport.measuring.kept import Slot, keep_tensors
 from nsreport.report.schema import Layer
 from nsreport.runtimes.torch.engine import use_engine
@@ -45,12 +45,15 @@ def numeric_suite_results(
     with (
         use_engine(backend) as engine,
         read_batches(inputs, options, model_a) as (batches, _),
-        open_sessions(model_a, [model_b], batches, options, engine, None) as (session,),
+        open_comparison(model_a, [model_b], batches, options, engine, None) as comparison,
     ):
-        pairs = {pair.name: pair for pair in session.sites.plan.matching.pairs}
-        measure_sessions([session], batches, options)
-        layers = judge_measurement(session.measurement(), options.seed).layers
-        kept = keep_tensors(session.planner, batches, _chosen(layers, wanted), shadow)
+        (candidate,) = comparison.candidates
+        if candidate.layers is None:
+            raise ComparisonError(candidate.why_no_layers)
+        watcher = candidate.layers.watcher
+        pairs = {pair.name: pair for pair in watcher.plan.matching.pairs}
+        layers = judge_measurement(comparison.measure()[0], options.seed).layers
+        kept = keep_tensors(watcher, batches, _chosen(layers, wanted), shadow)
     names = (name_a, name_b)
     return {k.name: _layer_results(k, pairs.get(k.name), names, kept, shadow) for k in layers}
 

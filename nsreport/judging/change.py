@@ -23,7 +23,7 @@ def describe_change(
     old, new = ({output.name: output for output in each.outputs} for each in (previous, current))
     drops = [drop for name, was in outputs.items() for drop in drops_of(old[was], new[name])]
     leading = _leading(drops, warn_db)
-    rows = _layer_changes(previous, current, names)
+    rows = _layer_changes(previous, current, names) if previous.layers and current.layers else {}
     is_whole = leading is not None and leading.kind == "whole"
     change = Change(
         drop_db=leading.drop_db if leading else None,
@@ -36,7 +36,7 @@ def describe_change(
         leading=leading,
         previous_outputs=outputs,
     )
-    if leading is None or leading.drop_db <= warn_db or current.blame is None:
+    if leading is None or leading.drop_db <= warn_db or current.blame is None or not rows:
         return change
     # Shares are of the whole error, in which a part's is drowned.
     return _with_culprits(change, previous, current, rows, names, is_whole and new[leading.output].in_blame)

@@ -86,6 +86,8 @@ def _few(reasons: Iterable[Reason]) -> Iterator[Reason]:
 
 
 def _less_quantized(previous: Measurement, current: Measurement) -> Iterator[Reason]:
+    if previous.why_no_layers or current.why_no_layers:
+        return
     for field in ("quantized_weights", "narrow_weights"):
         before, after = (getattr(m.coverage, field) / max(m.coverage.weights, 1) for m in (previous, current))
         if after < before / 2:

@@ -18,7 +18,7 @@ from torch import Tensor
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import map_tensors
-from nsreport.measuring.loggers import Log, Sites, follow_routing, substitute
+from nsreport.measuring.loggers import Log, follow_routing, substitute
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.runtimes.differences import in_memory_order
@@ -46,11 +46,11 @@ def blame_batches(count: int, batch_size: int, asked: int | None) -> set[int]:
 
 
 def why_no_gradient(plan: Plan) -> str | None:
-    if any(op.grid or op.input_grid or op.quantized_weights for op in plan.reference.graph.ops):
+    if any(op.grid or op.input_grid or op.quantized_weights for op in plan.graph.ops):
         return "no gradient flows through a quantized reference"
     if plan.reference.subject.scripted:
         return "no gradient can be taken inside a TorchScript reference"
-    if any(key.kind == "grad" for key in plan.reference.graph.path):
+    if any(key.kind == "grad" for key in plan.graph.path):
         return "the model takes a gradient in its forward, whose error cannot be split among the layers"
     return None
 
@@ -66,7 +66,7 @@ class Blamer:
 
     def __init__(
         self,
-        sites: Sites,
+        plan: Plan,
         log: Log,
         errors: Mapping[str, list[Held]],
         store: Store,
@@ -74,11 +74,11 @@ class Blamer:
         read_outputs: Callable[[Any], Mapping[str, Tensor]],
     ) -> None:
         self._read_outputs = read_outputs
-        self._sites, self._log, self._errors, self._store, self._batch = sites, log, errors, store, batch
-        self._side = sites.plan.reference
+        self._plan, self._log, self._errors, self._store, self._batch = plan, log, errors, store, batch
+        self._subject = plan.reference.subject
         self._weights = {
             storage_of(tensor)
-            for module in self._side.subject.scopes
+            for module in self._subject.scopes
             for tensor in module.parameters(recurse=False)
         }
 
@@ -105,9 +105,9 @@ class Blamer:
         return Attribution(parts, steps)
 
     def _step(self, alpha: float, directions: Mapping[str, Tensor]) -> dict[str, float]:
-        injector = _Injector(self._sites, self._log, self._errors, alpha)
+        injector = _Injector(self._plan, self._log, self._errors, alpha)
         with torch.inference_mode(False), self._saving_copies():
-            result, _ = run_pass(self._side.subject, self._batch, injector, self._side.opaque, grad=True)
+            result, _ = run_pass(self._subject, self._batch, injector, self._plan.opaque, grad=True)
             outputs = {
                 name: tensor for name, tensor in self._read_outputs(result).items() if name in directions
             }
@@ -124,11 +124,11 @@ class Blamer:
         self, directions: Mapping[str, Tensor], reference: Any, rerouted: Counter[Key]
     ) -> dict[str, float]:
         """What the candidate's choices alone do to the reference, split by the choices that differ."""
-        names = {pair.name: n for key, n in rerouted.items() for pair in self._sites.outputs.get(key, ())[:1]}
+        names = {pair.name: n for key, n in rerouted.items() for pair in self._plan.outputs.get(key, ())[:1]}
         if not names:
             return {}
-        injector = _Injector(self._sites, self._log, {}, 0)
-        result, _ = run_pass(self._side.subject, self._batch, injector, self._side.opaque)
+        injector = _Injector(self._plan, self._log, {}, 0)
+        result, _ = run_pass(self._subject, self._batch, injector, self._plan.opaque)
         pinned, free = self._read_outputs(result), self._read_outputs(reference)
         moved = sum(
             float((d * (pinned[name].detach() - free[name]).nan_to_num(0, 0, 0)).sum())
@@ -153,11 +153,11 @@ class Blamer:
 
 
 class _Injector(Listener):
-    def __init__(self, sites: Sites, log: Log, errors: Mapping[str, list[Held]], alpha: float) -> None:
+    def __init__(self, plan: Plan, log: Log, errors: Mapping[str, list[Held]], alpha: float) -> None:
         self.products: dict[str, float] = {}
         self.anchor = torch.zeros((), requires_grad=True)
-        self._sites, self._log, self._errors, self._alpha = sites, log, errors, alpha
-        self._state = sites.plan.reference.subject.state
+        self._plan, self._log, self._errors, self._alpha = plan, log, errors, alpha
+        self._state = plan.reference.subject.state
         self._aliases: dict[int, Tensor] = {}
 
     def execute(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -183,8 +183,8 @@ class _Injector(Listener):
 
     def after(self, call: Call, result: Any) -> Any:
         with torch.inference_mode(False), torch.enable_grad():
-            result = follow_routing(self._sites, self._log, call, result)
-            for pair in self._sites.outputs.get(call.key, ()):
+            result = follow_routing(self._plan, self._log, call, result)
+            for pair in self._plan.outputs.get(call.key, ()):
                 errors, ours = self._errors.get(pair.name), real_tensors(result)
                 if errors and len(errors) == len(ours):
                     record = _recorder(self.products, pair.name)

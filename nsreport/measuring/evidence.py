@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.graph.ops import Grid
+from nsreport.graph.ops import Grid, Key
 from nsreport.matching.layers import Pair
-from nsreport.measuring.loggers import Probe, Sites
+from nsreport.measuring.loggers import Probe
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.report.sums import HISTOGRAM_BINS, add, coarse
 from nsreport.runtimes import differences
 from nsreport.runtimes.tensors import real_values
 from nsreport.runtimes.torch.interceptor import Call
-from nsreport.runtimes.torch.kernels import kernel_error
+from nsreport.measuring.plan import Plan
 
 _MOST_VALUES = 1 << 15
 
@@ -25,17 +25,16 @@ _MOST_VALUES = 1 << 15
 class Gatherer(Probe):
     """Gathers the evidence of one batch, and keeps each layer's local error for the blame."""
 
-    def __init__(self, sites: Sites, store: Store, keep_errors: bool) -> None:
+    def __init__(self, plan: Plan, store: Store, keep_errors: bool) -> None:
         self.sampled: defaultdict[str, Sampled] = defaultdict(Sampled)
         self.errors: dict[str, list[Held]] = {}
         self._store, self._keep_errors = store, keep_errors
-        pairs = [pair for pair in sites.plan.matching.pairs if pair.reference.ops and pair.candidate.ops]
-        self._kernels = {pair.candidate.ops[0].key: pair for pair in pairs}
+        pairs = [pair for pair in plan.matching.pairs if pair.reference.ops and pair.candidate.ops]
+        self.kernels: dict[Key, Pair] = {pair.candidate.ops[0].key: pair for pair in pairs}
         self._quantizing = {pair.grid_operand[0].key: pair for pair in pairs if pair.grid_operand}
 
-    def candidate_op(self, call: Call, result: Any) -> None:
-        if call.key in self._kernels and (error := kernel_error(call, result)):
-            self._add(self._kernels[call.key], Sampled(kernel_error=coarse(error)))
+    def kernel_error(self, key: Key, energy: float) -> None:
+        self._add(self.kernels[key], Sampled(kernel_error=coarse(energy)))
 
     def reference_op(self, call: Call) -> None:
         pair = self._quantizing.get(call.key)

@@ -9,8 +9,10 @@ from torch import Tensor
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.matching.layers import Pair
-from nsreport.measuring.loggers import CandidateLogger, LocalLogger, Probe, Sites
-from nsreport.measuring.plan import Planner, Side
+from nsreport.measuring.loggers import LocalLogger, Probe
+from nsreport.measuring.passes import Watcher
+from nsreport.errors import ConfigError
+from nsreport.runtimes.torch.runner import TorchRunner
 from nsreport.measuring.store import Store
 from nsreport.measuring.weights import paired_weights
 from nsreport.report.schema import Sums
@@ -29,32 +31,28 @@ class Slot(NamedTuple):
 Kept = defaultdict[Slot, list[Tensor]]
 
 
-def keep_tensors(planner: Planner, batches: Sequence[Batch], names: Collection[str], shadow: bool) -> Kept:
+def keep_tensors(watcher: Watcher, batches: Sequence[Batch], names: Collection[str], shadow: bool) -> Kept:
     """With `shadow`, the reference's outputs are those that it computes from the candidate's inputs."""
     kept: Kept = defaultdict(list)
+    candidate = watcher.candidate
+    if names and not isinstance(candidate, TorchRunner):
+        raise ConfigError("`keep` needs two PyTorch models. Leave it out for a model in another runtime.")
     for index, batch in enumerate(batches if names else ()):
-        for subject in planner.subjects:
-            seek(subject, batches, index)
-        plan, traces = planner.plan(batch, index)
+        assert isinstance(candidate, TorchRunner)
+        for runner in (watcher.plan.reference, candidate):
+            runner.before_batch(batches, index)
+        traces, plan = watcher.describe(batch, index).traces, watcher.plan
         pairs = [pair for pair in plan.matching.pairs if pair.name in names]
         for pair in pairs:
-            weights = paired_weights(pair, traces, (plan.reference.subject, plan.candidate.subject))
-            for number, both in enumerate(weights):
+            for number, both in enumerate(paired_weights(pair, traces, candidate)):
                 for side, weight in enumerate(both):
                     kept[Slot(pair.name, "weight", number, side)] = [weight]
-        for side, model in enumerate((plan.reference, plan.candidate)):
-            _run(model, batch, _Keeper(pairs, side, kept, outputs=bool(side) or not shadow))
+        plan.run_reference(batch, index, _Keeper(pairs, 0, kept, outputs=not shadow))
+        candidate.run(batch, index, _Keeper(pairs, 1, kept, outputs=True), candidate.opaque)
         if shadow:
-            sites, store = Sites(plan), Store(None)
-            logger = CandidateLogger(sites, store, Probe())
-            _run(plan.candidate, batch, logger)
-            _run(plan.reference, batch, LocalLogger(sites, logger.log, _ShadowKeeper(names, kept)))
-            store.close()
+            log = watcher.tap(batch, index, is_blamed=False).log
+            plan.run_reference(batch, index, LocalLogger(plan, log, _ShadowKeeper(names, kept)))
     return kept
-
-
-def _run(side: Side, batch: Batch, listener: Listener) -> None:
-    run_pass(side.subject, batch, listener, side.opaque)
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The three passes over a batch: log the candidate, compare the reference, then shadow it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,46 +21,12 @@ from nsreport.runtimes.torch.interceptor import Call, Listener
 from nsreport.runtimes.torch.routing import choices_of, pinned
 
 
-class Sites:
-    """A plan's layers, by the op at which each pass meets them."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.logged_outputs: Counter[Key] = Counter()  # by how many of the reference's ops each is used
-        self.logged_inputs: defaultdict[Key, set[int]] = defaultdict(set)
-        self.outputs: defaultdict[Key, list[Pair]] = defaultdict(list)
-        self.inputs: defaultdict[Key, list[tuple[Pair, int, InputPair]]] = defaultdict(list)
-        for pair in plan.matching.pairs:
-            self.logged_outputs[pair.candidate.values[0].key] += len(pair.reference.values)
-            for op in pair.reference.values:
-                self.outputs[op.key].append(pair)
-            for number, operand in enumerate(pair.inputs):
-                if not operand.is_producers_output:
-                    self.logged_inputs[operand.ops[1].key].add(operand.operands[1].position)
-                    self.inputs[operand.ops[0].key].append((pair, number, operand))
-        ours, theirs = (
-            [op.key for op in side.graph.ops if op.routes] for side in (plan.reference, plan.candidate)
-        )
-        self.routers = dict(zip(ours, theirs, strict=False))
-        self.logged_routers = set(theirs)
-
-
-@dataclass
-class Log:
-    """What the candidate computed on one batch."""
-
-    outputs: dict[Key, list[Held]] = field(default_factory=dict)
-    inputs: dict[tuple[Key, int], Held] = field(default_factory=dict)
-    choices: dict[Key, Tensor] = field(default_factory=dict)
-
-    def of(self, pair: Pair) -> list[Held]:
-        return self.outputs.get(pair.candidate.values[0].key, [])
-
-
 class Probe:
     """Gathers more from a batch that the blame uses. This one gathers nothing."""
 
-    def candidate_op(self, call: Call, result: Any) -> None:
+    kernels: Container[Key] = ()
+
+    def kernel_error(self, key: Key, energy: float) -> None:
         pass
 
     def reference_op(self, call: Call) -> None:
@@ -70,59 +36,62 @@ class Probe:
         pass
 
 
-class CandidateLogger(Listener):
-    """Copies each layer's output in its stored dtype, before an in-place op can change it."""
+class Log:
+    """The taps on a candidate. Each value is copied in its stored dtype, before an in-place op changes it."""
 
-    def __init__(self, sites: Sites, store: Store, probe: Probe) -> None:
-        self.log = Log()
-        self._sites, self._store, self._probe = sites, store, probe
+    def __init__(self, plan: Plan, store: Store, probe: Probe) -> None:
+        self.outputs, self.inputs, self.routers = plan.logged_outputs, plan.logged_inputs, plan.logged_routers
+        self.kernels, self.kernel_error = probe.kernels, probe.kernel_error
+        self.held_outputs: dict[Key, list[Held]] = {}
+        self.held_inputs: dict[tuple[Key, int], Held] = {}
+        self.held_choices: dict[Key, Tensor] = {}
+        self._store = store
 
-    def before(self, call: Call) -> None:
-        for position in self._sites.logged_inputs.get(call.key, ()):
-            for tensor in _tensor_at(call, position):
-                self.log.inputs[call.key, position] = self._store.hold(tensor)
+    def output(self, key: Key, tensors: Sequence[Tensor]) -> None:
+        self.held_outputs[key] = [self._store.hold(tensor) for tensor in tensors]
 
-    def after(self, call: Call, result: Any) -> Any:
-        if call.key in self._sites.logged_outputs:
-            self.log.outputs[call.key] = [self._store.hold(tensor) for tensor in real_tensors(result)]
-        if call.key in self._sites.logged_routers:
-            self.log.choices[call.key] = choices_of(result).clone()
-        self._probe.candidate_op(call, result)
-        return result
+    def input(self, key: Key, position: int, tensor: Tensor) -> None:
+        self.held_inputs[key, position] = self._store.hold(tensor)
+
+    def choices(self, key: Key, indices: Tensor) -> None:
+        self.held_choices[key] = indices.clone()
+
+    def of(self, pair: Pair) -> list[Held]:
+        return self.held_outputs.get(pair.candidate.values[0].key, [])
 
 
 class CumulativeLogger(Listener):
     """Compares the reference, as it runs, with the log."""
 
-    def __init__(self, sites: Sites, log: Log) -> None:
+    def __init__(self, plan: Plan, log: Log) -> None:
         self.outputs: dict[str, Sums] = {}
         self.inputs: dict[tuple[str, int], Sums] = {}
         self.rerouted: Counter[Key] = Counter()
-        self._sites, self._log = sites, log
+        self._plan, self._log = plan, log
 
     def before(self, call: Call) -> None:
-        for pair, number, operand in self._sites.inputs.get(call.key, ()):
-            theirs = self._log.inputs.pop((operand.ops[1].key, operand.operands[1].position), None)
-            wiring, producer = self._sites.plan.matching.wirings[0], operand.operands[0].producer
+        for pair, number, operand in self._plan.inputs.get(call.key, ()):
+            theirs = self._log.held_inputs.pop((operand.ops[1].key, operand.operands[1].position), None)
+            wiring, producer = self._plan.matching.wirings[0], operand.operands[0].producer
             if theirs is not None and not (self.rerouted and producer in wiring.routed):
                 for ours in _tensor_at(call, operand.operands[0].position):
                     maskable = producer in wiring.maskable
                     self.inputs[pair.name, number] = differences.compare(ours, theirs.get(), maskable)
 
     def after(self, call: Call, result: Any) -> Any:
-        if call.key in self._sites.routers:
-            ours, theirs = choices_of(result), self._log.choices.get(self._sites.routers[call.key])
+        if call.key in self._plan.routers:
+            ours, theirs = choices_of(result), self._log.held_choices.get(self._plan.routers[call.key])
             if theirs is None or not torch.equal(ours, theirs):
                 differs = ours.ne(theirs) if theirs is not None and ours.shape == theirs.shape else None
                 self.rerouted[call.key] = ours.numel() if differs is None else int(differs.sum())
-        for pair in self._sites.outputs.get(call.key, ()):
+        for pair in self._plan.outputs.get(call.key, ()):
             if pair.name not in self.outputs and not (self.rerouted and pair.routed):
                 for ours, held in zip(real_tensors(result)[:1], self._log.of(pair), strict=False):
                     self.outputs[pair.name] = differences.compare(ours, held.get(), pair.maskable)
         return result
 
 
-class Together(Listener):
+class CumulativeLoggers(Listener):
     """Lets one pass of the reference serve several candidates."""
 
     def __init__(self, loggers: Iterable[CumulativeLogger]) -> None:
@@ -141,16 +110,16 @@ class Together(Listener):
 class LocalLogger(Listener):
     """Replaces each layer's output with the candidate's, so that every layer gets the candidate's inputs."""
 
-    def __init__(self, sites: Sites, log: Log, probe: Probe) -> None:
+    def __init__(self, plan: Plan, log: Log, probe: Probe) -> None:
         self.outputs: dict[str, Sums] = {}
-        self._sites, self._log, self._probe = sites, log, probe
+        self._plan, self._log, self._probe = plan, log, probe
 
     def before(self, call: Call) -> None:
         self._probe.reference_op(call)
 
     def after(self, call: Call, result: Any) -> Any:
-        result = follow_routing(self._sites, self._log, call, result)
-        for pair in self._sites.outputs.get(call.key, ()):
+        result = follow_routing(self._plan, self._log, call, result)
+        for pair in self._plan.outputs.get(call.key, ()):
             ours, theirs = real_tensors(result), [held.get() for held in self._log.of(pair)]
             if not ours or len(ours) != len(theirs) or not all(map(differences.comparable, ours, theirs)):
                 continue
@@ -164,7 +133,7 @@ class LocalLogger(Listener):
                 self.outputs[pair.name] = sums
                 self._probe.layer(pair, ours, theirs, sums)
             if sums.error or sums.non_finite or sums.incomparable or len(ours) > 1 or ours[0].is_quantized:
-                is_spare = self._sites.logged_outputs[pair.candidate.values[0].key] == 1
+                is_spare = self._plan.logged_outputs[pair.candidate.values[0].key] == 1
                 new = [_stand_in(o, t, pair.maskable, is_spare) for o, t in zip(ours, theirs, strict=True)]
                 result = substitute(
                     call, result, list(map(_with_history_of, originals, new)), keep_history=True
@@ -172,8 +141,8 @@ class LocalLogger(Listener):
         return result
 
 
-def follow_routing(sites: Sites, log: Log, call: Call, result: Any) -> Any:
-    choices = log.choices.get(sites.routers[call.key]) if call.key in sites.routers else None
+def follow_routing(plan: Plan, log: Log, call: Call, result: Any) -> Any:
+    choices = log.held_choices.get(plan.routers[call.key]) if call.key in plan.routers else None
     return result if choices is None else pinned(call, result, choices)
 
 

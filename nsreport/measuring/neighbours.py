@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nsreport.errors import NsreportError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.measuring.outputs.meter import OutputMeter
@@ -9,16 +10,15 @@ from nsreport.report.schema import BatchDependence
 from nsreport.report.sums import coarse
 from nsreport.runtimes.tensors import is_sparse
 from nsreport.runtimes.torch.interceptor import without_fast_path
-from nsreport.runtimes.torch.subject import Subject
+from nsreport.measuring.passes import BatchRun
+from nsreport.runtimes.interface import Runner
 
 _SAMPLES = 3
 
 
-def batch_dependence(
-    candidate: Subject, batch: Batch, results: tuple[Any, Any], meter: OutputMeter
-) -> BatchDependence | None:
+def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> BatchDependence | None:
     """Runs a few samples alone. None if the batch cannot be taken apart."""
-    size = batch.size
+    batch, results, size = run.batch, run.results, run.batch.size
     has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, results))))
     if size < 2 or has_sparse or not meter.weights:
         return None
@@ -28,9 +28,8 @@ def batch_dependence(
         args, kwargs, ours, together = _sample((batch.args, batch.kwargs, *results), index, size)
         single = Batch(args, kwargs)
         try:
-            with without_fast_path():
-                alone = candidate.call(single)
-        except Exception:  # a fixed batch size, or a first axis that is not the samples
+            alone = candidate.run_plain(single, run.index)
+        except NsreportError:  # a fixed batch size, or a first axis that is not the samples
             return None
         for position, theirs in enumerate((together, alone)):
             gated = meter.peek((ours, theirs), single)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from nsreport.graph.ops import Key
-from nsreport.measuring.description import Description
+from nsreport.measuring.inventory import Inventory
 from nsreport.measuring.loggers import CumulativeLogger, miscounted
 from nsreport.measuring.plan import Plan
 from nsreport.report.schema import (
@@ -20,8 +20,6 @@ from nsreport.runtimes.differences import INCOMPARABLE
 
 class Tally:
     def __init__(self) -> None:
-        self.blame: MeasuredBlame | None = None
-        self.batch_dependence: BatchDependence | None = None
         self._cumulative: defaultdict[str, Sums] = defaultdict(Sums)
         self._local: defaultdict[str, Sums] = defaultdict(Sums)
         self._inputs: defaultdict[tuple[str, int], Sums] = defaultdict(Sums)
@@ -47,8 +45,8 @@ class Tally:
         for name, evidence in sampled.items():
             self._sampled[name] = add(self._sampled[name], evidence) if name in self._sampled else evidence
 
-    def layers(self, description: Description) -> list[MeasuredLayer]:
-        return [self._layer(description.layers[name]) for name in description.order]
+    def layers(self, inventory: Inventory) -> list[MeasuredLayer]:
+        return [self._layer(inventory.layers[name]) for name in inventory.order]
 
     def _layer(self, layer: MeasuredLayer) -> MeasuredLayer:
         name = layer.name
@@ -59,7 +57,7 @@ class Tally:
 
 def _trusted(plan: Plan, sums: Mapping[str, Sums], path: Sequence[Key]) -> dict[str, Sums]:
     """Every layer's sums; incomparable for those that the pass missed, or may have mistaken."""
-    shifted = miscounted(plan.reference.graph, path)
+    shifted = miscounted(plan.graph, path)
     return {
         pair.name: INCOMPARABLE
         if pair.reference.values[0].key[:2] in shifted

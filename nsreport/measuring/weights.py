@@ -13,10 +13,12 @@ from nsreport.matching.layers import Pair
 from nsreport.report.schema import Quantization, Weight
 from nsreport.report.sums import IDENTICAL_DB, sqnr_db
 from nsreport.runtimes.torch import modules
-from nsreport.runtimes.torch.coding import Coding, coding_of
-from nsreport.runtimes.torch.stored import StoredWeight, probe_linear
+from nsreport.runtimes.weights import Coding
+from nsreport.runtimes.torch.coding import coding_of
+from nsreport.runtimes.weights import StoredWeight
+from nsreport.runtimes.weights import probe_linear
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.torch.tracer import Trace
+from nsreport.runtimes.interface import Runner, Trace
 
 _SHOWN_CHANNELS = 64
 # A channel that uses a sixteenth of the range has lost four bits.
@@ -38,8 +40,8 @@ def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
     return [w for op in chain.ops if op not in chain.folded for w in traced.weights.get(op.index, ())]
 
 
-def weigh(pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]) -> Weighed:
-    ours, matched, stored_bytes = _match(pair, traces, subjects)
+def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed:
+    ours, matched, stored_bytes = _match(pair, traces, candidate)
     compared = [
         _compare(left.name or f"{pair.name}.weight{number or ''}", left, right, folds)
         for number, (left, right, folds) in enumerate(matched)
@@ -49,7 +51,7 @@ def weigh(pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subj
 
 
 def paired_weights(
-    pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]
+    pair: Pair, traces: tuple[Trace, Trace], candidate: Runner
 ) -> list[list[Tensor]]:
     """Both sides' real values, as they are compared, in the shape of the reference's."""
     return [
@@ -57,56 +59,22 @@ def paired_weights(
             left.as_stored(_folded(weight.values(), fold)).clone()
             for weight, fold in zip((left, right), folds, strict=True)
         ]
-        for left, right, folds in _match(pair, traces, subjects)[1]
+        for left, right, folds in _match(pair, traces, candidate)[1]
     ]
 
 
 def _match(
-    pair: Pair, traces: tuple[Trace, Trace], subjects: tuple[Subject, Subject]
+    pair: Pair, traces: tuple[Trace, Trace], candidate: Runner
 ) -> tuple[list[StoredWeight], list[tuple[StoredWeight, StoredWeight, Folds]], int]:
     """The reference's weights, those that pair, and the bytes that the candidate stores."""
     ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
-    stored_bytes = sum(weight.bytes for weight in theirs)
-    module = _custom_module(pair, subjects)
-    if module is not None:
-        state = [tensor for tensor in module.state_dict().values() if isinstance(tensor, Tensor)]
-        stored_bytes = sum(tensor.numel() * tensor.element_size() for tensor in state) or stored_bytes
-        theirs = _read_custom(pair, module, state, ours, theirs, subjects[1])
+    theirs, stored_bytes = candidate.applied_weights(pair, ours, theirs)
     ours = _split_to_fit(ours, theirs)
     if not ours or [weight.count for weight in ours] != [weight.count for weight in theirs]:
         return ours, [], stored_bytes
     folds = [(_fold(pair.reference, traces[0]), _fold(pair.candidate, traces[1]))]
     folds += [(None, None)] * (len(ours) - 1)
     return ours, list(zip(ours, theirs, folds, strict=True)), stored_bytes
-
-
-def _custom_module(pair: Pair, subjects: tuple[Subject, Subject]) -> nn.Module | None:
-    """The candidate's module, if it is one opaque op whose inner weights may lack their scale."""
-    if not pair.candidate.ops or not pair.candidate.ops[0].opaque:
-        return None
-    module = subjects[1].modules[pair.candidate.ops[0].scope.path]
-    is_known = modules.is_from_torch(module) or modules.class_name(module) == pair.base.scope.module_class
-    return None if is_known else module
-
-
-def _read_custom(
-    pair: Pair,
-    module: nn.Module,
-    state: list[Tensor],
-    ours: list[StoredWeight],
-    theirs: list[StoredWeight],
-    subject: Subject,
-) -> list[StoredWeight]:
-    if pair.kind != "linear" or len(ours) != 1:
-        return [weight for weight in theirs if weight.coding is None or weight.coding.scale is not None]
-    features = ours[0].tensor.shape[0 if ours[0].layout == "in-first" else 1]
-    try:
-        matrix = probe_linear(module, features, subject.weight_dtype)
-    except Exception:  # the user's module may need more than a matrix of inputs
-        return []
-    stored = coding_of(max(state, key=Tensor.numel)) if state else None
-    simulated = Coding("int8") if pair.candidate.ops[0].quantized_weights else None
-    return [StoredWeight("", matrix, Coding(stored.dtype) if stored else simulated)]
 
 
 def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[StoredWeight]:

@@ -217,8 +217,7 @@ def test_models_that_take_different_branches_do_not_pair_those_branches():
 
 def test_models_with_nothing_in_common_are_refused():
     other = nn.Sequential(nn.Unflatten(1, (2, 8)), nn.Conv1d(2, 1, 1), nn.Flatten())
-    with pytest.raises(ComparisonError, match="no layer in common"):
-        nsreport.compare(flows.mlp(), other, DATA)
+    assert measured(flows.mlp(), other, DATA).why_no_layers
 
 
 def test_a_quantized_attention_module_is_one_layer_with_its_weights():

@@ -15,7 +15,7 @@ from nsreport.errors import ComparisonError, InputError, describe_failure, first
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures import judge_measurement
 from nsreport.measuring import comparison
-from nsreport.measuring.loggers import CandidateLogger
+from nsreport.measuring.loggers import Log
 from nsreport.runtimes.torch.subject import Subject
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
@@ -343,8 +343,7 @@ def test_where_one_side_calls_its_model_twice_the_call_on_the_same_input_pairs(
 def test_where_neither_call_has_the_other_sides_input_the_refusal_says_why():
     model = flows.mlp()
     quantized = flows.dynamic(model)
-    with pytest.raises(ComparisonError, match="different number of times"):
-        nsreport.compare(model, lambda x: quantized(-x) + quantized(x.flip(1)), DATA)
+    assert "different number of times" in measured(model, lambda x: quantized(-x) + quantized(x.flip(1)), DATA).why_no_layers
 
 
 class Forces(nn.Module):
@@ -409,7 +408,7 @@ def test_a_bug_in_a_listener_is_called_ours(monkeypatch, form):
     def after(self, call, result):
         return result if call.name == "input" else {}["oops"]
 
-    monkeypatch.setattr(CandidateLogger, "after", after)
+    monkeypatch.setattr(Log, "output", after)
     model = flows.mlp()
     with pytest.raises(ComparisonError, match=r"(?s)nsreport itself failed.*KeyError: 'oops'"):
         nsreport.compare(model, form(flows.dynamic(model)), DATA)

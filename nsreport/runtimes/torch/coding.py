@@ -10,40 +10,11 @@ from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
 from nsreport.report.schema import Granularity
+from nsreport.runtimes.weights import Coding, is_subclass
 from nsreport.runtimes.tensors import dtype_name
 
 _INTEGER_RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
 _INTEGER_RANGES |= {"uint8": (0, 255), "int8": (-128, 127)}
-
-
-@dataclass(frozen=True)
-class Coding:
-    """How a weight is stored. `scale` and `zero_point` have one entry for each block of the weight."""
-
-    dtype: str
-    scale: Tensor | None = None
-    zero_point: Tensor | None = None
-
-    @property
-    def bits(self) -> int:
-        digits = "".join(character if character.isdigit() else " " for character in self.dtype).split()
-        return int(digits[0]) if digits else 8
-
-    def granularity(self, shape: tuple[int, ...]) -> Granularity:
-        if self.scale is None:
-            return "cast" if self.dtype in ("float16", "bfloat16") else "unknown"
-        if self.scale.numel() == 1:
-            return "per-tensor"
-        return (
-            "per-channel"
-            if self.scale.numel() in shape[:2] and self.scale.squeeze().ndim == 1
-            else "per-group"
-        )
-
-
-def is_subclass(tensor: Tensor) -> bool:
-    """A torchao weight keeps a float dtype, and holds its integers inside."""
-    return hasattr(tensor, "__tensor_flatten__")
 
 
 def coding_of(tensor: Tensor) -> Coding | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.measuring.plan import explaining_rejection, few_values, first_difference
+from nsreport.runtimes.rejection import explaining_rejection
+from nsreport.runtimes.torch.first_call import few_values, first_difference
 from nsreport.runtimes.torch.interceptor import without_fast_path
 from nsreport.runtimes.torch.subject import Subject
 
@@ -26,7 +27,7 @@ def doubt_of_hidden_state(subject: Subject, batches: Sequence[Batch]) -> str | N
     if subject.first_values is None or len(batches) < 2:
         return None
     seek(subject, batches, 0)
-    with explaining_rejection(subject, batches[0], 0):
+    with explaining_rejection(subject.role, batches[0], 0):
         difference = first_difference(subject.first_values, few_values(subject.call(batches[0])))
     if difference is None:
         return None
@@ -65,5 +66,5 @@ def require_shardable(subject: Subject, batches: Sequence[Batch], changed_at: in
 
 def _call(subject: Subject, batches: Sequence[Batch], index: int, *, keep_state: bool = False) -> Any:
     batch = batches[index]
-    with explaining_rejection(subject, batch, index), without_fast_path():
+    with explaining_rejection(subject.role, batch, index), without_fast_path():
         return subject.call(batch, keep_state=keep_state)

@@ -33,6 +33,7 @@ class Subject:
         self.input_dtype: torch.dtype | None = None
         self.notes: dict[str, None] = {}
         self.needs_grad = False  # it takes a gradient in its forward, and does not turn autograd on itself
+        self.takes_fast_path = True  # False if nn.Transformer's fused path crashes on it
         self.first_values: dict[str, Tensor] | None = None  # a few from its first plain call
         self.state = State([])
         self._settled: set[nn.Module] = set()

@@ -13,27 +13,18 @@ from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Grid, Op, Operand
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import named_tensors, tensors_in
+from nsreport.runtimes.interface import Trace
+from nsreport.runtimes.weights import Coding, is_subclass
 from nsreport.runtimes.tensors import type_of
 from nsreport.runtimes.torch import coding, stored
 from nsreport.runtimes.torch.arguments import bind
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
 from nsreport.runtimes.torch.routing import choices_of, pinned
-from nsreport.runtimes.torch.stored import Origin, StoredWeight
+from nsreport.runtimes.torch.stored import Origin
+from nsreport.runtimes.weights import StoredWeight
 from nsreport.runtimes.torch.subject import Subject
 
 _PARAMETRIZED = re.compile(r"parametrizations\.|\.original\d*$")
-
-
-@dataclass(frozen=True)
-class Trace:
-    """The graph, and beside it the tensors that the graph must not hold."""
-
-    graph: Graph
-    result: Any
-    weights: Mapping[int, Sequence[StoredWeight]]  # by op
-    factors: Mapping[int, Tensor]  # by op: what folding it would multiply each channel by
-    constants: Sequence[Tensor]  # every parameter and buffer that was read
-    choices: Sequence[Tensor]  # the indices that routing ops chose
 
 
 def trace(subject: Subject, batch: Batch, opaque: Opaque, choices: Sequence[Tensor] = ()) -> Trace:
@@ -200,14 +191,14 @@ class _Tracer(Listener):
         pairs = [(tensor, origin) for tensor in sources if isinstance(origin := self.known(tensor), Origin)]
         source, origin = max(pairs, key=lambda pair: pair[0].numel(), default=(None, Origin()))
         for result in results:
-            encoded = coding.coding_of(result) if result.is_quantized or coding.is_subclass(result) else None
+            encoded = coding.coding_of(result) if result.is_quantized or is_subclass(result) else None
             if encoded is None and kind == "quantize" and call.module is not None:
                 encoded = coding.coding_of_module(call.module, result)
             elif encoded is None and kind in ("quantize", "dequantize") and len(arguments) > 1:
                 encoded = coding.coding_of_call(arguments, result)
             elif encoded is None and origin.coding and source is not None:
                 unchanged = kind in kinds.TRANSPARENT and source.shape == result.shape
-                encoded = origin.coding if unchanged else coding.Coding(origin.coding.dtype)
+                encoded = origin.coding if unchanged else Coding(origin.coding.dtype)
             self._remember(result, replace(origin, coding=encoded))
 
     def _refined_kind(self, call: Call, arguments: Mapping[str, Any]) -> str:

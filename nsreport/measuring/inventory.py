@@ -6,41 +6,42 @@ from dataclasses import dataclass, field
 from nsreport.graph import kinds
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import FusableRun
-from nsreport.matching.layers import Pair
+from nsreport.matching.layers import Matching, Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.measuring.digests import digest
-from nsreport.measuring.plan import Plan
 from nsreport.measuring.weights import weigh
 from nsreport.report.ordering import interleave
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.runtimes.torch import modules
-from nsreport.runtimes.torch.coding import is_subclass
-from nsreport.runtimes.torch.stored import StoredWeight
-from nsreport.runtimes.torch.tracer import Trace
+from nsreport.runtimes.weights import is_subclass
+from nsreport.runtimes.weights import StoredWeight
+from nsreport.runtimes.interface import Description, Runner, Trace
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")
 
 
 @dataclass
-class Description:
+class Inventory:
     """Grows when a batch takes a path with new layers."""
 
     rules: BackendRules
+    candidate: Runner
     flow: Flow = "float"
     layers: dict[str, MeasuredLayer] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     unmatched: dict[tuple[str, str], Unmatched] = field(default_factory=dict)
     _counted: set[object] = field(default_factory=set)
 
-    def extend(self, plan: Plan, traces: tuple[Trace, Trace]) -> None:
+    def extend(self, description: Description) -> None:
+        matching, traces = description.matching, description.traces
         if not self.layers:
-            self.flow = flow_of(plan, traces[1])
-        for pair in plan.matching.pairs:
+            self.flow = description.flow
+        for pair in matching.pairs:
             if pair.name not in self.layers:
-                self.layers[pair.name] = self._layer(pair, plan, traces)
-        self.order = interleave(self.order, [pair.name for pair in plan.matching.pairs])
-        for stray in plan.matching.strays:
+                self.layers[pair.name] = self._layer(pair, traces)
+        self.order = interleave(self.order, [pair.name for pair in matching.pairs])
+        for stray in matching.strays:
             weights = self._uncounted(
                 stray.side, stray.op.kind, traces[stray.side == "candidate"].weights.get(stray.op.index, ())
             )
@@ -62,8 +63,8 @@ class Description:
         self._counted.update(keys)
         return fresh
 
-    def _layer(self, pair: Pair, plan: Plan, traces: tuple[Trace, Trace]) -> MeasuredLayer:
-        weighed = weigh(pair, traces, (plan.reference.subject, plan.candidate.subject))
+    def _layer(self, pair: Pair, traces: tuple[Trace, Trace]) -> MeasuredLayer:
+        weighed = weigh(pair, traces, self.candidate)
         counted = self._uncounted("reference", pair.kind, weighed.reference)
         grid, base = pair.candidate.grid, pair.base
         settings = Settings(
@@ -120,47 +121,27 @@ def _is_unit_range(bounds: tuple[float, float]) -> bool:
     return bounds[0] in (0, -1) and 0.99 < bounds[1] <= 1
 
 
-def flow_of(plan: Plan, traced: Trace) -> Flow:
-    subject, ops = plan.candidate.subject, plan.candidate.graph.ops
-    classes = list(subject.scopes)
-    is_static = any(op.grid and op.grid.scale for op in ops)
-    if not any(pair.quantized for pair in plan.matching.pairs):
-        return "float"
-    tests: tuple[tuple[Flow, bool], ...] = (
-        ("pt2e", any(op.function.startswith("quantized_decomposed.") for op in ops)),
-        ("torchscript", subject.scripted),
-        ("torchao", any(op.function.startswith("aten.") and op.kind == "linear" for op in ops)),
-        ("torchao", any(is_subclass(w.tensor) for weights in traced.weights.values() for w in weights)),
-        ("qat", any(modules.derives_from(module, "FakeQuantizeBase") for module in classes)),
-        ("fx", any(modules.derives_from(module, "GraphModule") for module in classes)),
-        ("eager", is_static),
-        ("dynamic", any(op.function.startswith(("quantized.", "aten.quantized_")) for op in ops)),
-        ("cast", not any(op.quantized_weights for op in ops)),
-    )
-    return next((flow for flow, holds in tests if holds), "custom")
-
-
-def reference_ops(plan: Plan, traced: Trace) -> list[ReferenceOp]:
+def reference_ops(description: Description) -> list[ReferenceOp]:
     """What aligns this measurement's layers with those of another commit."""
-    described = []
+    described, matching, traced = [], description.matching, description.traces[0]
     for op in traced.graph.ops:
-        if op.index in plan.matching.reference_names:
+        if op.index in matching.reference_names:
             weights = [weight.tensor for weight in traced.weights.get(op.index, ())]
             # A corner of a large matrix tells it from the others.
             corners = [w if is_subclass(w) or w.is_quantized else w[:8] for w in weights]
-            name, shape = plan.matching.reference_names[op.index], list(op.result.shape)
+            name, shape = matching.reference_names[op.index], list(op.result.shape)
             described.append(
                 ReferenceOp(name=name, kind=op.kind, shape=shape, digest=digest(corners)[:12] * bool(weights))
             )
     return described
 
 
-def missed_fusions(plan: Plan, rules: BackendRules) -> list[list[str]]:
+def missed_fusions(matching: Matching, rules: BackendRules) -> list[list[str]]:
     """Runs of layers that the backend has one kernel for, and that the candidate quantizes one by one."""
-    patterns, wiring = Patterns(rules.fusions), plan.matching.wirings[0]
-    pair_of = {op.index: pair for pair in plan.matching.pairs for op in pair.reference.ops}
+    patterns, wiring = Patterns(rules.fusions), matching.wirings[0]
+    pair_of = {op.index: pair for pair in matching.pairs for op in pair.reference.ops}
     missed, seen = [], set()
-    for pair in plan.matching.pairs:
+    for pair in matching.pairs:
         if pair.reference.ops and pair.candidate.grid and pair.name not in seen:
             run = [pair_of.get(op.index) for _, op in FusableRun(wiring, pair.base, patterns, ()).atoms]
             names = list(dict.fromkeys(each.name for each in run if each and each.candidate.ops))

@@ -1,0 +1,73 @@
+"""What to tell the user when a model raises on a batch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.config.options import Options
+from nsreport.errors import (
+    ComparisonError,
+    InputError,
+    NsreportError,
+    describe_user_error,
+    first_line,
+    is_from_the_model,
+    is_out_of_memory,
+    place_in_nsreport,
+)
+from nsreport.graph import kinds
+from nsreport.graph.ops import Graph
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import named_tensors, tensors_in
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.layers import Matching, match
+from nsreport.matching.patterns import BUILT_IN, Patterns
+from nsreport.report.sums import figure_db
+from nsreport.runtimes.differences import compare
+from nsreport.runtimes.tensors import is_real, real_values, type_of
+from nsreport.runtimes.torch import opaque
+from nsreport.runtimes.torch.interceptor import Listener, Opaque, run_pass, without_fast_path
+from nsreport.runtimes.torch.subject import Subject
+
+
+@contextmanager
+def explaining_rejection(role: str, batch: Batch, index: int) -> Iterator[None]:
+    """Turns a model's exception into a message about the batch. Other failures get their own."""
+    try:
+        yield
+    except NsreportError:
+        raise
+    except Exception as error:
+        types = ", ".join(str(type_of(tensor)) for tensor in tensors_in((batch.args, batch.kwargs)))
+        if is_out_of_memory(error):
+            raise ComparisonError(
+                f"Out of memory while the {role} ran batch {index} ({types or 'no tensors'}). "
+                "Lower `--batch-size` or set `--max-memory`."
+            ) from error
+        if not is_from_the_model(error):
+            raise ComparisonError(
+                f"nsreport itself failed{place_in_nsreport(error)} while it watched the {role} run "
+                f"batch {index}:\n{describe_user_error(error)[:1500]}\nThis is a bug in nsreport, and no "
+                "fault of the inputs. Please report it; `--skip` on that module may get round it."
+            ) from error
+        advice = "Check that the inputs have the shapes, dtypes and names that its forward takes."
+        if "Guard failed" in str(error) or "Expected input at" in str(error):
+            advice = (
+                "An exported model takes only the shapes that it was exported with. Give batches of that "
+                "size, with no short last batch, or export with `dynamic_shapes`."
+            )
+        elif isinstance(error, NotImplementedError) and "backend" in str(error):
+            advice = (
+                "The backend has no kernel for that op on these tensors (unsupported-on-backend). Put a "
+                "DeQuantStub before a float op, or a QuantStub before a quantized one."
+            )
+        raise InputError(
+            f"The {role} fails on batch {index} ({types or 'no tensors'}):\n"
+            f"{describe_user_error(error)[:1500]}\n{advice}"
+        ) from error
+
+

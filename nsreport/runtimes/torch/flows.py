@@ -1,0 +1,29 @@
+"""Which of PyTorch's ways to quantize made a model, so that advice can be given in its terms."""
+
+from nsreport.matching.layers import Matching
+from nsreport.report.schema import Flow
+from nsreport.runtimes.interface import Trace
+from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.weights import is_subclass
+
+
+def flow_of(subject: Subject, traced: Trace, matching: Matching) -> Flow:
+    ops, classes = traced.graph.ops, list(subject.scopes)
+    is_static = any(op.grid and op.grid.scale for op in ops)
+    if not any(pair.quantized for pair in matching.pairs):
+        return "float"
+    tests: tuple[tuple[Flow, bool], ...] = (
+        ("pt2e", any(op.function.startswith("quantized_decomposed.") for op in ops)),
+        ("torchscript", subject.scripted),
+        ("torchao", any(op.function.startswith("aten.") and op.kind == "linear" for op in ops)),
+        ("torchao", any(is_subclass(w.tensor) for weights in traced.weights.values() for w in weights)),
+        ("qat", any(modules.derives_from(module, "FakeQuantizeBase") for module in classes)),
+        ("fx", any(modules.derives_from(module, "GraphModule") for module in classes)),
+        ("eager", is_static),
+        ("dynamic", any(op.function.startswith(("quantized.", "aten.quantized_")) for op in ops)),
+        ("cast", not any(op.quantized_weights for op in ops)),
+    )
+    return next((flow for flow, holds in tests if holds), "custom")
+
+
