@@ -142,7 +142,9 @@ def open_comparison(
         ]
         result = ours.start(first)
         opened = [
-            Candidate(ours, result, Watcher(ours, runner, options, rules, store), first, options, scorer, head)
+            Candidate(
+                ours, result, Watcher(ours, runner, options, rules, store), first, options, scorer, head
+            )
             for runner, scorer in zip(runners, scorers, strict=True)
         ]
         del result

@@ -13,9 +13,9 @@ from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.report.schema import Fingerprint, Sums
 from nsreport.report.sums import add
 from nsreport.runtimes.differences import INCOMPARABLE, compare
+from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.torch.coding import coding_of
 from nsreport.runtimes.weights import is_subclass
-from nsreport.runtimes.interface import Trace
 
 _SKETCH_WIDTH = 4093
 Sketch = dict[str, Tensor]

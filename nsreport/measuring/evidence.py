@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +10,13 @@ from torch import Tensor
 from nsreport.graph.ops import Grid, Key
 from nsreport.matching.layers import Pair
 from nsreport.measuring.loggers import Probe
+from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.report.sums import HISTOGRAM_BINS, add, coarse
 from nsreport.runtimes import differences
 from nsreport.runtimes.tensors import real_values
 from nsreport.runtimes.torch.interceptor import Call
-from nsreport.measuring.plan import Plan
 
 _MOST_VALUES = 1 << 15
 

@@ -12,10 +12,8 @@ from nsreport.measuring.digests import digest
 from nsreport.measuring.weights import weigh
 from nsreport.report.ordering import interleave
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
-from nsreport.runtimes.torch import modules
-from nsreport.runtimes.weights import is_subclass
-from nsreport.runtimes.weights import StoredWeight
 from nsreport.runtimes.interface import Description, Runner, Trace
+from nsreport.runtimes.weights import StoredWeight, is_subclass
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")

@@ -78,7 +78,11 @@ class LayerMeter:
         self.watcher.keeps_errors = not self._no_gradient
 
     def _add_blame(
-        self, run: BatchRun, tapped: Tapped, gathered: Gatherer, outputs: Sequence[tuple[OutputPair, OutputSums]]
+        self,
+        run: BatchRun,
+        tapped: Tapped,
+        gathered: Gatherer,
+        outputs: Sequence[tuple[OutputPair, OutputSums]],
     ) -> None:
         weights = self._outputs.weights
         blamed = [(pair, sums.gated) for pair, sums in outputs if pair.name in weights and pair.is_alike]
@@ -99,7 +103,9 @@ class LayerMeter:
                 self._give_up_gradient(f"the gradient could not be taken ({first_line(failure)})")
             else:
                 steps = attribution.steps
-                self._tally.add_sampled({n: Sampled(blamed_error=coarse(p)) for n, p in attribution.parts.items()})
+                self._tally.add_sampled(
+                    {n: Sampled(blamed_error=coarse(p)) for n, p in attribution.parts.items()}
+                )
         gathered.errors.clear()
         blame = MeasuredBlame(
             method="gradient",

@@ -1,8 +1,7 @@
 """The three passes over a batch: log the candidate, compare the reference, then shadow it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Key
 from nsreport.inputs.nests import map_tensors
-from nsreport.matching.layers import InputPair, Pair
+from nsreport.matching.layers import Pair
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import Sums

@@ -6,12 +6,11 @@ from nsreport.errors import NsreportError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.measuring.passes import BatchRun
 from nsreport.report.schema import BatchDependence
 from nsreport.report.sums import coarse
-from nsreport.runtimes.tensors import is_sparse
-from nsreport.runtimes.torch.interceptor import without_fast_path
-from nsreport.measuring.passes import BatchRun
 from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.tensors import is_sparse
 
 _SAMPLES = 3
 

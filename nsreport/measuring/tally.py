@@ -8,8 +8,6 @@ from nsreport.measuring.inventory import Inventory
 from nsreport.measuring.loggers import CumulativeLogger, miscounted
 from nsreport.measuring.plan import Plan
 from nsreport.report.schema import (
-    BatchDependence,
-    MeasuredBlame,
     MeasuredLayer,
     Sampled,
     Sums,

@@ -6,19 +6,14 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
 from nsreport.report.schema import Quantization, Weight
 from nsreport.report.sums import IDENTICAL_DB, sqnr_db
-from nsreport.runtimes.torch import modules
-from nsreport.runtimes.weights import Coding
-from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import StoredWeight
-from nsreport.runtimes.weights import probe_linear
-from nsreport.runtimes.torch.subject import Subject
 from nsreport.runtimes.interface import Runner, Trace
+from nsreport.runtimes.weights import StoredWeight
 
 _SHOWN_CHANNELS = 64
 # A channel that uses a sixteenth of the range has lost four bits.
@@ -50,9 +45,7 @@ def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed
     return Weighed([figure for figure, _ in compared], setting, ours, stored_bytes)
 
 
-def paired_weights(
-    pair: Pair, traces: tuple[Trace, Trace], candidate: Runner
-) -> list[list[Tensor]]:
+def paired_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> list[list[Tensor]]:
     """Both sides' real values, as they are compared, in the shape of the reference's."""
     return [
         [

@@ -6,11 +6,11 @@ from typing import Any
 
 from nsreport.inputs.batch import Batch
 from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.torch import replay
 from nsreport.runtimes.torch.first_call import first_call
 from nsreport.runtimes.torch.interceptor import without_fast_path
 from nsreport.runtimes.torch.subject import Model, Subject
-from nsreport.runtimes.rejection import explaining_rejection
 
 
 class CallableRunner(Runner):

@@ -2,36 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
-import torch
-from torch import Tensor
-
-from nsreport.config.options import Options
 from nsreport.errors import (
     ComparisonError,
     InputError,
     NsreportError,
     describe_user_error,
-    first_line,
     is_from_the_model,
     is_out_of_memory,
     place_in_nsreport,
 )
-from nsreport.graph import kinds
-from nsreport.graph.ops import Graph
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import named_tensors, tensors_in
-from nsreport.matching.backend_rules import BackendRules
-from nsreport.matching.layers import Matching, match
-from nsreport.matching.patterns import BUILT_IN, Patterns
-from nsreport.report.sums import figure_db
-from nsreport.runtimes.differences import compare
-from nsreport.runtimes.tensors import is_real, real_values, type_of
-from nsreport.runtimes.torch import opaque
-from nsreport.runtimes.torch.interceptor import Listener, Opaque, run_pass, without_fast_path
-from nsreport.runtimes.torch.subject import Subject
+from nsreport.inputs.nests import tensors_in
+from nsreport.runtimes.tensors import type_of
 
 
 @contextmanager
@@ -69,5 +52,3 @@ def explaining_rejection(role: str, batch: Batch, index: int) -> Iterator[None]:
             f"The {role} fails on batch {index} ({types or 'no tensors'}):\n"
             f"{describe_user_error(error)[:1500]}\n{advice}"
         ) from error
-
-

@@ -108,5 +108,3 @@ def probe_linear(function: Callable[[Tensor], Any], features: int, dtype: torch.
         bias = function(torch.zeros(1, features, dtype=dtype)).float()
         identity = torch.eye(features, dtype=dtype)
         return torch.cat([function(rows).float() - bias for rows in identity.split(_PROBE_ROWS)]).T
-
-

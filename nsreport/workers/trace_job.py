@@ -4,8 +4,8 @@ from nsreport.errors import InputError
 from nsreport.inputs.batches import load_batches
 from nsreport.matching.listing import list_graph
 from nsreport.matching.patterns import BUILT_IN, Patterns
-from nsreport.measuring.plan import differs_from_plain, first_call
 from nsreport.runtimes.torch import opaque
+from nsreport.runtimes.torch.first_call import differs_from_plain, first_call
 from nsreport.runtimes.torch.subject import Subject
 from nsreport.runtimes.torch.tracer import trace
 from nsreport.workers.workbench import Workbench

@@ -8,7 +8,7 @@ from torch import nn
 from torch.ao import quantization as tq
 
 import nsreport
-from nsreport.errors import ComparisonError, ConfigError
+from nsreport.errors import ConfigError
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
 

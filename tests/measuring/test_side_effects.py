@@ -276,7 +276,7 @@ def test_a_mutable_input_is_left_as_it_was(middle, make, size):
     candidate, data = flows.dynamic(model), [(x, make()) for x in DATA]
     (result,) = raw(comparison.measure_models, (model, [candidate]), data)
     expected = sqnr(*(outputs(side, [(x, make()) for x in DATA]) for side in (model, candidate)))
-    assert figure(judge_measurement(result, 0)) == approx(expected, abs=0.01) and not result.doubts
+    assert figure(judge_measurement(result, 0)) == approx(expected, abs=0.01) and not result.observed_doubts
     assert all(size(past) == size(make()) for _, past in data)
 
 
@@ -343,7 +343,10 @@ def test_where_one_side_calls_its_model_twice_the_call_on_the_same_input_pairs(
 def test_where_neither_call_has_the_other_sides_input_the_refusal_says_why():
     model = flows.mlp()
     quantized = flows.dynamic(model)
-    assert "different number of times" in measured(model, lambda x: quantized(-x) + quantized(x.flip(1)), DATA).why_no_layers
+    assert (
+        "different number of times"
+        in measured(model, lambda x: quantized(-x) + quantized(x.flip(1)), DATA).why_no_layers
+    )
 
 
 class Forces(nn.Module):
@@ -406,7 +409,7 @@ def test_running_out_of_memory_is_not_blamed_on_the_shapes(middle):
 @pytest.mark.parametrize("form", [lambda m: m, torch.jit.script])
 def test_a_bug_in_a_listener_is_called_ours(monkeypatch, form):
     def after(self, call, result):
-        return result if call.name == "input" else {}["oops"]
+        raise KeyError("oops")
 
     monkeypatch.setattr(Log, "output", after)
     model = flows.mlp()

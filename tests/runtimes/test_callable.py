@@ -36,7 +36,9 @@ class Wrapper(nn.Module):
 @pytest.mark.parametrize("candidate", [in_numpy(8), Wrapper()])
 def test_it_gets_the_figure_of_plain_calls_and_claims_no_layers_or_size(candidate, tmp_path):
     labels = MODEL(X).argmax(1)
-    report = nsreport.compare(MODEL, candidate, [(X, labels)], min_sqnr=20, max_metric_loss=0.1, labels="last")
+    report = nsreport.compare(
+        MODEL, candidate, [(X, labels)], min_sqnr=20, max_metric_loss=0.1, labels="last"
+    )
     measured, theirs = current(report), torch.as_tensor(candidate(X))
     assert (report.verdict, measured.layers, measured.coverage.weight_bytes) == ("pass", [], 0)
     assert measured.outputs[0].sqnr_db == approx(sqnr([MODEL(X)], [theirs]), abs=1e-3)

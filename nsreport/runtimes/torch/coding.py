@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
-from nsreport.report.schema import Granularity
-from nsreport.runtimes.weights import Coding, is_subclass
 from nsreport.runtimes.tensors import dtype_name
+from nsreport.runtimes.weights import Coding, is_subclass
 
 _INTEGER_RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
 _INTEGER_RANGES |= {"uint8": (0, 255), "int8": (-128, 127)}

@@ -25,5 +25,3 @@ def flow_of(subject: Subject, traced: Trace, matching: Matching) -> Flow:
         ("cast", not any(op.quantized_weights for op in ops)),
     )
     return next((flow for flow, holds in tests if holds), "custom")
-
-

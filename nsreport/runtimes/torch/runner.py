@@ -44,7 +44,9 @@ class TorchRunner(CallableRunner):
         with without_fast_path():
             return super().run_plain(batch, index)
 
-    def run(self, batch: Batch, index: int, listener: Listener, hidden: Opaque) -> tuple[Any, tuple[Key, ...]]:
+    def run(
+        self, batch: Batch, index: int, listener: Listener, hidden: Opaque
+    ) -> tuple[Any, tuple[Key, ...]]:
         """The result, and the path that the model took."""
         with explaining_rejection(self.role, batch, index):
             return run_pass(self.subject, batch, listener, hidden)
@@ -65,7 +67,9 @@ class TorchRunner(CallableRunner):
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
         if not isinstance(reference, TorchRunner):
-            raise NoLayers("The reference is no PyTorch model, so the layers have nothing to be compared with.")
+            raise NoLayers(
+                "The reference is no PyTorch model, so the layers have nothing to be compared with."
+            )
         subjects = reference.subject, self.subject
         if self._reference_opaque is None:
             opaque.check_skipped(subjects, self.skip)

@@ -2,21 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nsreport.graph import kinds
 from nsreport.inputs.nests import tensors_in
-from nsreport.runtimes.weights import StoredWeight
 from nsreport.runtimes.tensors import dtype_name, real_values
-from nsreport.runtimes.weights import Coding
 from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import is_subclass
-
-
+from nsreport.runtimes.weights import Coding, StoredWeight
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,14 @@ from nsreport.graph.ops import Graph, Grid, Op, Operand
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import named_tensors, tensors_in
 from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.weights import Coding, is_subclass
 from nsreport.runtimes.tensors import type_of
 from nsreport.runtimes.torch import coding, stored
 from nsreport.runtimes.torch.arguments import bind
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
-from nsreport.runtimes.weights import StoredWeight
 from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.weights import Coding, StoredWeight, is_subclass
 
 _PARAMETRIZED = re.compile(r"parametrizations\.|\.original\d*$")
 
