@@ -408,10 +408,7 @@ def test_running_out_of_memory_is_not_blamed_on_the_shapes(middle):
 
 @pytest.mark.parametrize("form", [lambda m: m, torch.jit.script])
 def test_a_bug_in_a_listener_is_called_ours(monkeypatch, form):
-    def after(self, call, result):
-        raise KeyError("oops")
-
-    monkeypatch.setattr(Log, "output", after)
+    monkeypatch.setattr(Log, "output", lambda *_: {}["oops"])
     model = flows.mlp()
     with pytest.raises(ComparisonError, match=r"(?s)nsreport itself failed.*KeyError: 'oops'"):
         nsreport.compare(model, form(flows.dynamic(model)), DATA)

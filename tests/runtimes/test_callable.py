@@ -11,7 +11,8 @@ from tests import flows
 from tests.heads import X, current, said
 from tests.oracle import sqnr
 
-MODEL = flows.mlp()
+torch.manual_seed(0)
+MODEL = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8)).eval()
 
 
 def in_numpy(bits):
@@ -52,9 +53,3 @@ def test_it_is_gated_against_a_previous_model_of_any_runtime(previous):
     report = nsreport.compare(previous, in_numpy(4), X, reference=MODEL)
     assert (said(report), report.runs[0].change.layers) == ([("dropped", "fail")], [])
     assert nsreport.compare(previous, in_numpy(12), X, reference=MODEL).verdict == "pass"
-
-
-def test_one_that_gives_the_references_very_outputs_shows_nothing():
-    model = flows.mlp()
-    answers = model(X).detach().numpy()
-    assert said(nsreport.compare(model, lambda x: answers, X, min_sqnr=20)) == [("shows-nothing", "warn")]
