@@ -60,7 +60,11 @@ def _value_drops(before: Output, after: Output) -> Iterator[Drop]:
     is_alike = before.logits == after.logits and axes[0] == axes[1]
     old, new = (output.gated_db if is_alike else output.sqnr_db for output in (before, after))
     assert old is not None and new is not None
-    yield Drop(output=after.name, kind="whole", before=old, after=new, drop_db=drop_db(old, new))
+    whole = Drop(output=after.name, kind="whole", before=old, after=new, drop_db=drop_db(old, new))
+    # One number a batch within a larger result, such as a tuple's loss, moves by many dB by chance.
+    is_nested_scalar = after.reading is not None and not after.shape and after.name != "output"
+    is_unclear = is_nested_scalar and 0 < whole.drop_db <= parts.chance_db(after.sums.raw.count)
+    yield whole.replace(beyond_chance=not is_unclear, is_unclear=is_unclear)
     for part in parts.find_parts(after) if is_alike else ():
         sums = [parts.sums_of(output, part, after) for output in (before, after)]
         if sums[0] and sums[1]:

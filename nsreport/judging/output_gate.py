@@ -62,10 +62,15 @@ def against_previous(
     for drop in sorted(change.drops, key=lambda drop: -drop.drop_db):
         drops[drop.output].append(drop)
     reasons: list[tuple[float, Reason]] = []
+    lowest_db = min(
+        (o.gated_db for o in current.outputs if o.shape and o.gated_db is not None), default=math.inf
+    )
     for output in current.outputs:
         before = old.get(change.previous_outputs.get(output.name, ""))
         own = drops[output.name]
-        reasons += [(own[0].drop_db, reason) for reason in _dropped(own, options.max_drop, has_metric)]
+        # A scalar's unclear drop is no news while it is more exact than an output of many values.
+        news = [d for d in own if not (d.kind == "whole" and d.is_unclear and d.after >= lowest_db)]
+        reasons += [(own[0].drop_db, reason) for reason in _dropped(news, options.max_drop, has_metric)]
         if why := _why_no_drop(before, output, own, options, has_metric):
             reasons.append(
                 (0, Reason.of("not-judged", "warn", f"`{output.name}` has no drop to judge: {why}."))
@@ -138,16 +143,12 @@ def _labels_under_a_minimum(output: Output, least_db: float) -> Iterator[Reason]
 def _dropped(drops: Sequence[Drop], limit: float, has_metric: bool) -> Iterator[Reason]:
     """`drops` are one output's, largest first."""
     judged = [drop for drop in drops if drop.kind in ("whole", "part", "labels") and drop.beyond_chance]
-    # The worst part is news only if it fell further than the whole.
     whole = next((drop for drop in judged if drop.kind != "part"), None)
     part = next((drop for drop in judged if drop.kind == "part"), None)
-    if (
-        part
-        and whole
-        and part.drop_db < whole.drop_db + 1
-        and (whole.drop_db > limit or part.drop_db <= limit)
-    ):
-        part = part if whole.drop_db <= limit / 2 else None
+    if part and whole and whole.drop_db > limit / 2:
+        # Beside the whole's own reason, a part is news only if it fell further, or alone fails.
+        is_news = part.drop_db >= whole.drop_db + 1 or whole.drop_db <= limit < part.drop_db
+        part = part if is_news else None
     for drop in filter(None, (part, whole)):
         if drop.drop_db > limit:
             yield Reason.of("dropped", "fail", f"{_fall(drop)}, more than the {limit:g} dB allowed.")
@@ -156,12 +157,16 @@ def _dropped(drops: Sequence[Drop], limit: float, has_metric: bool) -> Iterator[
     if any(drop.drop_db > limit for drop in judged):
         return
     for drop in (drop for drop in drops if drop.drop_db > limit):
-        if drop.kind == "labels" and drop.is_unclear and not has_metric:
+        if drop.kind == "whole":
+            text = f"{_fall(drop)}, but one number a batch is too few to put that beyond chance."
+            advice = f"Give more batches, or declare `--read {drop.output}=ignore`."
+            yield Reason.of("dropped", "warn", f"{text} {advice}")
+        elif drop.kind == "labels" and drop.is_unclear and not has_metric:
             text = (
                 f"{_fall(drop)}, but too few samples changed to put that beyond chance (p < {SIGNIFICANT})."
             )
             yield Reason.of("dropped", "warn", f"{text} Give more inputs.")
-        elif drop.kind not in ("whole", "part", "labels") and (drop.beyond_chance or drop.is_unclear):
+        elif drop.kind not in ("part", "labels") and (drop.beyond_chance or drop.is_unclear):
             yield _left_out(drop.output, drop.kind, f"dropped by {drop.drop_db:.2f} dB")
 
 

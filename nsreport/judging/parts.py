@@ -80,10 +80,10 @@ def _name(
     if axis is None:
         per_sample = all(batch.per_sample for batch in output.sums.batches)
         return f"the {counted(len(indices), 'sample' if per_sample else 'batch')} of typical size {size:.2g}"
+    if sums.stride != 1:  # pooled, so the indices are not known
+        return f"the values of typical size {size:.2g} along axis {axis}"
     runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda each: each[1] - each[0])]
-    length = output.shape[axis] if sums.stride > 1 and axis < len(output.shape) else math.inf
-    ends = [(run[0] * sums.stride, min((run[-1] + 1) * sums.stride, length) - 1) for run in runs]
-    if len(ends) > _SHOWN_RANGES:
-        return f"the {counted(len(indices) * sums.stride, 'index')} of typical size {size:.2g} on axis {axis}"
-    ranges = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in ends)
-    return f"{'index' if len(indices) * sums.stride == 1 else 'indices'} {ranges} on axis {axis}"
+    if len(runs) > _SHOWN_RANGES:
+        return f"the {counted(len(indices), 'index')} of typical size {size:.2g} on axis {axis}"
+    ranges = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"{'index' if len(indices) == 1 else 'indices'} {ranges} on axis {axis}"

@@ -25,6 +25,7 @@ _HOW_CALLED = {
     False: "It is called as metric(output, labels) on each batch, and returns a number or a mapping of them.",
     True: "It gets update(output, labels) on each batch; compute() returns a number or a mapping of them.",
 }
+_NO_LABELS = "The inputs have no labels, so it got None for them. Give batches of (inputs, labels)."
 
 
 def name_of(metric: object) -> str:
@@ -101,6 +102,7 @@ class _Metric:
         self._is_gated = options.limits_a_metric
         self._means: list[Score] = []
         self._states: list[Any] = []
+        self._lacks_labels = False
         if self._is_stateful and options.is_partial:
             raise ConfigError(
                 f"The metric `{self._name}` is computed over all samples, so its shards cannot be merged. "
@@ -112,6 +114,7 @@ class _Metric:
                 getattr(self._states[-1], "reset", lambda: None)()
 
     def add(self, results: tuple[Any, Any], batch: Batch) -> None:
+        self._lacks_labels = batch.labels is None
         with self._explaining():
             for state, result in zip(self._states, results, strict=False):
                 state.update(*self._arguments(result, batch))
@@ -141,28 +144,32 @@ class _Metric:
         result, labels = map_tensors(
             lambda t: t.dequantize() if t.is_quantized else t.clone(), (result, batch.labels)
         )
-        if not type(self._metric).__module__.startswith("torchmetrics.") or isinstance(result, list):
+        if not _is_from_torchmetrics(self._metric) or isinstance(result, list):
             return result, labels
-        # torchmetrics' own classes take one tensor, and know nothing of next tokens.
-        tensors = {name: tensor for name, tensor in named_tensors(result) if name != "loss"}
-        result = tensors.get("logits", next(iter(tensors.values()), result))
-        if isinstance(result, Tensor) and result.ndim == 3 and are_next_tokens(labels, batch.kwargs, None):
-            return result[:, :-1], labels[:, 1:]
-        return result, labels
+        return _for_torchmetrics(self._metric, result, labels, batch)
 
     def _numbers(self, value: Any) -> dict[str | None, float]:
         if not isinstance(value, Mapping):
+            if not _is_number(value):
+                raise SpecError(
+                    f"The metric `{self._name}` returns a {type(value).__name__} that is not one number. "
+                    "Average it, or return a mapping with a number for each name."
+                )
             return {None: float(value)}
-        # Beside its figures, a metric may return lists such as the classes that it saw.
-        numbers = {str(key): float(item) for key, item in value.items() if not getattr(item, "ndim", 0)}
+        # Beside its figures, a metric may return lists and names, such as the classes that it saw.
+        numbers: dict[str | None, float] = {
+            str(key): float(item) for key, item in value.items() if _is_number(item) and key != "classes"
+        }
         if not numbers:
             raise ValueError("the mapping holds no single number")
-        return dict(numbers.items())
+        return numbers
 
     def _scores(self, ours: dict[str | None, float], theirs: dict[str | None, float]) -> list[Score]:
         scores = []
         for key in dict.fromkeys([*ours, *theirs]):
             name = key or self._name
+            if _is_absent_precision(name, ours.get(key), theirs.get(key)):
+                continue
             for role, value in (("reference", ours.get(key)), ("candidate", theirs.get(key))):
                 if value is None or not math.isfinite(value):
                     raise SpecError(
@@ -190,7 +197,43 @@ class _Metric:
         return direction is None or bool(direction)
 
     def _explaining(self) -> Any:
-        return _explaining(self._name, _HOW_CALLED[self._is_stateful])
+        return _explaining(self._name, _NO_LABELS if self._lacks_labels else _HOW_CALLED[self._is_stateful])
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
+
+
+def _is_absent_precision(name: str, ours: float | None, theirs: float | None) -> bool:
+    """COCO's mean average precision and recall are -1 for a kind of object that the labels lack."""
+    return ours == theirs == -1 and not {"map", "mar"}.isdisjoint(name.lower().split("_"))
+
+
+def _is_from_torchmetrics(metric: object) -> bool:
+    """A subclass is too, unless it has an `update` of its own."""
+    owner = next((cls for cls in type(metric).__mro__ if "update" in vars(cls)), type(metric))
+    return owner.__module__.startswith("torchmetrics.")
+
+
+def _for_torchmetrics(metric: Any, result: Any, labels: Any, batch: Batch) -> tuple[Any, Any]:
+    """Its classes take one tensor, laid out like the labels, and know nothing of next tokens."""
+    tensors = {name: tensor for name, tensor in named_tensors(result) if tensor.ndim and name != "loss"}
+    result = tensors.get("logits", next(iter(tensors.values()), result))
+    if not (isinstance(result, Tensor) and isinstance(labels, Tensor)):
+        return result, labels
+    if result.shape == (*labels.shape, 1):
+        return result[..., 0], labels
+    if result.ndim == 3 and result.shape[:2] == labels.shape:
+        # Where both layouts fit, only the name says that the classes are last.
+        has_classes_last = "logits" in tensors or result.shape[1] != result.shape[2]
+        if are_next_tokens(labels, batch.kwargs, None):
+            result, labels = result[:, :-1], labels[:, 1:]
+        members = metric.values() if isinstance(metric, torch.nn.ModuleDict) else [metric]
+        if has_classes_last and all(
+            getattr(each, "num_classes", None) == result.shape[2] for each in members
+        ):
+            result = result.transpose(1, 2)
+    return result, labels
 
 
 @contextmanager

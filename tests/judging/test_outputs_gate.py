@@ -303,3 +303,30 @@ def test_a_drop_from_an_exact_model_counts_from_100_db(now_db, drop_db):
     candidate = Heads(lambda a, b: b.double() * (1 + 10 ** (-now_db / 20)))
     change = nsreport.compare(Heads(model.finish), candidate, X, reference=model).runs[0].change
     assert change.drop_db == approx(drop_db, abs=0.01)
+
+
+def test_two_small_columns_of_a_wide_output_are_judged_apart():
+    is_small = torch.isin(torch.arange(3000), torch.tensor([7, 2000]))
+    model = Heads(lambda a, b: b.where(~is_small, b / 1000), 3000)
+    report = changed(model, int8(model, then=lambda y: y * ~is_small), batch_size=32)
+    assert (report.verdict, report.runs[0].change.leading.after) == ("fail", 0)
+    assert changed(model, int8(model), batch_size=32).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "verdict"), [(1e-4, 3e-4, "pass"), (0.1, 0.3, "warn"), (1e-4, 0.3, "fail")]
+)
+def test_a_scalar_in_a_tuple_may_move_by_chance(before, now, verdict):
+    model = Heads(lambda a, b: (b.square().mean(), b))
+    loss = model(X)[0].item()
+    previous, candidate = (
+        int8(model, then=lambda y, error=error: (torch.tensor(loss * (1 + error)), y[1]))
+        for error in (before, now)
+    )
+    report = nsreport.compare(previous, candidate, [X], reference=model)
+    assert (report.verdict, current(report).outputs[0].reading.role) == (verdict, "values")
+
+
+def test_values_too_large_to_have_a_fraction_are_no_labels():
+    model = Heads(lambda a, b: (b * 100 + 500).bfloat16())
+    assert current(nsreport.compare(model, int8(model), X)).outputs[0].reading.role == "values"

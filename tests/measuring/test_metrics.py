@@ -1,3 +1,5 @@
+import types
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -133,3 +135,39 @@ def test_flips_are_split_and_tested_as_mcnemar_does(finish):
     lost, won = int((was & ~now).sum()), int((now & ~was).sum())
     assert (accuracy.right_to_wrong, accuracy.wrong_to_right) == (lost, won)
     assert accuracy.mcnemar_p == approx(stats.binomtest(lost, lost + won).pvalue, rel=1e-3)
+
+
+def score(metric, result, labels):
+    scorer = Metrics([(None, metric)], Options())
+    scorer.add((result, result), types.SimpleNamespace(labels=labels, kwargs={}, size=len(X)), 0)
+    return {each.name: each.candidate for each in scorer.scores()}
+
+
+@pytest.mark.parametrize("positions", [4, 10])
+def test_a_torchmetrics_subclass_scores_a_taggers_tokens(positions):
+    class Tokens(torchmetrics.classification.MulticlassAccuracy):
+        higher_is_better = True
+
+    logits, labels = MODEL(X)[: 8 * positions], LABELS[: 8 * positions]
+    result = {"logits": logits.view(8, positions, 10)}
+    found = score(Tokens(10, average="micro"), result, labels.view(8, positions))
+    assert found == {"Tokens": approx(float(top1(logits, labels)))}
+
+
+def test_torchmetrics_gets_a_single_column_flat_and_not_the_loss():
+    found = score(torchmetrics.MeanSquaredError(), (X.mean(), X[:, :1]), X[:, 1])
+    assert found == {"MeanSquaredError": approx(float(F.mse_loss(X[:, 0], X[:, 1])))}
+
+
+def test_only_the_figures_of_a_mapping_are_scores():
+    found = {"map": 0.5, "map_small": torch.tensor(-1.0), "classes": torch.tensor(3), "by": [1], "unit": "m"}
+    assert score(lambda output, labels: found, X, LABELS) == {"map": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("metric", "labels", "message"),
+    [(top1, None, "have no labels"), (lambda y, _: y[0], LABELS, "Average it")],
+)
+def test_a_metric_that_cannot_score_says_what_to_do(metric, labels, message):
+    with pytest.raises(SpecError, match=message):
+        score(metric, X, labels)

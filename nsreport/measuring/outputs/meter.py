@@ -13,6 +13,7 @@ from nsreport.measuring.outputs import accuracy
 from nsreport.measuring.outputs.labels import commonest_label, label_sums
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
+from nsreport.measuring.outputs.slices import Pools
 from nsreport.measuring.outputs.values import value_sums
 from nsreport.report.schema import BatchSums, MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
@@ -39,7 +40,7 @@ class OutputMeter:
         self._has_metric = bool(options.metric)
         self._sums: defaultdict[str, OutputSums] = defaultdict(OutputSums)
         self._samples: defaultdict[str, list[BatchSums]] = defaultdict(list)
-        self._strides: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        self._pools: defaultdict[str, Pools] = defaultdict(dict)
         self._commonest: dict[str, float] = {}
         self._shapes: dict[str, list[int]] = {}
         # By the threshold of a single column, whose role may be corrected by a later batch.
@@ -57,7 +58,7 @@ class OutputMeter:
     def sums_of(self, pair: OutputPair, index: int) -> OutputSums:
         self._shapes.setdefault(pair.name, list(pair.reference.values.shape))
         if pair.reading.role != "labels":
-            return value_sums(pair, index, self._strides[pair.name])
+            return value_sums(pair, index, self._pools[pair.name])
         if pair.name not in self._commonest:
             self._commonest[pair.name] = commonest_label(pair.reference)
         return label_sums(pair, index, self._commonest[pair.name])

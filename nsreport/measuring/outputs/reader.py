@@ -92,7 +92,8 @@ class OutputReader:
         )
         reading, values = self.readings[name], left.values
         is_guess = reading.role == "probabilities" and reading.guessed and roles.is_one_column(values)
-        if is_guess and values.numel() and not roles.are_fractions(values):
+        is_batch_total = values.ndim == 0 and size > 1
+        if is_guess and values.numel() and (is_batch_total or not roles.are_fractions(values)):
             reading = self.readings[name] = Reading(mask=reading.mask)
         return OutputPair(
             name, reading, left, right, padding.kept_positions(reading.mask, values, arguments), size

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nsreport.measuring.outputs.reader import OutputPair
-from nsreport.measuring.outputs.slices import axis_sums, sample_sums
+from nsreport.measuring.outputs.slices import Pools, axis_sums, sample_sums
 from nsreport.report.schema import OutputSums, Reading, Sums
 from nsreport.report.sums import add, coarse
 from nsreport.runtimes.differences import left_out
@@ -27,8 +27,8 @@ def as_rows(pair: OutputPair, values: Tensor) -> Tensor:
     return values.reshape(-1, max(values.shape[-1], 1))
 
 
-def value_sums(pair: OutputPair, index: int, strides: dict[int, int]) -> OutputSums:
-    """`index` is the batch's. `strides` keeps, from batch to batch, how each axis is pooled."""
+def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
+    """`index` is the batch's. `pools` keeps, from batch to batch, how each axis is pooled."""
     if not pair.is_alike:
         ours, theirs = pair.reference.values, pair.candidate.values
         broken = int((~theirs.isfinite()).sum()) if ours.isfinite().all() else 0
@@ -51,7 +51,7 @@ def value_sums(pair: OutputPair, index: int, strides: dict[int, int]) -> OutputS
     per_sample = pair.per_sample and (is_column or axis > 0)
     axes = [
         axis_sums(
-            at, by_column if at == axis else slices.movedim(at + 1, 1).reshape(4, size, -1).sum(2), strides
+            at, by_column if at == axis else slices.movedim(at + 1, 1).reshape(4, size, -1).sum(2), pools
         )
         for at, size in enumerate(shape)
         # The classes of a softmax differ in size by nature, and a rare one's error shows in the whole.
