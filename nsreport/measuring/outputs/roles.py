@@ -62,7 +62,11 @@ def _by_values(values: Tensor, is_named_logits: bool) -> tuple[Role, int] | None
     tolerance = 1e-3 if values.element_size() > 2 else 0.05
     # From 128 on, every bfloat16 is whole, so that tells nothing.
     all_whole_from = 1 / torch.finfo(values.dtype).eps
-    if -all_whole_from < low < high < all_whole_from and low.is_integer() and torch.equal(values, values.round()):
+    if (
+        -all_whole_from < low < high < all_whole_from
+        and low.is_integer()
+        and torch.equal(values, values.round())
+    ):
         return "labels", -1
     for axis in (-1, 1)[: min(values.ndim - 1, 2)] if values.ndim > 1 else ():
         if values.shape[axis] > 1 and low >= 0 and _is_near(values.float().sum(axis), 1, tolerance):
