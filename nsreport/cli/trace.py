@@ -13,9 +13,9 @@ from nsreport.config.row import Mark
 @click.argument("spec")
 def command(spec: str, **flags: Any) -> None:
     """Print the ops of one forward pass on the first batch, and the layers that they form."""
-    from nsreport.workers.jobs import Trace
+    from nsreport.workers.jobs import ListOps
     from nsreport.workers.processes import open_workers
 
     options = read_options(flags).replace(candidate=spec, shard=None)
     with open_workers(options) as workers:
-        click.echo(workers.run(Trace(), workers.backends[0]))
+        click.echo(workers.run(ListOps(), workers.backends[0]))

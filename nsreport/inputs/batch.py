@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nsreport.inputs.nests import input_tensors
+from nsreport.inputs.nests import tensors_in
 
 
 @dataclass(frozen=True)
@@ -20,4 +20,4 @@ class Batch:
     @property
     def size(self) -> int:
         """The length of the first tensor's first axis."""
-        return next((len(t) for t in input_tensors((self.args, dict(self.kwargs))) if t.ndim), 1)
+        return next((len(t) for t in tensors_in((self.args, dict(self.kwargs))) if t.ndim), 1)

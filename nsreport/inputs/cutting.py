@@ -8,7 +8,7 @@ import torch
 
 from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import input_leaves, input_tensors, map_input_tensors
+from nsreport.inputs.nests import map_tensors, tensors_in
 
 
 def to_tensors(value: Any, *, copy: bool = False) -> Any:
@@ -35,13 +35,18 @@ def is_text(value: object) -> bool:
 
 
 def count_bytes(batch: Batch) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in input_tensors(_parts(batch)))
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(_parts(batch)))
 
 
 def check_has_data(batch: Batch) -> None:
-    leaves = input_leaves((batch.args, dict(batch.kwargs)))
-    if all(leaf is None or isinstance(leaf, int | float | str) for leaf in leaves):
+    if not _has_data((batch.args, batch.kwargs)):
         raise InputError("holds no tensor. Convert numbers with `torch.tensor`; text needs `--tokenizer`.")
+
+
+def _has_data(value: object) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_data, value.values() if isinstance(value, Mapping) else value))
+    return value is not None and not isinstance(value, int | float | str)
 
 
 def can_cut(batch: Batch) -> bool:
@@ -71,17 +76,17 @@ def _rows(batch: Batch, rows: slice) -> Batch:
 
     # Labels may be a list with a name or a record for each sample.
     is_listed = isinstance(batch.labels, list | tuple) and len(batch.labels) == total
-    labels = batch.labels[rows] if is_listed else map_input_tensors(take, batch.labels)
+    labels = batch.labels[rows] if is_listed else map_tensors(take, batch.labels)
     kwargs = {
-        key: take(value) if is_text(value) else map_input_tensors(take, value)
+        key: take(value) if is_text(value) else map_tensors(take, value)
         for key, value in batch.kwargs.items()
     }
-    return Batch(map_input_tensors(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
+    return Batch(map_tensors(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
 
 
 def _odd_length(batch: Batch) -> int | None:
     """A first axis that is neither one entry a sample nor one entry for them all."""
-    lengths = map(_length, input_tensors(_parts(batch)))
+    lengths = map(_length, tensors_in(_parts(batch)))
     size = batch.size
     return next((length for length in lengths if length not in (1, size)), None)
 

@@ -14,7 +14,7 @@ from nsreport.errors import InputError, first_line
 from nsreport.inputs import saved_files
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.huggingface import load_image_processor
-from nsreport.inputs.nests import input_tensors
+from nsreport.inputs.nests import tensors_in
 from nsreport.inputs.parameters import Parameters, read_parameters
 
 Preprocess = Callable[[list[Any]], object]
@@ -101,4 +101,4 @@ def _for_lists(function: Any, example: Any, spec: str) -> Preprocess:
 
 
 def _first_axis(batch: object) -> int | None:
-    return next((len(tensor) for tensor in input_tensors(to_tensors(batch)) if tensor.ndim), None)
+    return next((len(tensor) for tensor in tensors_in(to_tensors(batch)) if tensor.ndim), None)

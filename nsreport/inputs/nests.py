@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import SUPPORTED_NODES, tree_leaves, tree_map_only
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -15,7 +15,7 @@ def tensors_in(value: Any) -> list[Tensor]:
         return [tensor for item in value for tensor in tensors_in(item)]
     if isinstance(value, Mapping):
         return tensors_in(list(value.values()))
-    return []
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)] if _is_registered(value) else []
 
 
 def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
@@ -29,21 +29,15 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
         if all(changed[key] is item for key, item in value.items()):
             return value
         return type(value)(**changed) if dataclasses.is_dataclass(value) else changed
+    if not isinstance(value, tuple | list):
+        return tree_map_only(Tensor, change, value)
     items = [map_tensors(change, item) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
 
-def input_leaves(value: Any) -> list[Any]:
-    """A batch may also hold containers that the user registered with torch, as `torch.export` requires."""
-    return tree_leaves(value)
-
-
-def input_tensors(value: Any) -> list[Tensor]:
-    return [leaf for leaf in input_leaves(value) if isinstance(leaf, Tensor)]
-
-
-def map_input_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
-    return tree_map_only(Tensor, change, value)
+def _is_registered(value: Any) -> bool:
+    """A container that the user registered with torch, as `torch.export` requires. A cache stays closed."""
+    return type(value) in SUPPORTED_NODES and not type(value).__name__.endswith("Cache")
 
 
 def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -10,7 +10,7 @@ import torch
 
 from nsreport.errors import InputError, first_line
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_input_tensors
+from nsreport.inputs.nests import map_tensors
 from nsreport.report.schema import Inputs
 
 
@@ -62,7 +62,7 @@ def _path(folder: Path, index: int) -> Path:
 
 def _write(batch: Batch, path: Path) -> Batch:
     # torch.save writes all of a view's storage; a clone has only its own values.
-    parts = map_input_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
+    parts = map_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
     try:
         torch.save((*parts, batch.names), content)

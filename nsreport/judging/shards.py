@@ -18,7 +18,7 @@ from nsreport.report.sums import add
 _Item = TypeVar("_Item")
 _SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
 _SAME_MODELS = "Make the factories deterministic, and pin the instruction set with `--backend x86:avx2`."
-_NO_REPAIR = "`--suggest` measures no repair in shards. MeasuredRun it without `--shard`."
+_NO_REPAIR = "`--suggest` measures no repair in shards. Run it without `--shard`."
 
 
 @dataclass(frozen=True)

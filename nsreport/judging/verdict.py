@@ -38,7 +38,10 @@ def _explain(run: MeasuredRun, options: Options) -> Run:
         return Run.extending(run, current=current, previous=previous)
     names = previous_names(previous, current)
     change = describe_change(previous, current, names, options.max_drop / 2, options.seed)
-    findings = [each.replace(new=_is_new(each, previous, names)) for each in current.findings]
+    findings = [
+        each.replace(new=bool(previous.layers) and _is_new(each, previous, names))
+        for each in current.findings
+    ]
     return Run.extending(run, current=current.replace(findings=findings), previous=previous, change=change)
 
 

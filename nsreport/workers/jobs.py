@@ -50,7 +50,7 @@ class Tune(Job[Tuning]):
         return lambda bench: run(bench, self.target_db, self.most_rebuilds)
 
 
-class Trace(Job[str]):
+class ListOps(Job[str]):
     def load(self) -> Work[str]:
         from nsreport.workers.trace_job import run
 

@@ -10,7 +10,7 @@ from itertools import islice
 from nsreport.config.options import Options
 from nsreport.errors import InputError
 from nsreport.inputs.tables.columns import label_names, matching, no_text_column, text_names
-from nsreport.inputs.tables.records import Record, Table
+from nsreport.inputs.tables.records import Table, TableRow
 from nsreport.wording import counted
 
 _DELIMITERS = ",;\t|"
@@ -107,7 +107,7 @@ def _rows(
         ) from None
 
 
-def _record(row: _Row, header: _Row, least_cells: int, where: str) -> Record:
+def _record(row: _Row, header: _Row, least_cells: int, where: str) -> TableRow:
     width = max(index for index, name in enumerate(header.cells) if name) + 1
     if any(row.cells[width:]) or len(row.cells) < least_cells:
         raise InputError(
@@ -115,7 +115,7 @@ def _record(row: _Row, header: _Row, least_cells: int, where: str) -> Record:
             "Put quotes around a text that holds the separator or a line break, and remove rows that are "
             "no samples."
         )
-    return Record(f"Line {row.line} of {where}", dict(zip(header.cells, row.cells, strict=False)))
+    return TableRow(f"Line {row.line} of {where}", dict(zip(header.cells, row.cells, strict=False)))
 
 
 @contextmanager

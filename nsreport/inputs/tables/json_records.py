@@ -8,7 +8,7 @@ from typing import Any
 from nsreport.config.options import Options
 from nsreport.errors import InputError
 from nsreport.inputs.tables.columns import label_names, matching, text_names
-from nsreport.inputs.tables.records import Record, Table
+from nsreport.inputs.tables.records import Table, TableRow
 from nsreport.wording import listed
 
 _NEXT_VALUE = re.compile(r"\S")
@@ -19,7 +19,7 @@ def read_json(text: str, where: str, options: Options) -> Table:
     placed = [(f"Line {line} of {where}", value) for line, value in _values(text, where)]
     if len(placed) == 1:
         items = _unwrap(placed[0][1], where, options)
-        placed = [(f"Record {number} of {where}", item) for number, item in enumerate(items, 1)]
+        placed = [(f"TableRow {number} of {where}", item) for number, item in enumerate(items, 1)]
     records = [_record(place, item, options) for place, item in placed]
     return Table(list(dict.fromkeys(key for record in records for key in record.values)), records)
 
@@ -88,12 +88,12 @@ def _transpose(document: dict[str, Any], text_column: str, where: str, options: 
     return [{name: column.get(row) for name, column in columns.items()} for row in rows]
 
 
-def _record(place: str, item: Any, options: Options) -> Record:
+def _record(place: str, item: Any, options: Options) -> TableRow:
     if isinstance(item, str):
-        return Record(place, {text_names(options)[0]: item})
+        return TableRow(place, {text_names(options)[0]: item})
     if not isinstance(item, dict):
         raise InputError(
             f'{place} is `{json.dumps(item)[:40]}`. Expected a string or a record such as {{"text": "..."}}. '
             "Save numbers as `.npy` or `.pt`."
         )
-    return Record(place, item)
+    return TableRow(place, item)

@@ -9,7 +9,7 @@ from nsreport.inputs.samples import Samples
 from nsreport.inputs.tables.columns import find_column, label_names, matching, no_text_column, text_names
 from nsreport.inputs.tables.delimited import read_delimited
 from nsreport.inputs.tables.json_records import read_json
-from nsreport.inputs.tables.records import Record, Table
+from nsreport.inputs.tables.records import Table, TableRow
 from nsreport.wording import counted, listed
 
 _READERS = {
@@ -76,12 +76,12 @@ def _has_labels(table: Table, where: str, options: Options) -> bool:
     return False
 
 
-def _value(record: Record, column: str) -> object:
+def _value(record: TableRow, column: str) -> object:
     # JSON records may each spell a key in their own way.
     return record.values.get(find_column(record.values, [column], record.place) or column)
 
 
-def _text(record: Record, column: str) -> str:
+def _text(record: TableRow, column: str) -> str:
     value = _value(record, column)
     if isinstance(value, list | dict):
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class TableRow:
     place: str
     """How a message about it starts: "Line 3 of `a.csv`"."""
     values: Mapping[str, object]
@@ -14,5 +14,5 @@ class Record:
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
-    records: Sequence[Record]
+    records: Sequence[TableRow]
     notes: Sequence[str] = ()

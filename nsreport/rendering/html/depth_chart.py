@@ -15,7 +15,7 @@ _LABELLED_CULPRITS = 1
 
 
 @dataclass(frozen=True)
-class Mark:
+class Dot:
     x: float
     y: float
     title: str
@@ -31,7 +31,7 @@ class Mark:
 @dataclass(frozen=True)
 class DepthChart:
     ticks: list[tuple[float, str]]
-    marks: list[Mark]
+    marks: list[Dot]
     cumulative: str
     previous_cumulative: str
     previous_local: str
@@ -69,9 +69,7 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
         title = f"{label}: {notation.decibels(now_db)}"
         is_labelled = layer.name in culprits[:_LABELLED_CULPRITS]
         marks.append(
-            Mark(
-                x, y, title, anchors[layer.name], layer.name in named, clip(label, 24) if is_labelled else ""
-            )
+            Dot(x, y, title, anchors[layer.name], layer.name in named, clip(label, 24) if is_labelled else "")
         )
         if layer.name in named and was_db is not None:
             moves.append(f"M{x} {axis.y(was_db)}V{y}")
