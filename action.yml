@@ -9,6 +9,8 @@ inputs:
     description: The model taken as the truth, such as models.py:float_model
   candidate:
     description: The quantized model
+  shipped:
+    description: What really ships, such as model.pte. Its outputs are gated, and the candidate gives the layers
   inputs:
     description: The batches that both models run on
   reference:

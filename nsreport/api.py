@@ -1,10 +1,12 @@
 """Comparing live models, in this process."""
 
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+import torch
 
 from nsreport.config.options import Options, marked
 from nsreport.config.row import Mark
@@ -15,16 +17,19 @@ from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
 from nsreport.measuring.comparison import measure_models
 from nsreport.measuring.metrics import name_of
+from nsreport.models.exported import Model, exported_object
+from nsreport.models.loading import as_model
 from nsreport.report.schema import Inputs, MeasuredRun, Report
 from nsreport.runtimes.torch.engine import describe_machine, use_engine
 
 
 def compare(
-    baseline: Callable[..., Any],
-    candidate: Callable[..., Any],
+    baseline: object,
+    candidate: object,
     inputs: object,
     *,
-    reference: Callable[..., Any] | None = None,
+    reference: object | None = None,
+    shipped: object | None = None,
     backend: str | None = None,
     logits: bool = False,
     outputs: Sequence[str] = (),
@@ -49,25 +54,18 @@ def compare(
     column: str | None = None,
     label_column: str | None = None,
     max_memory: int | str | None = None,
+    allow_pickle: bool = False,
     seed: int = 0,
     name: str = "nsreport",
 ) -> Report:
     """Measures `candidate` against `baseline`, or both against `reference`, and judges the result.
 
+    A model is a module, a function of a batch, the path of a saved file, or an ONNX `ModelProto`.
     The models are left as they were found. Each keyword is the command line's option of that name. Quantize
     the models under the engine that `backend` names: their weights are packed when they are built.
     Raises NsreportError if something cannot be measured.
     """
     arguments = dict(locals())
-    for role, model in (
-        ("baseline", baseline),
-        ("candidate", candidate),
-        ("reference", baseline if reference is None else reference),
-    ):
-        if not callable(model):
-            raise ConfigError(
-                f"The {role} is a {type(model).__name__}. Pass the model itself, or a function of a batch."
-            )
     skipped = [skip] if isinstance(skip, (str, type)) else skip
     listed = metric if isinstance(metric, list | tuple) else [] if metric is None else [metric]
     metrics = list(metric.items()) if isinstance(metric, dict) else [(None, each) for each in listed]
@@ -77,17 +75,24 @@ def compare(
         "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
     }
     options = Options.model_validate({key: arguments[key] for key in marked(Mark.COMPARE)})
-    truth, candidates = (baseline, [candidate]) if reference is None else (reference, [candidate, baseline])
-    with use_engine(backend) as engine, read_batches(inputs, options, truth) as (batches, described):
-        current, *previous = measure_models(
-            truth,
-            candidates,
-            batches,
-            options,
-            backend=engine,
-            metrics=metrics,
-            backend_config=backend_config,
-        )
+    with use_engine(backend) as engine:
+        models = {
+            role: _as_model(arguments[role], role, allow_pickle)
+            for role in ("reference", "baseline", "candidate", "shipped")
+            if arguments[role] is not None or role in ("baseline", "candidate")
+        }
+        truth = models.get("reference", models["baseline"])
+        with read_batches(inputs, options, truth) as (batches, described):
+            current, *previous = measure_models(
+                truth,
+                [models["candidate"], *([] if reference is None else [models["baseline"]])],
+                batches,
+                options,
+                backend=engine,
+                metrics=metrics,
+                backend_config=backend_config,
+                shipped=models.get("shipped"),
+            )
     run = MeasuredRun(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()
     )
@@ -95,6 +100,18 @@ def compare(
     return judge(
         Report(verdict="error", runs=[], name=name, options=recorded, inputs=described), [run], options
     )
+
+
+def _as_model(value: object, role: str, allow_pickle: bool) -> Model:
+    is_saved = isinstance(value, str | os.PathLike | torch.export.ExportedProgram) or exported_object(value)
+    if is_saved:
+        return as_model(value, f"The {role} is", allow_pickle)
+    if not callable(value):
+        raise ConfigError(
+            f"The {role} is a {type(value).__name__}. "
+            "Pass the model itself, a function of a batch, or the path of a saved model."
+        )
+    return value
 
 
 @contextmanager

@@ -69,6 +69,7 @@ def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> 
         sketches=sketches,
         progress=bench.progress,
         scorer=saved if bench.options.metric else None,
+        shipped=_if_present(bench.shipped, "shipped model", notes),
         backend_config=_if_present(bench.backend_config, "backend configuration", notes),
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):

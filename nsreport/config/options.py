@@ -63,6 +63,14 @@ class Options(BaseModel):
     candidate: Annotated[
         str | None, Row("SPEC", "The model under test.", SPEC | GATE | AT_BASE | ACTION | TUNE)
     ] = None
+    shipped: Annotated[
+        str | None,
+        Row(
+            "SPEC",
+            "What really ships. Its outputs are gated, and the candidate gives the layers.",
+            SPEC | GATE | AT_BASE | ACTION,
+        ),
+    ] = None
     inputs: Annotated[
         str | None,
         Row(
@@ -180,7 +188,7 @@ class Options(BaseModel):
         Row("auto|last|none", "Whether a tuple's last item is its labels.", GATE | COMPARE | TUNE | TRACE),
     ] = "auto"
     allow_pickle: Annotated[
-        bool, Row("", "Load whole pickled models, which can run any code.", TUNE | TRACE)
+        bool, Row("", "Load whole pickled models, which can run any code.", COMPARE | TUNE | TRACE)
     ] = False
 
     skip: Annotated[

@@ -36,10 +36,25 @@ def describe_change(
         leading=leading,
         previous_outputs=outputs,
     )
+    if leading and (previous.twin or current.twin):
+        twin_db = _twin_drop_db(previous, current, outputs[leading.output], leading)
+        is_runtime = twin_db is not None and leading.drop_db > max(warn_db, 2 * twin_db)
+        change = change.replace(twin_drop_db=twin_db, runtime_is_culprit=is_runtime)
+        if is_runtime and (twin_db or 0) <= warn_db:
+            return change
     if leading is None or leading.drop_db <= warn_db or current.blame is None or not rows:
         return change
     # Shares are of the whole error, in which a part's is drowned.
     return _with_culprits(change, previous, current, rows, names, is_whole and new[leading.output].in_blame)
+
+
+def _twin_drop_db(previous: Measurement, current: Measurement, was: str, leading: Drop) -> float | None:
+    old, new = ({o.name: o for o in (each.twin or each).outputs} for each in (previous, current))
+    if was not in old or leading.output not in new:
+        return None
+    drops = list(drops_of(old[was], new[leading.output]))
+    same = [drop for drop in drops if (drop.kind, drop.part) == (leading.kind, leading.part)]
+    return max((drop.drop_db for drop in same or drops), default=None)
 
 
 def _leading(drops: Sequence[Drop], warn_db: float) -> Drop | None:

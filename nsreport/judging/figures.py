@@ -16,10 +16,12 @@ from nsreport.report.schema import (
     Measured,
     MeasuredAccuracy,
     MeasuredLayer,
+    MeasuredTwin,
     Measurement,
     Metric,
     Output,
     Sample,
+    Twin,
 )
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
@@ -36,7 +38,7 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
         blame = Blame.extending(
             measured.blame, unexplained=unexplained, batches=sorted(measured.blame.batches)
         )
-    worst_samples = _worst_samples(outputs)
+    worst_samples, twin = _worst_samples(outputs), measured.twin
     figures = Measurement.extending(
         measured,
         outputs=outputs,
@@ -46,9 +48,16 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
         worst_samples=worst_samples,
         accuracy=measured.accuracy and _accuracy(measured.accuracy),
         metric=_first_metric(measured),
+        twin=twin and Twin.extending(twin, outputs=[judge_output(output, seed) for output in twin.outputs]),
+        runtime_gap_db=_runtime_gap_db(twin) if twin else None,
         sample_names=_shown_names(measured, worst_samples),
     )
     return figures.replace(doubts=doubts_about(figures), findings=find_causes(figures))
+
+
+def _runtime_gap_db(twin: MeasuredTwin) -> float | None:
+    figures = [figure_db(sums) for sums in twin.gaps.values()]
+    return None if None in figures else min((each for each in figures if each is not None), default=None)
 
 
 def _layer(layer: MeasuredLayer, own_share: float | None, share: float | None) -> Layer:

@@ -222,6 +222,16 @@ def _why_nothing_is_shown(current: Measurement) -> str | None:
         else not (output.disagreement or output.sums.unlike_batches)
         for output in outputs
     )
-    if outputs and is_exact and current.layers and not current.coverage.quantized_layers:
+    if not (outputs and is_exact):
+        return None
+    if current.layers and not current.coverage.quantized_layers:
         return "the candidate has no quantized layer, and its outputs are the reference's"
+    if (
+        gated
+        and current.twin
+        and any(o.has_sqnr and (o.gated_db or 0) < EXACT_DB for o in current.twin.outputs)
+    ):
+        return "what ships gives the reference's outputs, so it was not made from the quantized candidate"
+    if gated and not current.layers:
+        return "the candidate's outputs are the reference's, so it is not quantized"
     return None

@@ -5,7 +5,7 @@ from functools import reduce
 
 from nsreport.errors import ReportError
 from nsreport.report.ordering import interleave
-from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput
+from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput, MeasuredTwin
 from nsreport.report.sums import add, add_optional, add_scores
 
 
@@ -22,13 +22,13 @@ def _merge(left: Measured, right: Measured) -> Measured:
     ours, theirs = ({layer.name: layer for layer in part.layers} for part in (left, right))
     layers = [_layer(ours.get(name), theirs.get(name)) for name in interleave(list(ours), list(theirs))]
     unmatched = {(each.name, each.side): each for each in (*left.unmatched, *right.unmatched)}
-    outputs = [{output.name: output for output in part.outputs} for part in (left, right)]
     skipped = {each.name: each for each in (*left.skipped_outputs, *right.skipped_outputs)}
     blames = sorted((left.blame, right.blame), key=lambda blame: blame is None or blame.method == "gradient")
     return left.replace(
         samples=left.samples + right.samples,
         batches=left.batches + right.batches,
-        outputs=[_output(outputs[0].get(name), outputs[1].get(name)) for name in outputs[0] | outputs[1]],
+        outputs=_outputs(left.outputs, right.outputs),
+        twin=_twin(left.twin, right.twin) if left.twin and right.twin else None,
         skipped_outputs=list(skipped.values()),
         sample_names=left.sample_names | right.sample_names,
         layers=layers,
@@ -41,6 +41,16 @@ def _merge(left: Measured, right: Measured) -> Measured:
         notes=list(dict.fromkeys(left.notes + right.notes)),
         observed_doubts=list(dict.fromkeys(left.observed_doubts + right.observed_doubts)),
     )
+
+
+def _outputs(left: Sequence[MeasuredOutput], right: Sequence[MeasuredOutput]) -> list[MeasuredOutput | None]:
+    ours, theirs = ({output.name: output for output in side} for side in (left, right))
+    return [_output(ours.get(name), theirs.get(name)) for name in ours | theirs]
+
+
+def _twin(left: MeasuredTwin, right: MeasuredTwin) -> MeasuredTwin:
+    gaps = {name: add_optional(left.gaps.get(name), right.gaps.get(name)) for name in left.gaps | right.gaps}
+    return left.replace(outputs=_outputs(left.outputs, right.outputs), gaps=gaps)
 
 
 def _output(left: MeasuredOutput | None, right: MeasuredOutput | None) -> MeasuredOutput | None:

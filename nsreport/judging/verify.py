@@ -144,6 +144,7 @@ def _output_figures(measurement: Measurement) -> _Figures:
             "disagreement",
         ):
             figures[f"output `{output.name}` {key}"] = getattr(output, key)
+    figures["runtime_gap_db"] = measurement.runtime_gap_db
     figures["samples"] = measurement.samples
     if accuracy := measurement.accuracy:
         figures["correct in the reference"] = accuracy.reference_correct

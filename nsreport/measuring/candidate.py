@@ -9,6 +9,7 @@ from nsreport.measuring.layer_meter import LayerMeter
 from nsreport.measuring.metrics import Scorer
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.passes import BatchRun, Watcher
+from nsreport.measuring.twin import TwinMeter
 from nsreport.report.schema import Measured, MeasuredOutput
 from nsreport.runtimes.interface import NoLayers, Runner
 
@@ -23,12 +24,15 @@ class Candidate:
         options: Options,
         scorer: Scorer,
         head: Sequence[MeasuredOutput] | None,
+        shipped: Runner | None = None,
     ) -> None:
         """`first_result` is the reference's on the first batch."""
         self.runner = watcher.candidate
+        self.gated = shipped or self.runner
+        """The one whose plain outputs are judged."""
         self.layers: LayerMeter | None = None
         self.why_no_layers: str | None = None
-        self._runners, self._scorer = (reference, self.runner), scorer
+        self._runners, self._scorer = list(dict.fromkeys([reference, self.runner, self.gated])), scorer
         results = first_result, self.runner.start(first)
         try:
             description = watcher.describe(first, 0)
@@ -39,12 +43,24 @@ class Candidate:
             results = description.traces[0].result, description.traces[1].result
             self._outputs = OutputMeter(reference.model, results, first, options, head)
             self.layers = LayerMeter(watcher, description, self._outputs, first.size)
+        self._twin: TwinMeter | None = None
+        if shipped or (self.layers and self.runner.taps_change_results):
+            self._twin = TwinMeter(self._outputs)
+            plain = shipped.start(first) if shipped else self.runner.run_plain(first, 0)
+            self._outputs = OutputMeter(reference.model, (results[0], plain), first, options, head)
 
-    def add(self, run: BatchRun) -> None:
-        outputs = self._outputs.add(run.results, run.batch, run.index)
+    def add(self, run: BatchRun) -> tuple[Any, Any]:
+        """Gives the results that are judged: the reference's, and that of what ships."""
+        results = run.results
+        outputs = (self._twin.outputs if self._twin else self._outputs).add(results, run.batch, run.index)
         if self.layers and run.tapped:
             self.layers.add(run, run.tapped, outputs)
-        self._scorer.add(run.results, run.batch, run.index)
+        if self._twin:
+            results = results[0], self.gated.run_plain(run.batch, run.index)
+            shipped = self._outputs.add(results, run.batch, run.index)
+            self._twin.add_gaps([pair for pair, _ in outputs], [pair for pair, _ in shipped])
+        self._scorer.add(results, run.batch, run.index)
+        return results
 
     def measured(self) -> Measured:
         outputs, runners = self._outputs, self._runners
@@ -58,9 +74,10 @@ class Candidate:
             metrics=self._scorer.scores() if outputs.batches else [],
             layers=[],
             why_no_layers=self.why_no_layers,
-            notes=[note for holder in (*runners, outputs) for note in holder.notes],
+            notes=[*(note for runner in runners for note in runner.notes), *outputs.notes],
             observed_doubts=[doubt for runner in runners for doubt in runner.doubts],
             keeps_state=any(runner.keeps_state for runner in runners),
-            is_own_reference=runners[0].model is runners[1].model,
+            is_own_reference=runners[0].model is self.gated.model,
+            twin=self._twin.measured() if self._twin else None,
         )
         return self.layers.complete(measured) if self.layers else measured

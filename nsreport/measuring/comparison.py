@@ -9,19 +9,20 @@ from nsreport.config.backends import engine_of
 from nsreport.config.options import Options
 from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring import digests
 from nsreport.measuring.blame import blame_batches
 from nsreport.measuring.candidate import Candidate
 from nsreport.measuring.metrics import Metrics, Scorer
 from nsreport.measuring.passes import Watcher, run_batch
 from nsreport.measuring.store import Store
+from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
 from nsreport.report.schema import Measured, MeasuredOutput, Sums
 from nsreport.report.sums import add
 from nsreport.runtimes.choice import runner_for
-from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.torch.backend_config import rules_for
-from nsreport.runtimes.torch.subject import Model
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class Comparison:
 
     def measure(self, progress: Progress = silent, sketches: Path | None = None) -> list[Measured]:
         batches, indices = self.batches, self.indices
-        runners = [self.reference, *(candidate.runner for candidate in self.candidates)]
+        runners = [
+            self.reference,
+            *dict.fromkeys(r for each in self.candidates for r in (each.runner, each.gated)),
+        ]
         watched = [each.layers.watcher if each.layers else each.runner for each in self.candidates]
         # Chosen among all the batches, so that shards together blame what one run would.
         blamed = blame_batches(len(batches), batches[0].size, self.options.blame_batches)
@@ -49,10 +53,10 @@ class Comparison:
                 runner.before_batch(batches, index)
             runs = run_batch(self.reference, watched, batches[index], index, index in blamed)
             for candidate, run in zip(self.candidates, runs, strict=True):
+                results = candidate.add(run)
                 if sketches is not None and candidate is self.candidates[0]:
-                    digests.save_sketches(sketches, index, run.batch.size, *run.results)
-                candidate.add(run)
-                del run  # or its tensors would live through the next batch
+                    digests.save_sketches(sketches, index, run.batch.size, *results)
+                del run, results  # or their tensors would live through the next batch
             for runner in runners:
                 runner.after_batch(batches, index, is_shard=len(indices) < len(batches))
         progress("Measuring", len(indices), len(indices))
@@ -72,11 +76,14 @@ def measure_models(
     metrics: Sequence[tuple[str | None, object]] = (),
     backend_config: object | None = None,
     sketches: Path | None = None,
+    shipped: Model | None = None,
 ) -> list[Measured]:
-    """Raw sums for each candidate; a second one is the baseline. `judge` makes figures of them."""
+    """Raw sums for each candidate; a second one is the baseline, and `shipped` is gated for the first."""
     progress("Tracing", 0, 0)
     scorers = [Metrics(metrics, options) for _ in candidates]
-    with open_comparison(reference, candidates, batches, options, backend, backend_config, scorers) as opened:
+    with open_comparison(
+        reference, candidates, batches, options, backend, backend_config, scorers, shipped=shipped
+    ) as opened:
         return opened.measure(progress, sketches)
 
 
@@ -92,13 +99,22 @@ def measure_base(
     progress: Progress = silent,
     scorer: Scorer | None = None,
     backend_config: object | None = None,
+    shipped: Model | None = None,
 ) -> tuple[Measured, Sums]:
     """The base commit's measurement, and how far the head's reference is from its own."""
     progress("Tracing the base", 0, 0)
     with open_comparison(
-        reference, [candidate], batches, options, backend, backend_config, [scorer or Scorer()], head.outputs
+        reference,
+        [candidate],
+        batches,
+        options,
+        backend,
+        backend_config,
+        [scorer or Scorer()],
+        head.outputs,
+        shipped,
     ) as opened:
-        runners, drift = (opened.reference, opened.candidates[0].runner), Sums()
+        runners, drift = (opened.reference, opened.candidates[0].gated), Sums()
         is_unchanged = _same_models(opened.candidates[0].measured(), head)
         for done, index in enumerate(opened.indices):
             progress("Comparing the base's outputs", done, len(opened.indices))
@@ -113,7 +129,12 @@ def measure_base(
 
 def _same_models(base: Measured, head: Measured) -> bool:
     def identity(measurement: Measured) -> tuple[object, ...]:
-        return measurement.fingerprint, measurement.reference_fingerprint, measurement.reference_ops
+        return (
+            measurement.fingerprint,
+            measurement.reference_fingerprint,
+            measurement.reference_ops,
+            measurement.twin is None,
+        )
 
     return identity(base) == identity(head)
 
@@ -128,6 +149,7 @@ def open_comparison(
     backend_config: object | None,
     scorers: Sequence[Scorer] = (Scorer(),),
     head: Sequence[MeasuredOutput] | None = None,
+    shipped: Model | None = None,
 ) -> Iterator[Comparison]:
     if not batches:
         raise InputError("The inputs have no batches. Give at least one.")
@@ -136,14 +158,27 @@ def open_comparison(
         store = Store(options.max_memory)
         stack.callback(store.close)
         ours = stack.enter_context(runner_for(reference, "reference", options))
+        parameters = read_parameters(reference)
         runners = [
-            stack.enter_context(runner_for(model, role, options))
+            stack.enter_context(runner_for(model, role, options, parameters))
             for model, role in zip(candidates, ("candidate", "baseline"), strict=False)
         ]
+        ships = (
+            None
+            if shipped is None
+            else stack.enter_context(runner_for(shipped, SHIPPED, options, parameters))
+        )
         result = ours.start(first)
         opened = [
             Candidate(
-                ours, result, Watcher(ours, runner, options, rules, store), first, options, scorer, head
+                ours,
+                result,
+                Watcher(ours, runner, options, rules, store),
+                first,
+                options,
+                scorer,
+                head,
+                ships if runner is runners[0] else None,
             )
             for runner, scorer in zip(runners, scorers, strict=True)
         ]

@@ -1,7 +1,8 @@
 """A spec to the model or other object that it names."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,19 +10,27 @@ import torch
 from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError
+from nsreport.models.exported import Exported, Model, exported_object
 from nsreport.models.huggingface import load_pretrained
 from nsreport.models.saved import load_saved_model
 from nsreport.models.sharing import guarding_earlier_models, remember_model
 from nsreport.models.state_dicts import load_state_into
 
-__all__ = ["SpecNotFound", "accepts_keep_float", "default_keep_float", "load_model", "load_object"]
+__all__ = [
+    "SpecNotFound",
+    "accepts_keep_float",
+    "as_model",
+    "default_keep_float",
+    "load_model",
+    "load_object",
+]
 
 _SUPPLIED = {"backend", "keep_float"}
 
 
 def load_model(
     spec: str, *, backend: str, keep_float: Sequence[str] = (), allow_pickle: bool = False
-) -> Callable[..., Any]:
+) -> Model:
     """Set the engine first: building and loading both pack weights for it."""
     parsed = parse_spec(spec)
     if isinstance(parsed, HubSpec):
@@ -32,10 +41,16 @@ def load_model(
         found = import_object(parsed)
         weights = existing_path(parsed.weights) if parsed.weights else None
         if _is_factory(found):
-            model = _as_model(_call_factory(spec, found, backend, keep_float), f"`{spec}` returned")
+            model = as_model(
+                _call_factory(spec, found, backend, keep_float), f"`{spec}` returned", allow_pickle
+            )
         else:
-            model = _as_model(found, f"`{spec}` is")
+            model = as_model(found, f"`{spec}` is", allow_pickle)
         if weights:
+            if isinstance(model, Exported):
+                raise SpecError(
+                    f"`{spec}` gives an exported model, which takes no state dict. Drop `+{weights}`."
+                )
             load_state_into(model, weights, allow_pickle=allow_pickle)
     remember_model(model, spec)
     return model
@@ -108,7 +123,12 @@ def _call_factory(spec: str, factory: Any, backend: str, keep_float: Sequence[st
         return factory(**arguments)
 
 
-def _as_model(value: object, subject: str) -> Callable[..., Any]:
+def as_model(value: object, subject: str, allow_pickle: bool) -> Model:
+    """A model, the path of a saved one, or another runtime's object. `subject` starts an error."""
+    if isinstance(value, str | os.PathLike):
+        return load_saved_model(existing_path(os.fspath(value), SpecError), allow_pickle=allow_pickle)
+    if exported := exported_object(value):
+        return exported
     if isinstance(value, torch.export.ExportedProgram):
         return value.module()
     if callable(value) and not inspect.isclass(value):
@@ -121,5 +141,5 @@ def _as_model(value: object, subject: str) -> Callable[..., Any]:
         found, advice = "a mapping", "If it is a state dict, load it into its model and give the model."
     else:
         found = f"a value of type `{type(value).__name__}`"
-        advice = "Give an `nn.Module`, a function of a batch, or a function that returns either."
+        advice = "Give an `nn.Module`, a function of a batch, the path of a saved model, or a factory of one."
     raise SpecError(f"{subject} {found}, not a model. {advice}")

@@ -4,27 +4,29 @@ import importlib
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from nsreport.config.importing import search_working_directory
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
+from nsreport.models.exported import Exported, Model, exported_file
 from nsreport.models.huggingface import load_pretrained
 
 _FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
-def load_saved_model(path: Path, *, allow_pickle: bool) -> Callable[..., Any]:
+def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     if path.is_dir():
         return load_pretrained(str(path), None, allow_pickle=allow_pickle)
     if path.suffix == ".py":
         raise SpecError(f"`{path}` needs the name of a model or factory in it: `{path}:name`.")
     kind = saved_files.identify(path, SpecError)
+    if kind == "other" and (exported := exported_file(path)):
+        return exported
     if kind == "export":
         return _load_export(path, allow_pickle)
     if kind == "torchscript":
@@ -34,7 +36,7 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Callable[..., Any]:
     if kind == "other":
         raise SpecError(
             f"`{path}` is not a saved PyTorch model. Expected the work of `torch.export.save`, "
-            "`torch.jit.save` or `torch.save`, or a Hugging Face folder."
+            "`torch.jit.save` or `torch.save`, a `.onnx` or `.pte` file, or a Hugging Face folder."
         )
     search_working_directory()
     content = saved_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
@@ -57,15 +59,12 @@ def _check_restored(model: torch.nn.Module, path: Path) -> None:
         raise SpecError(saved_files.broken_pickle(path)) from None
 
 
-def _load_export(path: Path, allow_pickle: bool) -> torch.nn.Module:
+def _load_export(path: Path, allow_pickle: bool) -> Model:
     with saved_files.reading(path, SpecError):
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
         if any("/aotinductor/" in name for name in names):
-            raise SpecError(
-                f"`{path}` is compiled by AOTInductor, so it has no layers to compare. "
-                "Save the program with `torch.export.save` before compiling it."
-            )
+            return Exported("aotinductor", path)
         # torch reads these with plain pickle, whatever it is told.
         if not allow_pickle and any("opaque_obj" in name for name in names):
             raise SpecError(saved_files.pickle_refusal(path))

@@ -34,7 +34,11 @@ def _describe_commit(options: Options) -> tuple[str | None, bool]:
     except (git.GitError, OSError):
         return None, False
     # Reports and other files that a run leaves behind must not make the next run's report differ.
-    specs = " ".join(filter(None, [options.reference, options.baseline, options.candidate, options.inputs]))
+    specs = " ".join(
+        filter(
+            None, [options.reference, options.baseline, options.candidate, options.shipped, options.inputs]
+        )
+    )
     return commit, any(PurePosixPath(name).name not in REPORT_FILES for name in changed) or any(
         (path.suffix in _CODE_SUFFIXES and "site-packages" not in path.parts)
         or (path.suffix and path.name in specs)

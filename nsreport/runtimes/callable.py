@@ -1,20 +1,22 @@
 """Any Python callable as a runtime. It can only be run plain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from nsreport.inputs.batch import Batch
-from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.torch import replay
+from nsreport.runtimes.torch.compiled import is_compiled
 from nsreport.runtimes.torch.first_call import first_call
 from nsreport.runtimes.torch.interceptor import without_fast_path
-from nsreport.runtimes.torch.subject import Model, Subject
+from nsreport.runtimes.torch.state import modules_in, owners_of_state
+from nsreport.runtimes.torch.subject import Subject
 
 
 class CallableRunner(Runner):
-    def __init__(self, model: Model, role: str, seed: int) -> None:
+    def __init__(self, model: Callable[..., Any], role: str, seed: int) -> None:
         super().__init__(model, role)
         self.subject = Subject(model, role, seed)
         self.notes = self.subject.notes
@@ -30,7 +32,8 @@ class CallableRunner(Runner):
     def run_plain(self, batch: Batch, index: int) -> Any:
         fast_path = nullcontext() if self.subject.takes_fast_path else without_fast_path()
         with explaining_rejection(self.role, batch, index), fast_path:
-            return self.subject.call(batch)
+            is_unwatched = self.taps_change_results or self.role == SHIPPED
+            return self.subject.call_compiled(batch) if is_unwatched else self.subject.call(batch)
 
     @property
     def keeps_state(self) -> bool:
@@ -41,6 +44,12 @@ class CallableRunner(Runner):
         self.doubts |= dict.fromkeys(filter(None, [doubt]))
         # Every shard runs the first batch, so all of them know of the state that it changes.
         self._is_proven_shardable = self.subject.state.changes_at_once
+        if self.role != "reference":
+            modules = [*self.subject.scopes, *modules_in(owners_of_state(self.model))]
+            self.taps_change_results = is_compiled(self.model, modules)
+        if self.taps_change_results and self.role != SHIPPED:
+            note = "Its compiled outputs are gated, and its layers were watched without compilation."
+            self.notes[f"The {self.role} uses `torch.compile`. {note}"] = None
         return result
 
     def before_batch(self, batches: Sequence[Batch], index: int) -> None:

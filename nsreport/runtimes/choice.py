@@ -1,11 +1,24 @@
 """Which runtime runs a model."""
 
 from nsreport.config.options import Options
+from nsreport.errors import SpecError
+from nsreport.inputs.parameters import Parameters
+from nsreport.models.exported import Exported, Model
+from nsreport.runtimes.aotinductor import AotInductorRunner
+from nsreport.runtimes.executorch.runner import ExecuTorchRunner
 from nsreport.runtimes.interface import Runner
 from nsreport.runtimes.torch.runner import TorchRunner
-from nsreport.runtimes.torch.subject import Model
 
 
-def runner_for(model: Model, role: str, options: Options) -> Runner:
-    """Whether a callable has layers shows only when it is traced. Without any, it is just run plain."""
-    return TorchRunner(model, role, options.seed, options.skip)
+def runner_for(model: Model, role: str, options: Options, parameters: Parameters | None = None) -> Runner:
+    """`parameters` are the reference's, which give a batch's arguments their names and their order.
+
+    Whether a callable has layers shows only when it is traced. Without any, it is just run plain.
+    """
+    if not isinstance(model, Exported):
+        return TorchRunner(model, role, options.seed, options.skip)
+    if model.runtime == "executorch":
+        return ExecuTorchRunner(model, role, parameters or Parameters())
+    if model.runtime == "aotinductor":
+        return AotInductorRunner(model, role, parameters or Parameters())
+    raise SpecError(f"The {role} is an ONNX model, which nsreport cannot run.")

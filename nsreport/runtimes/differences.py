@@ -55,7 +55,7 @@ def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sum
         return INCOMPARABLE
     reference, candidate = reference.detach(), candidate.detach()
     ours = real_values(reference)
-    candidate = real_values(candidate) if is_sparse(candidate) else candidate
+    candidate = real_values(candidate) if is_sparse(candidate) or candidate.is_complex() else candidate
     signal, error = _energies(ours, candidate)
     low, high = _SAFE_ENERGY
     if low < signal < high and error < high and not (maskable and signal >= _MASK_BELOW**2):

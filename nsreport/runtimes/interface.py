@@ -19,6 +19,8 @@ from nsreport.matching.patterns import Patterns
 from nsreport.report.schema import Flow
 from nsreport.runtimes.weights import StoredWeight
 
+SHIPPED = "shipped model"
+
 
 class NoLayers(Exception):
     """The candidate's layers cannot be seen or paired. The message is a sentence that says why."""
@@ -68,6 +70,10 @@ class Taps(Protocol):
 class Runner(ABC):
     """One model in its runtime. Use it as a context manager. Only `run_plain` has to be written."""
 
+    taps_change_results = False
+    """Then the plain run is gated, the tapped run is its twin, and the report shows the gap between them."""
+    why_unwatched = "The model's runtime cannot be watched."
+
     def __init__(self, model: object, role: str) -> None:
         self.model, self.role = model, role
         self.notes: dict[str, None] = {}
@@ -86,11 +92,11 @@ class Runner(ABC):
     def describe(
         self, reference: "Runner", batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
-        raise NoLayers(f"The {self.role}'s runtime cannot be watched.")
+        raise NoLayers(self.why_unwatched)
 
     def run_with_taps(self, batch: Batch, index: int, taps: Taps) -> tuple[Any, bool]:
         """The result, and whether the model ran the ops that it was last described with."""
-        raise NoLayers(f"The {self.role}'s runtime cannot be watched.")
+        raise NoLayers(self.why_unwatched)
 
     def applied_weights(
         self, pair: Pair, reference: Sequence[StoredWeight], traced: Sequence[StoredWeight]

@@ -16,7 +16,7 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
     try:
         reference = bench.reference()
         baselines = [bench.model("baseline")] if options.reference else []
-        candidate = bench.model("candidate")
+        candidate, shipped = bench.model("candidate"), bench.shipped()
         # The inputs come after the models: only one worker reads them, and that must not change its models.
         batches = bench.batches(reference)
         current, *previous = comparison.measure_models(
@@ -29,6 +29,7 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
             metrics=bench.metrics(),
             backend_config=bench.backend_config(),
             sketches=sketches,
+            shipped=shipped,
         )
         run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
     except (Exception, SystemExit) as error:

@@ -1,9 +1,10 @@
 """What the worker of `nsreport trace` does."""
 
-from nsreport.errors import InputError
+from nsreport.errors import InputError, SpecError
 from nsreport.inputs.batches import load_batches
 from nsreport.matching.listing import list_graph
 from nsreport.matching.patterns import BUILT_IN, Patterns
+from nsreport.models.exported import Exported
 from nsreport.runtimes.torch import opaque
 from nsreport.runtimes.torch.first_call import differs_from_plain, first_call
 from nsreport.runtimes.torch.subject import Subject
@@ -13,6 +14,11 @@ from nsreport.workers.workbench import Workbench
 
 def run(bench: Workbench) -> str:
     options, model = bench.options, bench.model("candidate")
+    if isinstance(model, Exported):
+        raise SpecError(
+            f"`{options.candidate}` runs outside PyTorch, and `nsreport trace` lists PyTorch's ops. "
+            "Trace the model that it was exported from."
+        )
     batch = next(load_batches(options, model), None)
     if batch is None:
         raise InputError("The inputs hold no batches. Give at least one.")

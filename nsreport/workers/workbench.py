@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy
 import torch
@@ -14,10 +13,9 @@ from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import load_batches
 from nsreport.models import loading
+from nsreport.models.exported import Model
 from nsreport.progress import Progress
 from nsreport.workers.shared_files import SharedFiles
-
-Model = Callable[..., Any]
 
 
 class Workbench:
@@ -34,9 +32,9 @@ class Workbench:
         return str(torch.backends.quantized.engine)
 
     def model(self, role: str, keep_float: Sequence[str] = ()) -> Model:
-        """Builds the model of the option `reference`, `baseline` or `candidate`."""
+        """Builds the model of the option `reference`, `baseline`, `candidate` or `shipped`."""
         spec = getattr(self.options, role)
-        self.progress(f"Building the {role}", 0, 0)
+        self.progress(f"Building the {'shipped model' if role == 'shipped' else role}", 0, 0)
         self._seed()
         model: Model = loading.load_model(
             spec, backend=self.engine, keep_float=keep_float, allow_pickle=self.options.allow_pickle
@@ -48,6 +46,9 @@ class Workbench:
     def reference(self) -> Model:
         """The model taken as the truth."""
         return self.model("reference" if self.options.reference else "baseline")
+
+    def shipped(self) -> Model | None:
+        return self.model("shipped") if self.options.shipped else None
 
     def rebuilder(self) -> Callable[[list[str]], Model] | None:
         """Builds the candidate with some layers kept in float, if its factory can."""

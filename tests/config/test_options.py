@@ -84,7 +84,7 @@ def test_options_survive_the_trip_to_a_worker_as_json():
 
 def test_compare_has_a_keyword_with_the_same_default_for_each_option_that_is_marked_so():
     parameters = inspect.signature(nsreport.compare).parameters
-    live = {"baseline", "candidate", "inputs", "reference", "backend", "backend_config"}
+    live = {"baseline", "candidate", "inputs", "reference", "shipped", "backend", "backend_config"}
     assert parameters.keys() - live == set(marked(Mark.COMPARE))
     defaults = {key: parameters[key].default for key in marked(Mark.COMPARE)}
     assert Options(**{key: value for key, value in defaults.items() if value is not None}) == Options()

@@ -53,3 +53,8 @@ def test_it_is_gated_against_a_previous_model_of_any_runtime(previous):
     report = nsreport.compare(previous, in_numpy(4), X, reference=MODEL)
     assert (said(report), report.runs[0].change.layers) == ([("dropped", "fail")], [])
     assert nsreport.compare(previous, in_numpy(12), X, reference=MODEL).verdict == "pass"
+
+
+def test_one_that_gives_the_references_outputs_shows_nothing():
+    report = nsreport.compare(MODEL, in_numpy(30), X, min_sqnr=20)
+    assert said(report) == [("shows-nothing", "warn")]

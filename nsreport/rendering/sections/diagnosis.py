@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
 from nsreport.report.schema import Cause, Change, Finding, Flow, Layer, LayerChange, Measurement, Run
 from nsreport.report.sums import IDENTICAL_DB
@@ -58,6 +59,10 @@ def change_of_layers(run: Run) -> Change | None:
 
 
 def culprits(run: Run) -> list[Section]:
+    return gap_as_culprit(run) + _culprit_layers(run)
+
+
+def _culprit_layers(run: Run) -> list[Section]:
     if why := no_layers(run):
         return why
     if not (run.change and run.current):

@@ -3,6 +3,7 @@
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import Lead, lead
 from nsreport.rendering.sections.outputs import reading_line, sample_name
+from nsreport.rendering.sections.runtime_gap import gap_line
 from nsreport.rendering.sections.section import Section, figure, listing, table
 from nsreport.report.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted, listed, name
@@ -30,7 +31,7 @@ def key_figures(run: Run) -> str:
         parts.append(
             f"{name(score.name)}: {_now_and_was(now, earlier.get(score.name, ''))}, reference {reference}"
         )
-    return " · ".join(parts)
+    return " · ".join(filter(None, [*parts, gap_line(run.current)]))
 
 
 def _output_figures(shown: Lead) -> list[str]:

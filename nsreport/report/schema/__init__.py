@@ -30,8 +30,10 @@ from nsreport.report.schema.measurement import (
     Flow,
     Measured,
     MeasuredBlame,
+    MeasuredTwin,
     Measurement,
     ReferenceOp,
+    Twin,
 )
 from nsreport.report.schema.outputs import (
     MOST_DIFFERENCES,
@@ -108,6 +110,7 @@ __all__ = [
     "MeasuredLayer",
     "MeasuredOutput",
     "MeasuredRun",
+    "MeasuredTwin",
     "Measurement",
     "Metric",
     "Output",
@@ -131,6 +134,7 @@ __all__ = [
     "SkippedOutput",
     "Source",
     "Sums",
+    "Twin",
     "Unmatched",
     "Verdict",
     "Weight",

@@ -58,3 +58,7 @@ class Change(Record):
     """The one that gives `drop_db`."""
     previous_outputs: dict[str, str] = {}
     """For each output that was there before, the name that it had."""
+    twin_drop_db: float | None = None
+    """The same drop in the watched models, where they are not what ships. Only this part has culprits."""
+    runtime_is_culprit: bool = False
+    """The drop warns or fails, and the watched models show under half of it."""

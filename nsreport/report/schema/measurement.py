@@ -16,7 +16,7 @@ from nsreport.report.schema.outputs import (
     Sample,
     SkippedOutput,
 )
-from nsreport.report.schema.records import Record
+from nsreport.report.schema.records import Record, Sums
 from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Metric, Score
 
 Cause = Literal[
@@ -103,6 +103,19 @@ class Fingerprint(Record):
     settings: str = ""
 
 
+class MeasuredTwin(Record):
+    """The model whose layers were watched, where another one ships and is gated."""
+
+    outputs: Sequence[MeasuredOutput]
+    """Against the reference."""
+    gaps: dict[str, Sums]
+    """By output: what ships, against the twin."""
+
+
+class Twin(MeasuredTwin):
+    outputs: list[Output]
+
+
 class Measured(Record):
     """One candidate against its reference, as sums. Shards of it add up, and all figures are made from it."""
 
@@ -133,6 +146,7 @@ class Measured(Record):
     """Those of `doubts` that arose while the models ran."""
     why_no_layers: str | None = None
     """Set where the candidate was measured on its outputs alone."""
+    twin: MeasuredTwin | None = None
 
 
 class Measurement(Measured):
@@ -147,6 +161,9 @@ class Measurement(Measured):
     accuracy: Accuracy | None = None
     metric: Metric | None = None
     """The first of `metrics`."""
+    twin: Twin | None = None
+    runtime_gap_db: float | None = None
+    """The SQNR of what ships against its twin, on the output where it is lowest."""
     doubts: list[str] = []
     """Reasons to distrust some of the layers' figures."""
 

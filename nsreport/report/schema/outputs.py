@@ -26,6 +26,7 @@ class AxisSums(Record):
 
     axis: int
     stride: int
+    """0 where the slices are pooled by the size of their values, and not by their place."""
     count: list[int]
     signal: list[float]
     error: list[float]

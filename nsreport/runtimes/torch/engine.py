@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -14,6 +15,16 @@ from nsreport.errors import ConfigError, did_you_mean
 from nsreport.report.schema import Machine
 
 _PACKAGES = ("nsreport", "torch", "torchao", "transformers", "numpy")
+# Recorded where the run imported them: by module, the distribution.
+_RUNTIMES = {
+    **{
+        name: name
+        for name in ("onnxruntime", "onnx", "executorch", "openvino", "bitsandbytes", "hqq", "brevitas")
+    },
+    "ai_edge_litert": "ai-edge-litert",
+    "optimum.quanto": "optimum-quanto",
+    "compressed_tensors": "compressed-tensors",
+}
 # What changes the result of an integer kernel.
 _INTEGER_EXTENSIONS = ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
 
@@ -47,6 +58,12 @@ def describe_machine() -> Machine:
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    for module, package in _RUNTIMES.items():
+        if module in sys.modules:
+            try:
+                versions[package] = metadata.version(package)
+            except metadata.PackageNotFoundError:  # another build of it, such as onnxruntime-gpu
+                versions[package] = getattr(sys.modules[module], "__version__", "unknown")
     return Machine(
         cpu=model[1] if model else platform.processor() or platform.machine(),
         instruction_set=_instruction_set(set(cpuinfo.split())),

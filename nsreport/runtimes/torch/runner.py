@@ -1,6 +1,7 @@
 """A PyTorch model, watched by the tracer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from nsreport.graph.ops import Key
@@ -10,7 +11,7 @@ from nsreport.matching.common_ground import why_nothing_pairs
 from nsreport.matching.layers import Pair, match
 from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.callable import CallableRunner
-from nsreport.runtimes.interface import Description, NoLayers, Runner, Taps, Trace
+from nsreport.runtimes.interface import SHIPPED, Description, NoLayers, Runner, Taps, Trace
 from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.tensors import real_tensors
 from nsreport.runtimes.torch import custom_modules, opaque
@@ -20,13 +21,12 @@ from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
 from nsreport.runtimes.torch.kernels import kernel_error
 from nsreport.runtimes.torch.opaque import Sides
 from nsreport.runtimes.torch.routing import choices_of
-from nsreport.runtimes.torch.subject import Model
 from nsreport.runtimes.torch.tracer import trace
 from nsreport.runtimes.weights import StoredWeight
 
 
 class TorchRunner(CallableRunner):
-    def __init__(self, model: Model, role: str, seed: int, skip: Sequence[str] = ()) -> None:
+    def __init__(self, model: Callable[..., Any], role: str, seed: int, skip: Sequence[str] = ()) -> None:
         super().__init__(model, role, seed)
         self.skip = skip
         self.opaque: Opaque = {}
@@ -40,8 +40,8 @@ class TorchRunner(CallableRunner):
         return self._first_plain
 
     def run_plain(self, batch: Batch, index: int) -> Any:
-        """Without the fused path, which a watched call never takes."""
-        with without_fast_path():
+        """Unless it is what ships, without the fused path, which a watched call never takes."""
+        with nullcontext() if self.role == SHIPPED else without_fast_path():
             return super().run_plain(batch, index)
 
     def run(

@@ -1,6 +1,5 @@
 """A model under measurement: called the same way every time, and left as it was found."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -12,12 +11,11 @@ from nsreport.errors import runs_the_model
 from nsreport.graph.ops import Scope
 from nsreport.inputs.batch import Batch
 from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch.compiled import compilation
 from nsreport.runtimes.torch.copies import copied, held_by
 from nsreport.runtimes.torch.snapshot import Snapshot
 from nsreport.runtimes.torch.state import State, modules_in, owners_of_state
 from nsreport.runtimes.torch.writes import DispatchWatch, FunctionWatch
-
-Model = Callable[..., Any]
 
 _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
 
@@ -25,7 +23,7 @@ _MODE_DEPENDENT = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNor
 class Subject:
     """Use it as a context manager. The model is never copied: a copy would repack its weights."""
 
-    def __init__(self, model: Model, role: str, seed: int = 0) -> None:
+    def __init__(self, model: Callable[..., Any], role: str, seed: int = 0) -> None:
         self.model, self.role, self.seed = model, role, seed
         self.scopes: dict[nn.Module, Scope] = {}
         self.modules: dict[str, nn.Module] = {}
@@ -41,11 +39,7 @@ class Subject:
 
     def __enter__(self) -> "Subject":
         self._restore.callback(torch.set_rng_state, torch.get_rng_state())
-        if "torch._dynamo" in sys.modules:  # or torch.compile would compile the tracer
-            stance = getattr(torch.compiler, "set_stance", None)
-            self._restore.enter_context(
-                stance("force_eager") if stance else torch._dynamo.config.patch(disable=True)
-            )
+        self._restore.enter_context(compilation(is_on=False))  # or torch.compile would compile the tracer
         root = getattr(self.model, "__self__", self.model)
         owners = owners_of_state(self.model)
         if isinstance(root, nn.Module):
@@ -92,6 +86,14 @@ class Subject:
         args, kwargs = self.prepare(batch)
         with self.in_state(keep=keep_state):
             with torch.set_grad_enabled(self.needs_grad), self._watching_writes():
+                result = self.invoke(args, kwargs)
+            return self.taken_out(result)
+
+    def call_compiled(self, batch: Batch) -> Any:
+        """With nothing watching, since that would be compiled too. Eager calls have found its state."""
+        args, kwargs = self.prepare(batch)
+        with self.in_state():
+            with torch.set_grad_enabled(self.needs_grad), compilation(is_on=True):
                 result = self.invoke(args, kwargs)
             return self.taken_out(result)
 

@@ -1,0 +1,35 @@
+"""The model that is watched, where another one ships: its own outputs, and the runtime gap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.report.schema import MeasuredTwin, Sums
+from nsreport.report.sums import add
+from nsreport.runtimes.differences import INCOMPARABLE, compare
+
+
+class TwinMeter:
+    def __init__(self, outputs: OutputMeter) -> None:
+        self.outputs = outputs
+        self._gaps: defaultdict[str, Sums] = defaultdict(Sums)
+
+    def add_gaps(self, twin: Sequence[OutputPair], shipped: Sequence[OutputPair]) -> None:
+        theirs = {pair.name: pair for pair in shipped}
+        for pair in twin:
+            if pair.reading.role != "labels" and pair.name in theirs:
+                self._gaps[pair.name] = add(self._gaps[pair.name], _gap(pair, theirs[pair.name]))
+
+    def measured(self) -> MeasuredTwin:
+        return MeasuredTwin(outputs=self.outputs.outputs(), gaps=dict(self._gaps))
+
+
+def _gap(twin: OutputPair, shipped: OutputPair) -> Sums:
+    ours, theirs = twin.candidate.values, shipped.candidate.values
+    if ours.shape != theirs.shape:
+        return INCOMPARABLE
+    if twin.kept is not None and twin.is_alike:
+        kept = twin.kept.expand_as(ours)
+        ours, theirs = ours[kept], theirs[kept]
+    return compare(ours, theirs, maskable=twin.reading.role == "logits")

@@ -1,0 +1,1 @@
+"""ExecuTorch programs, measured on their outputs."""

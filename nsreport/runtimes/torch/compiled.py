@@ -1,0 +1,43 @@
+"""`torch.compile`: whether a model uses it, and turning it off and on."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def compilation(*, is_on: bool) -> AbstractContextManager[Any]:
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    if stance := getattr(torch.compiler, "set_stance", None):
+        return stance("default" if is_on else "force_eager")  # type: ignore[no-any-return]
+    return torch._dynamo.config.patch(disable=not is_on)  # type: ignore[no-any-return]
+
+
+def is_compiled(model: object, modules: list[nn.Module]) -> bool:
+    """Whether the model, one of its `modules`, or a function that either names is compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    found = [model, *_named_by(model)]
+    for module in modules:
+        found += [*vars(module).values(), type(module).forward, *_named_by(type(module).forward)]
+    return any(
+        inspect.isfunction(each)
+        and hasattr(each, "_torchdynamo_orig_callable")
+        and not getattr(each, "_torchdynamo_disable", False)
+        for each in found
+    )
+
+
+def _named_by(function: object) -> Iterator[object]:
+    function = getattr(function, "__func__", function)
+    if inspect.isfunction(function):
+        yield function
+        yield from (function.__globals__.get(name) for name in function.__code__.co_names)
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                yield cell.cell_contents
