@@ -108,7 +108,7 @@ def test_every_name_in_the_advice_exists_in_the_libraries():
     known |= {name for function in with_parameters for name in inspect.signature(function).parameters}
     known |= set(nsreport.__all__)
     known |= {"torch", "nsreport", "True", "None", "Conv1D", "backend", "x86", "keep_float", "name"}
-    for path in (templates_folder() / "advice").iterdir():
+    for path in (templates_folder() / "advice").glob("*.md"):
         spans = re.findall("`([^`]+)`", path.read_text())
         python = " ".join(span for span in spans if "--" not in span)
         assert set(re.findall(r"[A-Za-z_]\w*", python)) - known == set(), path.name

@@ -32,7 +32,8 @@ class _PlainAdvice(Extension):
 def _condition(when: str) -> str:
     tests = (test.partition("=") for test in when.split())
     terms = [
-        f"{key} in {among.split(',')}" if key in ("flow", "variant") else "false" for key, _, among in tests
+        f"{key} in {among.split(',')}" if key in ("topic", "flow", "variant") else "false"
+        for key, _, among in tests
     ]
     return " and ".join(terms) or "true"
 
@@ -42,4 +43,10 @@ _TEMPLATES = Templates({}, finalize=gfm.inline, extensions=[_PlainAdvice])
 
 def load_advice(overrides: Path | None = None) -> Advice:
     templates = _TEMPLATES.overridden_by(overrides)
-    return lambda topic, facts: templates.render(f"advice/{topic}.md", **vars(facts)).strip()
+
+    def advise(topic: str, facts: AdviceFacts) -> str:
+        """Each built-in topic ends by including advice/flows/FLOW.md, which reads `topic`."""
+        text = templates.render(f"advice/{topic}.md", topic=topic, **vars(facts))
+        return re.sub(r"\n{3,}", "\n\n", text).strip()
+
+    return advise
