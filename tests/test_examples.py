@@ -37,3 +37,13 @@ def test_the_librarys_first_example_runs(tmp_path, monkeypatch, capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1], {})
     assert capsys.readouterr().out.startswith("pass\n")
     assert (tmp_path / "nsreport-out/report.html").exists()
+
+
+def test_the_executorch_program_is_gated_beside_its_twin(tmp_path):
+    pytest.importorskip("executorch")
+    project = Project.create(tmp_path, {})
+    code, printed = project.run("build", "--config", str(ROOT / "examples/executorch/nsreport.toml"))
+    assert code == 0, printed
+    current = project.report()["runs"][0]["current"]
+    assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in current["layers"]) == 6
+    assert 20 < current["runtime_gap_db"] <= 200

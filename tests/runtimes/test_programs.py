@@ -96,7 +96,7 @@ def test_a_program_with_state_gets_the_figure_of_calls_in_order():
 
 
 def test_a_short_last_batch_is_told_the_programs_shape(program):
-    with pytest.raises(nsreport.NsreportError, match=r"(?s)batch 1.*takes float \[2, 3, 4, 4\]"):
+    with pytest.raises(nsreport.NsreportError, match=r"(?s)batch 1.*takes float32 \[2, 3, 4, 4\]"):
         nsreport.compare(conv(), program, [IMAGES[0], IMAGES[1][:1]])
 
 
