@@ -8,6 +8,7 @@ from typing import Any
 _FUNCTIONS = {
     "conv": "conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d conv_transpose3d",
     "linear": "linear addmm",
+    "grouped_linear": "grouped_mm grouped_mm_fallback",
     "matmul": "matmul mm bmm int_mm",
     "embedding": "embedding embedding_byte embedding_4bit",
     "embedding_bag": "embedding_bag embedding_bag_byte embedding_bag_4bit",
@@ -60,7 +61,7 @@ def _kinds(names: str) -> frozenset[str]:
 
 
 RECURRENT = _kinds("lstm gru rnn lstm_cell gru_cell rnn_cell")
-MATRIX = _kinds("conv linear") | RECURRENT
+MATRIX = _kinds("conv linear grouped_linear") | RECURRENT
 WEIGHTED = MATRIX | _kinds("embedding embedding_bag")
 NORMS = _kinds("batch_norm layer_norm group_norm instance_norm rms_norm prelu")
 RESHAPES = _kinds("flatten reshape permute")

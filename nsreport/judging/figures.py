@@ -127,6 +127,8 @@ def _coverage(measured: Measured) -> Coverage:
         reference_weight_bytes=sum(k.reference_weight_bytes for k in layers)
         + sum(k.weight_bytes for k in ours),
         weight_bytes=sum(each.weight_bytes for each in layers) + sum(each.weight_bytes for each in theirs),
+        held_bytes=sum(k.weight_bytes if k.held_bytes is None else k.held_bytes for k in layers)
+        + sum(each.weight_bytes for each in theirs),
     )
 
 

@@ -1,7 +1,6 @@
 """All that a report says of a plan's layers before any batch is summed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from nsreport.graph import kinds
 from nsreport.matching.backend_rules import BackendRules
@@ -9,11 +8,12 @@ from nsreport.matching.chains import FusableRun
 from nsreport.matching.layers import Matching, Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.measuring.digests import digest
+from nsreport.measuring.ledger import Ledger
 from nsreport.measuring.weights import weigh
 from nsreport.report.ordering import interleave
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.runtimes.interface import Description, Runner, Trace
-from nsreport.runtimes.weights import StoredWeight, is_subclass
+from nsreport.runtimes.weights import is_subclass
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")
@@ -29,7 +29,7 @@ class Inventory:
     layers: dict[str, MeasuredLayer] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     unmatched: dict[tuple[str, str], Unmatched] = field(default_factory=dict)
-    _counted: set[object] = field(default_factory=set)
+    _ledger: Ledger = field(default_factory=Ledger)
 
     def extend(self, description: Description) -> None:
         matching, traces = description.matching, description.traces
@@ -40,30 +40,20 @@ class Inventory:
                 self.layers[pair.name] = self._layer(pair, traces)
         self.order = interleave(self.order, [pair.name for pair in matching.pairs])
         for stray in matching.strays:
-            weights = self._uncounted(
-                stray.side, stray.op.kind, traces[stray.side == "candidate"].weights.get(stray.op.index, ())
-            )
-            self.unmatched.setdefault(
-                (stray.name, stray.side),
-                Unmatched(
+            if (stray.name, stray.side) not in self.unmatched:
+                weights = traces[stray.side == "candidate"].weights.get(stray.op.index, ())
+                count, size = self._ledger.add_stray(stray, weights)
+                self.unmatched[stray.name, stray.side] = Unmatched(
                     name=stray.name,
                     side=stray.side,
                     reason=stray.reason,
-                    weight_count=sum(weight.count for weight in weights),
-                    weight_bytes=sum(weight.bytes for weight in weights),
-                ),
-            )
-
-    def _uncounted(self, side: str, kind: str, weights: Sequence[StoredWeight]) -> list[StoredWeight]:
-        """A module that is called twice has its weights counted once."""
-        keys = [(side, kind, w.name or id(w.tensor), w.count, w.tensor.storage_offset()) for w in weights]
-        fresh = [weight for weight, key in zip(weights, keys, strict=True) if key not in self._counted]
-        self._counted.update(keys)
-        return fresh
+                    weight_count=count,
+                    weight_bytes=size,
+                )
 
     def _layer(self, pair: Pair, traces: tuple[Trace, Trace]) -> MeasuredLayer:
         weighed = weigh(pair, traces, self.candidate)
-        counted = self._uncounted("reference", pair.kind, weighed.reference)
+        sizes = self._ledger.add_layer(pair, weighed)
         grid, base = pair.candidate.grid, pair.base
         settings = Settings(
             input=pair.input_grid.describe() if pair.input_grid else None,
@@ -100,9 +90,7 @@ class Inventory:
             and _is_unit_range(grid.range),
             float_island=pair.float_island,
             unsupported=self._unsupported(pair, settings),
-            weight_count=sum(weight.count for weight in counted),
-            reference_weight_bytes=sum(weight.bytes for weight in counted),
-            weight_bytes=weighed.candidate_bytes if counted else 0,
+            **asdict(sizes),
         )
 
     def _unsupported(self, pair: Pair, settings: Settings) -> str | None:

@@ -28,6 +28,7 @@ class Weighed:
     figures: list[Weight]
     setting: Quantization | None
     reference: Sequence[StoredWeight]
+    candidate: Sequence[StoredWeight]
     candidate_bytes: int
 
 
@@ -36,13 +37,13 @@ def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
 
 
 def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed:
-    ours, matched, stored_bytes = _match(pair, traces, candidate)
+    ours, theirs, matched, stored_bytes = _match(pair, traces, candidate)
     compared = [
         _compare(left.name or f"{pair.name}.weight{number or ''}", left, right, folds)
         for number, (left, right, folds) in enumerate(matched)
     ]
     setting = next((setting for _, setting in compared if setting), None)
-    return Weighed([figure for figure, _ in compared], setting, ours, stored_bytes)
+    return Weighed([figure for figure, _ in compared], setting, ours, theirs, stored_bytes)
 
 
 def paired_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> list[list[Tensor]]:
@@ -52,22 +53,22 @@ def paired_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -
             left.as_stored(_folded(weight.values(), fold)).clone()
             for weight, fold in zip((left, right), folds, strict=True)
         ]
-        for left, right, folds in _match(pair, traces, candidate)[1]
+        for left, right, folds in _match(pair, traces, candidate)[2]
     ]
 
 
 def _match(
     pair: Pair, traces: tuple[Trace, Trace], candidate: Runner
-) -> tuple[list[StoredWeight], list[tuple[StoredWeight, StoredWeight, Folds]], int]:
-    """The reference's weights, those that pair, and the bytes that the candidate stores."""
+) -> tuple[list[StoredWeight], list[StoredWeight], list[tuple[StoredWeight, StoredWeight, Folds]], int]:
+    """Each side's weights, those that pair, and the bytes that the candidate stores."""
     ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
     theirs, stored_bytes = candidate.applied_weights(pair, ours, theirs)
     ours = _split_to_fit(ours, theirs)
     if not ours or [weight.count for weight in ours] != [weight.count for weight in theirs]:
-        return ours, [], stored_bytes
+        return ours, theirs, [], stored_bytes
     folds = [(_fold(pair.reference, traces[0]), _fold(pair.candidate, traces[1]))]
     folds += [(None, None)] * (len(ours) - 1)
-    return ours, list(zip(ours, theirs, folds, strict=True)), stored_bytes
+    return ours, theirs, list(zip(ours, theirs, folds, strict=True)), stored_bytes
 
 
 def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[StoredWeight]:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from nsreport.judging.sizes import FloatCosts
 from nsreport.report.schema import Layer, Measurement
 from nsreport.report.sums import noise_parts
 
@@ -28,6 +29,7 @@ class Chooser:
             for each in layer.inputs:
                 self._readers[each.producer or ""].add(layer.name)
         self._least_cost = _LEAST_COST * max(measurement.coverage.weight_bytes, 1)
+        self._float_costs = FloatCosts(measurement.layers)
         self._shares = _shares(measurement)
         self._order = {layer.name: position for position, layer in enumerate(measurement.layers)}
 
@@ -35,8 +37,8 @@ class Chooser:
         return sorted(names, key=lambda name: self._order.get(name, 0))
 
     def added_bytes(self, names: Names) -> int:
-        layers = (self._layers[name] for name in names)
-        return sum(max(layer.reference_weight_bytes - layer.weight_bytes, 0) for layer in layers)
+        """Below zero where a quantized copy of a tied weight goes away."""
+        return self._float_costs.of(names)
 
     def gain_db(self, names: Names) -> float:
         return -10 * math.log10(1 - min(self._removed(names), _MOST_REMOVED))
@@ -92,7 +94,7 @@ class Chooser:
         return [group, group.union(*readers)]
 
     def _cost(self, names: Names) -> float:
-        return self.added_bytes(names) + self._least_cost * len(names)
+        return max(self.added_bytes(names), 0) + self._least_cost * len(names)
 
     def _gain(self, chosen: Names, move: Names) -> float:
         joined = chosen | move

@@ -69,6 +69,10 @@ class StoredWeight:
         scales = 0 if self.coding.scale is None else self.coding.scale.numel()
         return -(-self.count * self.coding.bits // 8) + 4 * scales
 
+    @property
+    def held_bytes(self) -> int:
+        return self.bytes
+
     def values(self) -> Tensor:
         """Real numbers, one row for each output channel."""
         tensor = self.tensor.detach()
@@ -89,7 +93,7 @@ class StoredWeight:
 
     def by_channel(self, values: Tensor) -> Tensor:
         if self.layout == "in-first":
-            return values.T
+            return values.mT.flatten(0, -2)
         if self.layout == "transposed-conv":
             values = values.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
         return values.reshape(len(values), -1) if values.ndim > 1 else values.reshape(1, -1)
@@ -99,7 +103,9 @@ class StoredWeight:
         shape = self.tensor.shape
         if self.layout == "transposed-conv":
             rows = rows.reshape(self.groups, shape[1], -1, *shape[2:]).transpose(1, 2)
-        return (rows.T if self.layout == "in-first" else rows).reshape(shape)
+        if self.layout == "in-first":
+            return rows.reshape(*shape[:-2], shape[-1], shape[-2]).mT
+        return rows.reshape(shape)
 
 
 def probe_linear(function: Callable[[Tensor], Any], features: int, dtype: torch.dtype) -> Tensor:

@@ -25,6 +25,8 @@ class Quantization(Record):
     symmetric: bool | None = None
     dynamic: bool = False
     group_size: int | None = None
+    axis: Literal["inputs", "outputs"] | None = None
+    """The axis of a weight along which the values that share a scale lie."""
     scale: float | None = None
     """The largest, where there are several. Null if it is chosen at run time."""
     zero_point: int | None = None
@@ -135,7 +137,13 @@ class MeasuredLayer(Record):
     weight_count: int = 0
     """Zero where an earlier call of the same module has counted them."""
     reference_weight_bytes: int = 0
+    """Zero where `tied_to` has counted them."""
     weight_bytes: int = 0
+    """Packed. Zero where the candidate shares the stored weight with an earlier layer."""
+    held_bytes: int | None = None
+    """What the candidate really holds, where that is not `weight_bytes`."""
+    tied_to: str | None = None
+    """The first layer that reads the same weight in the reference."""
     cumulative: Sums = Sums()
     local: Sums = Sums()
     sampled: Sampled | None = None

@@ -32,7 +32,25 @@ Cause = Literal[
     "batch-dependent",
     "unsupported-on-backend",
 ]
-Flow = Literal["float", "cast", "eager", "dynamic", "fx", "qat", "pt2e", "torchao", "torchscript", "custom"]
+Flow = Literal[
+    "float",
+    "cast",
+    "eager",
+    "dynamic",
+    "fx",
+    "qat",
+    "pt2e",
+    "torchao",
+    "torchscript",
+    "custom",
+    "torchao-qat",
+    "quanto",
+    "bitsandbytes",
+    "hqq",
+    "compressed-tensors",
+    "brevitas",
+    "gguf",
+]
 
 # In such a report, the doubts that arose while the models ran start with these words.
 _OBSERVED = ("The reference", "The candidate", "The baseline", "A plain call")
@@ -62,6 +80,9 @@ class Coverage(Record):
     """Those stored in 8 bits or fewer."""
     reference_weight_bytes: int = 0
     weight_bytes: int = 0
+    """Of the candidate: packed bits and scales, and a tied weight once."""
+    held_bytes: int | None = None
+    """What the candidate really holds for them, which is more where it does not pack its integers."""
 
 
 class MeasuredBlame(Record):

@@ -70,6 +70,8 @@ def find_weights(
                 found.append(StoredWeight(origin.name, tensor, origin.coding or halved))
     if kind == "conv" and ("transpose" in function or arguments.get("transposed")):
         return [replace(weight, layout="transposed-conv", groups=groups) for weight in found]
+    if kind == "grouped_linear":
+        return [replace(weight, layout="in-first") for weight in found]
     if kind == "linear" and "linear" not in function:
         return [replace(weight, layout="in-first") for weight in found]
     return found
@@ -83,7 +85,7 @@ def _is_weight(kind: str, argument: str, tensor: Tensor, origin: Origin) -> bool
     if kind in kinds.RECURRENT:
         return tensor.ndim == 2 and argument not in ("input", "data", "hx")
     if kind in kinds.MATRIX:
-        return tensor.ndim >= 2 and argument in ("weight", "mat2", "other")
+        return tensor.ndim >= 2 and argument in ("weight", "mat2", "mat_b", "other")
     return origin.learned and sum(size > 1 for size in tensor.shape) >= 2
 
 

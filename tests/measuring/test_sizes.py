@@ -1,0 +1,79 @@
+"""Sizes, against the tensors that the models hold."""
+
+import copy
+from collections import OrderedDict
+
+import pytest
+import torch
+from torch import nn
+from torch.ao import quantization as tq
+
+import nsreport
+from nsreport.judging.sizes import FloatCosts
+
+ROWS, WIDTH = 200, 32
+TABLE = ROWS * WIDTH
+IDS = torch.arange(32).view(8, 4)
+BOTH = {"head": tq.default_dynamic_qconfig, "embed": tq.float_qparams_weight_only_qconfig}
+
+
+def tied(through_data=False):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        OrderedDict(embed=nn.Embedding(ROWS, WIDTH), head=nn.Linear(WIDTH, ROWS, bias=False))
+    )
+    if through_data:
+        model.head.weight.data = model.embed.weight.data
+    else:
+        model.head.weight = model.embed.weight
+    return model.eval()
+
+
+def measured(reference, candidate, inputs=IDS):
+    return nsreport.compare(reference, candidate, inputs, blame_batches=0).runs[0].current
+
+
+def quantizing(*names):
+    return tq.quantize_dynamic(tied(), {name: BOTH[name] for name in names})
+
+
+@pytest.mark.parametrize("through_data", [False, True])
+def test_quantizing_a_tied_head_adds_a_copy(through_data):
+    coverage = measured(tied(through_data), quantizing("head")).coverage
+    assert coverage.reference_weight_bytes == 4 * TABLE
+    assert coverage.weight_bytes == 4 * TABLE + TABLE + 4
+
+
+def test_a_tie_that_the_candidate_lost_counts_twice():
+    untied = tied()
+    untied.head.weight = nn.Parameter(untied.head.weight.clone())
+    assert measured(tied(), tied()).coverage.weight_bytes == 4 * TABLE
+    assert measured(tied(), untied).coverage.weight_bytes == 8 * TABLE
+
+
+@pytest.mark.parametrize(
+    ("quantized", "kept"),
+    [({"head"}, {"head"}), (set(BOTH), {"head"}), (set(BOTH), {"embed"}), (set(BOTH), set(BOTH))],
+)
+def test_the_cost_of_keeping_tied_layers_float_is_what_the_rebuilt_model_adds(quantized, kept):
+    before, after = (measured(tied(), quantizing(*names)) for names in (quantized, quantized - kept))
+    assert FloatCosts(before.layers).of(kept) == after.coverage.weight_bytes - before.coverage.weight_bytes
+
+
+def test_a_module_that_is_called_twice_counts_once_and_two_packed_copies_twice():
+    torch.manual_seed(0)
+    first, second = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+    second.weight = first.weight
+    model = nn.Sequential(first, second)
+    twice = Twice(model).eval()
+    coverage = measured(twice, tq.quantize_dynamic(copy.deepcopy(twice)), torch.randn(8, WIDTH)).coverage
+    assert (coverage.reference_weight_bytes, coverage.weight_bytes) == (4 * WIDTH**2, 2 * (WIDTH**2 + 4))
+
+
+class Twice(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(self.inner(x))
