@@ -44,7 +44,7 @@ class ReportError(NsreportError):
 
 def first_line(error: BaseException) -> str:
     """The first line of an exception's message, or its class if it has none."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def is_out_of_memory(error: BaseException) -> bool:

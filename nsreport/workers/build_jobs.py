@@ -49,11 +49,13 @@ def suggest_repair(bench: Workbench, run: Run) -> Repair | None:
     from nsreport.repairing import suggestion
 
     assert run.current is not None
-    reference = bench.reference()
+    reference, current = bench.reference(), run.current
+    if bench.options.shipped and current.twin:  # only the twin can be rebuilt
+        current = current.replace(outputs=current.twin.outputs)
     found = suggestion.suggest_repair(
         reference,
         bench.rebuilder(),
-        run.current,
+        current,
         run.change.culprits if run.change else [],
         bench.batches(reference),
         bench.options,

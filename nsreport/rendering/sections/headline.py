@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import gated_label, lead, worst_first
-from nsreport.report.schema import ReasonCode, Report, Run, Verdict
+from nsreport.report.schema import Reason, ReasonCode, Report, Run, Verdict
 from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import listed, name
 
@@ -42,7 +42,7 @@ class Headline:
 
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
-    qualifiers = [_QUALIFIERS[reason.code] for reason in report.reasons if reason.code in _QUALIFIERS]
+    qualifiers = [_qualifier(reason) for reason in report.reasons if reason.code in _QUALIFIERS]
     if failing := [run.backend for run in runs if run.verdict == "fail" and run is not runs[0]]:
         qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
     if report.base and report.base.missing:
@@ -61,6 +61,12 @@ def headline(report: Report) -> Headline:
         qualifiers=list(dict.fromkeys(qualifiers)),
         report_name="" if report.name == "nsreport" else name(report.name),
     )
+
+
+def _qualifier(reason: Reason) -> str:
+    """The figure in the sentence may well meet a minimum that a part of some output does not."""
+    is_part = reason.code == "below-minimum" and reason.verdict == "warn"
+    return "a part of the outputs is under the minimum" if is_part else _QUALIFIERS[reason.code]
 
 
 def _sentence(run: Run, names_backend: bool) -> str:
