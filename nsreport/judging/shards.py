@@ -159,7 +159,7 @@ def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) ->
     def require(what: str, of: Callable[[MeasuredRun], object], advice: str) -> None:
         _require_same(f"{what} for `{backend}`", [(shard.source, of(shard.run)) for shard in shards], advice)
 
-    pin = "Pin one, as in `--backend x86:avx2`."
+    pin = "Pin one, as in `--backend x86:avx2`. Other runtimes than torch need machines of one kind."
     require("instruction sets", lambda run: run.machine.instruction_set, pin)
     require(
         "versions of torch", lambda run: run.machine.packages.get("torch"), "Install the same in every job."

@@ -57,10 +57,12 @@ def _run(request: Request[Result], progress: Progress) -> object:
     work = request.job.load()
 
     from nsreport.config.options import Options
+    from nsreport.runtimes.torch.avx2 import hold_to_avx2_if_asked
     from nsreport.runtimes.torch.engine import use_engine
     from nsreport.workers.workbench import Workbench
 
     options = Options.model_validate(json.loads(request.options_json))
+    hold_to_avx2_if_asked()
     with use_engine(request.engine):
         result = work(Workbench(options, request.folder, progress, request.engine))
     return request.job.result_adapter().dump_python(result, mode="json")

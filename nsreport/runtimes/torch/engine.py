@@ -13,6 +13,7 @@ import torch
 
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.report.schema import Machine
+from nsreport.runtimes.torch.avx2 import is_held_to_avx2
 
 _PACKAGES = ("nsreport", "torch", "torchao", "transformers", "numpy")
 # Recorded where the run imported them: by module, the distribution.
@@ -27,6 +28,9 @@ _RUNTIMES = {
 }
 # What changes the result of an integer kernel.
 _INTEGER_EXTENSIONS = ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
+# These choose their kernels by the CPU, whatever `:avx2` says.
+_NEVER_HELD = ("onnxruntime", "openvino")
+_BY_PREFERENCE = ("x86", "qnnpack", "fbgemm", "onednn")
 
 
 @contextmanager
@@ -34,7 +38,10 @@ def use_engine(name: str | None) -> Iterator[str]:
     """Set it before a model is built or loaded: weights are packed for the engine of that moment."""
     quantized = torch.backends.quantized
     before = quantized.engine
-    available = sorted(set(quantized.supported_engines) - {"none"})
+    available = _working_engines()
+    if name is None and before not in available:
+        # torch starts with `none` on Apple Silicon, and with `x86` in some builds for ARM Linux.
+        name = next((engine for engine in _BY_PREFERENCE if engine in available), None)
     if name is not None and name not in available:
         raise ConfigError(
             f"This CPU and this build of torch have no `{name}` engine.{did_you_mean(name, available)} "
@@ -47,6 +54,12 @@ def use_engine(name: str | None) -> Iterator[str]:
     finally:
         if name is not None and before in available:
             quantized.engine = before
+
+
+def _working_engines() -> list[str]:
+    is_arm = platform.machine().lower().startswith(("arm", "aarch"))
+    broken = {"none", "x86", "fbgemm"} if is_arm else {"none"}
+    return sorted(set(torch.backends.quantized.supported_engines) - broken)
 
 
 def describe_machine() -> Machine:
@@ -78,5 +91,6 @@ def _instruction_set(flags: set[str]) -> str:
     limits = [
         os.environ.get(name, "").lower() for name in ("FBGEMM_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA")
     ]
-    extensions = [] if limits == ["avx2", "avx2"] else [name for name in _INTEGER_EXTENSIONS if name in flags]
+    is_held = is_held_to_avx2() and not any(module in sys.modules for module in _NEVER_HELD)
+    extensions = [] if is_held else [name for name in _INTEGER_EXTENSIONS if name in flags]
     return "+".join(dict.fromkeys([vector, *extensions, *filter(None, limits)]))
