@@ -62,7 +62,7 @@ class Audit:
             path.as_posix()
             for path in paths
             if not _is_installed(head, path)
-            and ((folder / path).is_symlink() or not _is_within(folder, path))
+            and ((folder / path).is_symlink() or not _is_within(self.checkout, path))
         )
 
     def shared_quantized_models(self) -> list[str]:
@@ -73,17 +73,19 @@ class Audit:
 
     def wanted(self, names: list[str], message: str = "") -> list[str]:
         """Those of these paths in the repository that the base tried to open, or that an error names."""
-        opened = {os.path.relpath(path, self.checkout.folder) for path in self._opened}
+        folder = self.checkout.folder
+        inside = [path for path in map(Path, list(self._opened)) if path.is_relative_to(folder)]
+        opened = {path.relative_to(folder).as_posix() for path in inside}
         opened |= {parent.as_posix() for path in opened for parent in Path(path).parents}
         return [name for name in names if name in opened or os.path.basename(name) in message]
 
     def _code(self) -> set[Path]:
         modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
         files = [vars(module).get("__file__") for module in modules]
-        return _existing([*self._executed, *(file for file in files if isinstance(file, str))])
+        return _existing(self.checkout, [*self._executed, *(file for file in files if isinstance(file, str))])
 
     def _data(self) -> set[Path]:
-        return _existing([path for path in list(self._opened) if "__pycache__" not in path])
+        return _existing(self.checkout, [path for path in list(self._opened) if "__pycache__" not in path])
 
     def _is_copy(self, real: Path, name: str) -> bool:
         """A copy of the head's version, as in a built wheel, of a file that the base has otherwise."""
@@ -94,14 +96,15 @@ class Audit:
         return is_in_both and real.stat().st_size > 0 and filecmp.cmp(real, original, shallow=False)
 
 
-def _existing(paths: list[str]) -> set[Path]:
+def _existing(checkout: Checkout, paths: list[str]) -> set[Path]:
     # torch.ops and its like have a made-up, relative `__file__`.
-    reals = {os.path.realpath(path) for path in set(paths) if os.path.isabs(path) and os.path.isfile(path)}
-    return {Path(real) for real in reals if not real.startswith(f"{OWN_PACKAGE}{os.sep}")}
+    reals = {checkout.resolve(path) for path in set(paths) if os.path.isabs(path) and os.path.isfile(path)}
+    return {real for real in reals if not str(real).startswith(f"{OWN_PACKAGE}{os.sep}")}
 
 
-def _is_within(folder: Path, path: Path) -> bool:
-    return (folder / path).exists() and (folder / path).resolve().is_relative_to(folder)
+def _is_within(checkout: Checkout, path: Path) -> bool:
+    full = checkout.folder / path
+    return full.exists() and checkout.resolve(full).is_relative_to(checkout.folder)
 
 
 def _is_installed(head: Path, path: Path) -> bool:

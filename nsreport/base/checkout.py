@@ -37,6 +37,15 @@ class Checkout:
     lfs_pointers: list[str] = field(default_factory=list)
     """Those whose content is not on this machine."""
     missing_submodules: list[str] = field(default_factory=list)
+    copies: set[Path] = field(default_factory=set)
+    """Ignored files and folders that could not be linked, by their full paths in the checkout."""
+
+    def resolve(self, path: str | Path) -> Path:
+        """Follows links, and follows a copy that stands in for a link back to the head's file."""
+        real = Path(os.path.realpath(path))
+        if not self.copies or self.copies.isdisjoint([real, *real.parents]):
+            return real
+        return (self.head / real.relative_to(self.folder)).resolve()
 
     def counterpart(self, path: str | Path) -> Path | None:
         """Where a path inside the head's work tree is in the checkout."""
@@ -113,7 +122,7 @@ def check_out(commit: str, parent: Path, started: float) -> Checkout:
         reason = str(error).replace(f"{folder}{os.sep}", "")
         raise git.GitError(f"The base commit {commit[:7]} cannot be checked out: {reason}") from None
     for name in checkout.ignored:
-        link_ignored(head / name, folder / name, started, avoid=parent)
+        link_ignored(head / name, folder / name, started, parent, checkout.copies)
     checkout.working_folder.mkdir(parents=True, exist_ok=True)
     return checkout
 

@@ -102,7 +102,8 @@ def _is_unversioned_file(spec: str, audit: Audit) -> bool:
         return not isinstance(parsed, CodeSpec)
     path = Path(parsed.path)
     files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-    return path.exists() and not any(file.resolve().is_relative_to(audit.checkout.folder) for file in files)
+    reals = map(audit.checkout.resolve, files)
+    return path.exists() and not any(real.is_relative_to(audit.checkout.folder) for real in reals)
 
 
 def _may_be_in_submodule(bench: Workbench, audit: Audit) -> bool:

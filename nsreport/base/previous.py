@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from nsreport.base.checkout import Checkout, check_out, resolve_commit
 from nsreport.base.job import MeasureBase
@@ -87,6 +87,10 @@ def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list
         after = load_options(config, {})
         if base_config is None or not base_config.exists():
             base_config = find_config(folder)
+            usual = find_config(Path())
+            if config and base_config and usual and usual.resolve() != config.resolve():
+                # A second configuration is a gate of its own, and the first still stands.
+                return []
         if base_config is None and is_new:
             return []
         before = load_options(base_config, {}, folder)
@@ -101,9 +105,9 @@ def _gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list
 
 def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[SettingChange]:
     """A file may be broken at the base, or be valid only together with flags."""
-    name = config.name if config else "nsreport.toml"
-    is_changed = any(PurePosixPath(changed).name == name for changed in checkout.changed)
-    return [SettingChange(what=name, before="not readable", after="changed")] if is_changed else []
+    path = config or Path("nsreport.toml")
+    is_changed = checkout.counterpart(path) in {checkout.folder / name for name in checkout.changed}
+    return [SettingChange(what=path.name, before="not readable", after="changed")] if is_changed else []
 
 
 def _shown(options: Options, key: str) -> str:

@@ -1,7 +1,9 @@
 """What a commit's checkout needs and git does not put there: LFS contents and ignored files."""
 
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -32,10 +34,11 @@ def fill_lfs_pointers(repository: Path, files: Iterable[Path]) -> list[Path]:
     return unfilled
 
 
-def link_ignored(source: Path, target: Path, started: float, avoid: Path) -> None:
+def link_ignored(source: Path, target: Path, started: float, avoid: Path, copies: set[Path]) -> None:
     """Links file by file, so that what the base adds to a folder stays in the checkout.
 
     What the head's run wrote is left out: the base must neither read it nor write over it.
+    Where links are refused, the file is copied and added to `copies`.
     """
     if source.name in _NEVER_LINKED or source == avoid or target.is_symlink():
         return
@@ -47,13 +50,26 @@ def link_ignored(source: Path, target: Path, started: float, avoid: Path) -> Non
             if len(children) <= _MOST_LINKS_IN_A_FOLDER or target.exists() or _is_newer(source, started):
                 target.mkdir(parents=True, exist_ok=True)
                 for child in children:
-                    link_ignored(child, target / child.name, started, avoid)
+                    link_ignored(child, target / child.name, started, avoid, copies)
                 return
         if not _is_newer(source, started):
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.symlink_to(source)
+            if not os.path.lexists(target):
+                _link_or_copy(source, target, copies)
+
+
+def _link_or_copy(source: Path, target: Path, copies: set[Path]) -> None:
+    try:
+        target.symlink_to(source)
+    except OSError:  # Windows wants a privilege for it, and some file systems have no links.
+        copies.add(target)
+        if source.is_dir():
+            shutil.copytree(source, target, ignore_dangling_symlinks=True)
+        else:
+            shutil.copy2(source, target)
 
 
 def _is_newer(path: Path, time: float) -> bool:
-    # Unlike the time of modification, a download cannot set this one back.
-    return path.lstat().st_ctime > time
+    # A download can set mtime back, but not ctime. On Windows, ctime is only the time of creation.
+    status = path.lstat()
+    return status.st_ctime > time or (sys.platform == "win32" and status.st_mtime > time)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from nsreport.cli.pipes import make_pipes_harmless
 from nsreport.errors import NsreportError, describe_failure, did_you_mean
 from nsreport.workers.interrupts import exit_code_for, termination_as_interrupt
 
@@ -23,6 +24,10 @@ _SUMMARIES = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        make_pipes_harmless()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_SUMMARIES)
 

@@ -77,6 +77,8 @@ class Workers:
     def _process(self, backend: str | None, place: Place) -> Iterator["subprocess.Popen[bytes]"]:
         scratch = tempfile.mkdtemp(prefix="", dir=self.folder)
         environment = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(backend or ""), "TMPDIR": scratch}
+        # A pipe's default on Windows is a code page, in which a model's `print` could raise.
+        environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
         process = subprocess.Popen(
             [sys.executable, "-u", "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py")],
             stdin=subprocess.PIPE,
@@ -145,7 +147,10 @@ def _read_messages(stream: IO[bytes], messages: "queue.SimpleQueue[dict[str, Any
 
 def _forward_prints(stream: IO[bytes]) -> None:
     # Through `sys.stderr`, which a progress display or a notebook may have taken over.
-    with stream, open(stream.fileno(), errors="replace", newline="", closefd=False) as lines:
+    with (
+        stream,
+        open(stream.fileno(), encoding="utf-8", errors="replace", newline="", closefd=False) as lines,
+    ):
         for line in lines:
             with suppress(OSError, ValueError):
                 sys.stderr.write(line)

@@ -23,9 +23,9 @@ class SharedFiles:
     def write_inputs(self, inputs: Inputs) -> None:
         """Marks the spool as whole."""
         partial = self.folder / "inputs.partial"
-        partial.write_text(inputs.model_dump_json())
+        partial.write_text(inputs.model_dump_json(), encoding="utf-8")
         partial.replace(self.folder / "inputs.json")
 
     def read_inputs(self) -> Inputs | None:
         path = self.folder / "inputs.json"
-        return Inputs.model_validate_json(path.read_text()) if path.exists() else None
+        return Inputs.model_validate_json(path.read_bytes()) if path.exists() else None
