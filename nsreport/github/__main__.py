@@ -1,5 +1,6 @@
 """The steps of action.yml: `python -m nsreport.github STEP`. Not a public interface."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from nsreport.errors import NsreportError
 from nsreport.github.commands import Annotation, annotate, as_inert_line, set_outputs
 from nsreport.github.event import read_event
 from nsreport.github.job_plan import JobPlan, make_plan, read_inputs
+from nsreport.github.ownership import any_owner_trusted
 from nsreport.github.produce import produce_report
 from nsreport.github.sticky import publish_comment
 from nsreport.github.summarize import summarize
@@ -15,7 +17,8 @@ from nsreport.github.summarize import summarize
 
 def _prepare() -> None:
     workspace, temporary = Path(os.environ["GITHUB_WORKSPACE"]), Path(os.environ["RUNNER_TEMP"])
-    plan = make_plan(read_inputs(os.environ), read_event(os.environ), workspace, temporary)
+    with any_owner_trusted():
+        plan = make_plan(read_inputs(os.environ), read_event(os.environ), workspace, temporary)
     set_outputs(
         {
             "plan": plan.model_dump_json(),
@@ -28,7 +31,8 @@ def _prepare() -> None:
 
 
 def _report() -> None:
-    produce_report(_plan())
+    with any_owner_trusted():
+        produce_report(_plan())
 
 
 def _summarize() -> None:
@@ -69,4 +73,8 @@ def main(step: str) -> int:
 
 
 if __name__ == "__main__":
+    # The runner reads UTF-8. On Windows a pipe gets a code page, and `python -I` ignores PYTHONUTF8.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     sys.exit(main(sys.argv[1]))

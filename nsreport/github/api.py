@@ -54,7 +54,10 @@ class Api:
             "Accept": "application/vnd.github+json",
             "User-Agent": "nsreport",
         }
-        self._http = httpx.Client(headers=headers, timeout=timeout_seconds)
+        # httpx alone trusts only certifi, which lacks the authority of a company's server or proxy.
+        certificates = httpx.create_ssl_context()
+        certificates.load_default_certs()
+        self._http = httpx.Client(headers=headers, timeout=timeout_seconds, verify=certificates)
 
     def __enter__(self) -> "Api":
         return self

@@ -34,6 +34,7 @@ def provide_torch(python: str = sys.executable, run: Callable[[list[str]], int] 
         "--python",
         python,
         "--torch-backend=cpu",
+        "--native-tls",
         requirement,
     ]
     if run(get_uv) or run(get_torch):

@@ -39,10 +39,13 @@ class PullRequest(BaseModel):
     labels: list[Label] = []
 
     @property
-    def gets_read_only_token(self) -> bool:
-        is_dependabots = self.user is not None and self.user.login == "dependabot[bot]"
+    def is_from_fork(self) -> bool:
         head, base = self.head.repo, self.base.repo
-        return is_dependabots or head is None or base is None or head.id != base.id
+        return head is None or base is None or head.id != base.id
+
+    @property
+    def is_from_dependabot(self) -> bool:
+        return self.user is not None and self.user.login == "dependabot[bot]"
 
 
 class WorkflowRun(BaseModel):

@@ -1,9 +1,7 @@
 """The Action's inputs, turned into a plan before any of the user's code runs."""
 
-import hashlib
 import json
 import os
-import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +18,9 @@ from nsreport.github.api import GitHubError
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
 from nsreport.github.job_repository import JobRepository, find_base
+from nsreport.github.names import DEFAULT_NAME, artifact_slug, report_name
 from nsreport.github.sticky import When
+from nsreport.github.workflow_file import lacks_merging_step
 from nsreport.github.workflow_gate import changed_gate_inputs
 from nsreport.report.schema import SettingChange
 
@@ -28,14 +28,13 @@ Mode = Literal["build", "merge", "comment"]
 Choice = TypeVar("Choice", bound=str)
 # The plan settles these itself.
 _PLANNED = ("name", "base_ref", "backends")
-_DEFAULT_NAME = "nsreport"
 
 
 class JobPlan(BaseModel):
     """Later steps get it as a step's output, which the user's code cannot edit. It holds no token."""
 
     mode: Mode = "build"
-    name: str = _DEFAULT_NAME
+    name: str = DEFAULT_NAME
     folder: Path
     subproject: str = "."
     """`folder`, relative to the workspace."""
@@ -66,7 +65,8 @@ class JobPlan(BaseModel):
     def artifact(self) -> str:
         if not self.shard:
             return self._whole_artifact
-        return f"{self._whole_artifact}.part.{_slug(' '.join(self.backends))}.{_slug(self.shard)}"
+        backends = artifact_slug(" ".join(self.backends))
+        return f"{self._whole_artifact}.part.{backends}.{artifact_slug(self.shard)}"
 
     @property
     def artifacts_to_download(self) -> str:
@@ -75,13 +75,7 @@ class JobPlan(BaseModel):
 
     @property
     def _whole_artifact(self) -> str:
-        return self.name if self.name == _DEFAULT_NAME else f"nsreport-{_slug(self.name)}"
-
-
-def _slug(text: str) -> str:
-    """Distinct for distinct texts, legal in an artifact's name, and free of dots and wildcards."""
-    plain = re.sub(r"[^a-z0-9_-]", "-", text.lower())[:60]
-    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+        return self.name if self.name == DEFAULT_NAME else f"nsreport-{artifact_slug(self.name)}"
 
 
 def read_inputs(environment: Mapping[str, str]) -> dict[str, str]:
@@ -94,11 +88,10 @@ def read_inputs(environment: Mapping[str, str]) -> dict[str, str]:
 
 def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporary: Path) -> JobPlan:
     folder = Path(os.path.normpath(workspace / inputs.get("working-directory", ".")))
-    subproject = Path(os.path.relpath(folder, workspace)).as_posix()
+    subproject = (folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder).as_posix()
     config = folder / inputs["config"] if "config" in inputs else None
-    default_name = _DEFAULT_NAME if subproject == "." else subproject
     plan = JobPlan(
-        name=salvage("name", inputs, folder) or default_name,
+        name=salvage("name", inputs, folder) or report_name(subproject),
         folder=folder,
         subproject=subproject,
         scratch=Path(tempfile.mkdtemp(prefix="nsreport-", dir=temporary)),
@@ -116,6 +109,7 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
             raise ConfigError(f"`working-directory` is `{subproject}`, which the checkout does not have.")
         # A limit in the file may be for a metric in the inputs.
         options = load_options(config, {"metric": _lines(inputs.get("metric", ""))}, folder)
+        _check_shard(plan, inputs, event, options)
         plan.templates = folder / options.templates if options.templates else None
         plan.flags = _flags(plan, inputs)
         plan.backends = plan.backends or list(options.backends)
@@ -146,6 +140,23 @@ def _check_event(plan: JobPlan, event: Event) -> None:
     if plan.mode != "build" and plan.shard:
         plan.shard = ""
         raise ConfigError(f"The input `shard` does not go with `mode: {plan.mode}`. Remove it.")
+
+
+def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: Options) -> None:
+    """A shard is not judged, so one that nothing merges would turn the gate off."""
+    if plan.mode == "build" and options.is_partial and not plan.shard:
+        raise ConfigError(
+            "The configuration sets `shard`, so nothing would judge this run. Remove that key. "
+            "In a matrix, give `shard` to the Action as an input."
+        )
+    if plan.shard and lacks_merging_step(JobRepository(plan.folder, event), event, inputs):
+        # As a whole run's error, this one is commented.
+        shard, plan.shard = plan.shard, ""
+        raise ConfigError(
+            f"The input `shard` is `{shard}`, but no step merges the shards, so nothing would judge this "
+            "change. Remove `shard`, or add a job with `mode: merge` and the same `name` and "
+            "`working-directory`: see docs/matrix.md in nsreport."
+        )
 
 
 def _flags(plan: JobPlan, inputs: Mapping[str, str]) -> list[str]:
@@ -188,7 +199,7 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: O
     if base is None:
         return
     plan.flags.append(f"--base-ref={base}")
-    plan.gate_changes = changed_gate_inputs(repository, base, event)
+    plan.gate_changes = changed_gate_inputs(repository, base, event, inputs)
     try:
         repository.fetch_contents(base)
     except GitHubError as error:

@@ -97,9 +97,10 @@ def _run_nsreport(plan: JobPlan, *arguments: str) -> Report:
     with subprocess.Popen(
         command,
         cwd=plan.folder,
-        env=without_tokens(os.environ),
+        env=without_tokens(os.environ) | {"PYTHONIOENCODING": "utf-8"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        encoding="utf-8",
         errors="replace",
     ) as process:
         tail = ""

@@ -10,7 +10,10 @@ from pathlib import Path
 import jinja2
 
 from nsreport.config.file import find_config
+from nsreport.config.options import Options
+from nsreport.config.salvage import salvage
 from nsreport.errors import ConfigError
+from nsreport.github.names import workflow_name
 from nsreport.rendering import templates_folder
 
 LOCAL_ACTION = "./.github/actions/nsreport"
@@ -41,7 +44,7 @@ def write_scaffold(folder: Path, action: str) -> list[Scaffolded]:
     subproject = folder.relative_to(root).as_posix() if folder != root else ""
     if "${{" in subproject:
         raise ConfigError(f"A workflow would read the folder `{subproject}` as an expression. Rename it.")
-    name = re.sub(r"[^\w-]+", "-", f"nsreport-{subproject}").rstrip("-")
+    name = workflow_name(subproject)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(templates_folder() / "init"),
         variable_start_string="[[",
@@ -60,6 +63,27 @@ def write_scaffold(folder: Path, action: str) -> list[Scaffolded]:
     else:
         files = [write(folder / file, f"{file}.jinja") for file in ("nsreport_models.py", "nsreport.toml")]
     return [*files, write(root / ".github" / "workflows" / f"{name}.yml", "workflow.yml.jinja")]
+
+
+def ignore_reports(folder: Path) -> str | None:
+    """Adds the output folder to the `.gitignore` in `folder`. Gives the line, or None if none was needed."""
+    folder = folder.resolve()
+    out = Path(os.path.normpath(folder / (salvage("out", {}, folder) or Options().out)))
+    if folder not in out.parents:
+        return None
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", out.relative_to(folder).as_posix())
+    path = folder / ".gitignore"
+    try:
+        before = path.read_bytes() if path.exists() else b""
+        if pattern.encode() in [line.strip().strip(b"/") for line in before.splitlines()]:
+            return None
+        newline = "\r\n" if b"\r\n" in before else "\n"
+        start = newline if before and not before.endswith(b"\n") else ""
+        with path.open("ab") as file:
+            file.write(f"{start}/{pattern}/{newline}".encode())
+    except OSError as error:
+        raise ConfigError(f"`{path}` could not be written: {error.strerror}.") from None
+    return f"/{pattern}/"
 
 
 def _create(path: Path, text: str) -> bool:

@@ -61,10 +61,15 @@ def publish_comment(event: Event, name: str, text: str, *, create: bool = True, 
         try:
             return Thread(api, event, pull, name, author).write(text, create=create)
         except Forbidden as error:
-            if event.name == "pull_request" and pull.gets_read_only_token:
+            if event.name == "pull_request" and pull.is_from_fork:
                 return Outcome(
-                    "No comment: forks and Dependabot get a read-only token. "
+                    "No comment: forks get a read-only token. "
                     "A workflow on `workflow_run` can post it: see docs/forks.md in nsreport."
+                )
+            if event.name == "pull_request" and pull.is_from_dependabot:
+                return Outcome(
+                    "No comment: Dependabot gets a read-only token "
+                    "unless the job has `permissions: pull-requests: write`."
                 )
             raise Forbidden(f"{error} Give the job `permissions: pull-requests: write`.") from None
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nsreport.errors import NsreportError, ReportError
 from nsreport.github.annotations import choose_annotations
-from nsreport.github.commands import annotate, commands_stopped, set_outputs, write_summary
+from nsreport.github.commands import Annotation, annotate, commands_stopped, set_outputs, write_summary
 from nsreport.github.job_plan import JobPlan
 from nsreport.github.produce import not_measured
 from nsreport.github.sticky import has_news
@@ -13,6 +13,10 @@ from nsreport.report.file import read_report, write_atomically
 from nsreport.report.schema import EXIT_CODES, Report
 
 MAX_SUMMARY_BYTES = 1024 * 1024
+_SHARD_NOTICE = (
+    "This job measured one shard and judged nothing. "
+    "The job with `mode: merge` gives the verdict, so make that one the required check."
+)
 
 
 def summarize(plan: JobPlan, artifact_url: str | None) -> None:
@@ -26,6 +30,8 @@ def summarize(plan: JobPlan, artifact_url: str | None) -> None:
     write_atomically(plan.comment_file, comment)
     outputs = {**figures(report), "exit-code": str(EXIT_CODES[report.verdict])}
     if plan.shard and report.verdict != "error":
+        write_summary(f"{_SHARD_NOTICE}\n")
+        annotate(Annotation("notice", _SHARD_NOTICE, f"{plan.name}: shard {plan.shard}"))
         set_outputs({**outputs, "exit-code": "0"})
         return
     write_summary(summary)

@@ -1,76 +1,82 @@
 """A pull request can also move its gate in the workflow, where the base's configuration does not show it."""
 
-from typing import Any
-
-import yaml
+from collections.abc import Mapping
 
 from nsreport.config.options import marked
 from nsreport.config.row import Mark
 from nsreport.github.event import Event
 from nsreport.github.job_repository import JobRepository
+from nsreport.github.workflow_file import UnreadableWorkflow, WorkflowStep, normal_form, own_steps, read_steps
 from nsreport.report.schema import SettingChange
 
-# A matrix's shards are merged before they are judged, so their number moves no gate.
+# Shards are merged before they are judged, so their number moves no gate. The plan checks that they are.
 _GATE_OPTIONS = [key.replace("_", "-") for key in marked(Mark.ACTION | Mark.GATE) if key != "shard"]
 _GATE_INPUTS = sorted(["accept-label", "config", *_GATE_OPTIONS])
+# What tells one report's step from another's.
+_REPORT_KEYS = ("name", "working-directory", "config")
 
-_Step = dict[str, Any]
 
-
-def changed_gate_inputs(repository: JobRepository, base: str, event: Event) -> list[SettingChange]:
+def changed_gate_inputs(
+    repository: JobRepository, base: str, event: Event, inputs: Mapping[str, str]
+) -> list[SettingChange]:
     file = event.workflow_file
     before = repository.ask("show", f"{base}:{file}") if file else ""
-    return compare_workflows(before, repository.ask("show", f"HEAD:{file}"), event.action) if before else []
+    return (
+        compare_workflows(before, repository.ask("show", f"HEAD:{file}"), event.action, inputs)
+        if before
+        else []
+    )
 
 
-def compare_workflows(before: str, after: str, action: str) -> list[SettingChange]:
-    """Compares the text under `with:`, so a value that an expression takes from elsewhere is not followed."""
+def compare_workflows(
+    before: str, after: str, action: str, inputs: Mapping[str, str] | None = None
+) -> list[SettingChange]:
+    """Compares the text under `with:`, so a value that an expression takes from elsewhere is not followed.
+
+    With the `inputs` of this run, the steps of other reports do not count.
+    """
     if before == after:
         return []
     try:
-        old, new = map(_gate_values, _steps_to_compare(before, after, action))
-    except (yaml.YAMLError, AttributeError, TypeError):
+        steps_before, steps_after = read_steps(before), read_steps(after)
+    except UnreadableWorkflow:
         return [SettingChange(what="the workflow", before="not readable", after="changed")]
+    new = own_steps(steps_after, action, (inputs or {}).get("config", ""))
+    uses = {step.uses for step in new}
+    old = [step for step in steps_before if step.uses in uses or step in own_steps(steps_before, action)]
+    new = [step for step in steps_after if step in new or step.uses in {each.uses for each in old}]
+    pairs = _pair_by_report(old, new)
+    if inputs is not None:
+        pairs = [pair for pair in pairs if any(s.may_have(inputs, *_REPORT_KEYS) for s in pair[1])] or pairs
     return [
-        SettingChange(what=f"{key} in the workflow", before=_shown(old[key]), after=_shown(new[key]))
+        SettingChange(what=f"{key} in the workflow", before=_shown(was, key), after=_shown(now, key))
+        for was, now in pairs
         for key in _GATE_INPUTS
-        if old[key] != new[key]
+        # A step that is only added is a new gate, and alters none.
+        if was and _shown(was, key) != _shown(now, key)
     ]
 
 
-def _steps_to_compare(before: str, after: str, action: str) -> list[list[_Step]]:
-    sides = [_steps(before), _steps(after)]
-    old, new = (sum(_uses(step, action) for step in steps) for steps in sides)
-    if not old or old != new:
-        # Our step was added, removed or renamed, or cannot be told from the others.
-        return sides
-    # A reusable workflow may hand its inputs on to us.
-    return [
-        [step for step in steps if _uses(step, action) or ".github/workflows/" in step["uses"]]
-        for steps in sides
-    ]
+def _pair_by_report(
+    old: list[WorkflowStep], new: list[WorkflowStep]
+) -> list[tuple[list[WorkflowStep], list[WorkflowStep]]]:
+    """The last pair holds the steps that only one side has: one may have taken another's place."""
+    shared = [report for report in dict.fromkeys(map(_report_of, new)) if report in map(_report_of, old)]
+
+    def those_of(steps: list[WorkflowStep], report: tuple[str, ...] | None) -> list[WorkflowStep]:
+        return [
+            step for step in steps if (_report_of(step) if _report_of(step) in shared else None) == report
+        ]
+
+    return [(those_of(old, report), those_of(new, report)) for report in [*shared, None]]
 
 
-def _steps(workflow: str) -> list[_Step]:
-    """Every step or job that has `uses:`."""
-    # BaseLoader builds only strings, lists and dicts, so each value stays as it was written.
-    jobs = (yaml.load(workflow, yaml.BaseLoader) or {}).get("jobs", {})
-    return [step for job in jobs.values() for step in (job, *job.get("steps", ())) if step.get("uses")]
+def _report_of(step: WorkflowStep) -> tuple[str, ...]:
+    return (
+        step.inputs.get("mode", "build"),
+        *(normal_form(step.inputs.get(key, "")) for key in _REPORT_KEYS),
+    )
 
 
-def _uses(step: _Step, action: str) -> bool:
-    name: str = step["uses"].casefold()
-    if name.startswith("./"):
-        return name.rstrip("/") == action
-    return name.partition("@")[0].split("/")[:2] == action.split("/")
-
-
-def _gate_values(steps: list[_Step]) -> dict[str, list[str]]:
-    given = [pair for step in steps for pair in (step.get("with") or {}).items()]
-    return {
-        key: [" ".join(text.split()) for name, text in given if name.lower() == key] for key in _GATE_INPUTS
-    }
-
-
-def _shown(values: list[str]) -> str:
-    return ", ".join(values) or "not set"
+def _shown(steps: list[WorkflowStep], key: str) -> str:
+    return ", ".join(dict.fromkeys(step.inputs[key] for step in steps if key in step.inputs)) or "not set"

@@ -163,10 +163,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(github, port=0):
+def serving(github, port=0, tls=None):
     with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.github = github
-        github.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        github.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield github

@@ -11,6 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 from nsreport.cli import main
+from tests.github import world
 
 WORKFLOW = ".github/workflows/nsreport.yml"
 
@@ -39,7 +40,7 @@ def test_what_init_writes_builds_and_passes_as_it_is():
     done = subprocess.run([sys.executable, "-m", "nsreport", "build"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(Path("nsreport-out/report.json").read_text())
-    assert report["verdict"] == "pass"
+    assert (report["verdict"], report["options"]["logits"]) == ("pass", False)
     quantized = {layer["name"] for layer in report["runs"][0]["current"]["layers"] if layer["quantized"]}
     assert quantized >= {"conv1", "conv2", "head"}
 
@@ -49,6 +50,21 @@ def test_the_examples_factory_honours_keep_float():
     model = runpy.run_path("nsreport_models.py")["int8_model"](torch.backends.quantized.engine, ["head"])
     assert type(model.head) is torch.nn.Linear
     assert model.conv1.weight().is_quantized
+
+
+@pytest.mark.parametrize("before", [None, b"*.pt", b"*.pt\r\n", b"*.pt\nnsreport-out\n"])
+@pytest.mark.parametrize("out", ["nsreport-out", "build/report [1]"])
+def test_git_ignores_the_reports_and_all_that_it_ignored_before(before, out):
+    world.git(".", "init", "-q")
+    Path("nsreport.toml").write_text(f'out = "{out}"')
+    if before:
+        Path(".gitignore").write_bytes(before)
+    init()
+    once = Path(".gitignore").read_bytes()
+    init()
+    assert Path(".gitignore").read_bytes() == once and once.startswith(before or b"")
+    ignored = world.git(".", "check-ignore", f"{out}/report.json", "a.pt", "nsreport.toml").splitlines()
+    assert ignored == [f"{out}/report.json", *(["a.pt"] if before else [])]
 
 
 def test_no_file_is_overwritten():
@@ -63,7 +79,12 @@ def test_no_file_is_overwritten():
 def test_a_configuration_in_pyproject_is_not_hidden_by_a_new_one():
     Path("pyproject.toml").write_text("[tool.nsreport]\nmax-drop = 1\n")
     init()
-    assert sorted(path.name for path in Path().iterdir()) == [".git", ".github", "pyproject.toml"]
+    assert sorted(path.name for path in Path().iterdir()) == [
+        ".git",
+        ".github",
+        ".gitignore",
+        "pyproject.toml",
+    ]
 
 
 def test_a_subproject_gets_a_workflow_of_its_own_at_the_root(monkeypatch):

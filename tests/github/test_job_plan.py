@@ -11,7 +11,9 @@ from nsreport.cli.build import command
 from nsreport.cli.options import read_options
 from nsreport.config.options import marked
 from nsreport.config.row import Mark
+from nsreport.config.values import check_name
 from nsreport.github.__main__ import main
+from nsreport.github.names import report_name, workflow_name
 from nsreport.report.file import read_report
 from tests.github import world
 from tests.github.job import ACTION, CONFIG
@@ -136,6 +138,49 @@ def test_no_model_runs_under_pull_request_target(start):
 def test_files_in_the_checkout_are_not_imported_by_a_step(start):
     job = start(head={"httpx.py": "raise SystemExit('imported')"})
     (step,) = [step for step in ACTION["runs"]["steps"] if step.get("id") == "prepare"]
-    environment = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": "."}
+    environment = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": ".", "NSREPORT_INPUTS": "{}"}
     subprocess.run(["bash", "-c", step["run"]], cwd=job.folder / "job", env=environment, check=True)
     assert json.loads(job.outputs["plan"])["error"] is None
+
+
+def test_every_folder_gets_a_legal_name_of_its_own():
+    folders = [".", "vision", "models/vision", "models-vision", "a.b/c", "a/b.c", "a b", "a--b", "_a", ".ci"]
+    folders += ["模型", "视觉", "deep/" * 30 + "a", "deep/" * 31 + "a", "/elsewhere"]
+    names = [report_name(folder) for folder in folders]
+    for name in names:
+        check_name(name)
+    assert names[:3] == ["nsreport", "vision", "models.vision"]
+    assert len(set(names)) == len(folders)
+    jobs = {workflow_name(folder) for folder in folders[-5:]}
+    assert len(jobs) == 5 and all(re.fullmatch(r"[a-z][A-Za-z0-9_-]{0,99}", job) for job in jobs)
+
+
+SHARD = "jobs:\n a:\n  steps:\n  - {uses: o/nsreport@v1, with: {shard: 1/2}}\n"
+MERGE = " b:\n  steps:\n  - {uses: o/nsreport@v1, with: {mode: merge}}\n"
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_judged"),
+    [
+        ("", False),
+        (MERGE.replace("merge", "merge, working-directory: other"), False),
+        (" b: {uses: ./.github/workflows/Lint.yml}", False),
+        (MERGE, True),
+        (" b: {uses: ./.github/workflows/Merge.yml}", True),
+        (" b: {steps: [{run: nsreport merge parts --out all}]}", True),
+    ],
+)
+def test_a_shard_that_nothing_merges_fails_and_comments(start, github, rest, is_judged):
+    files = {"n.yml": SHARD + rest, "Merge.yml": f"jobs:\n{MERGE}", "Lint.yml": "jobs: {}"}
+    job = start(head={f".github/workflows/{name}": text for name, text in files.items()})
+    plan = job.prepare(shard="1/2")
+    assert (plan.error is None) is is_judged
+    if not is_judged:
+        main("report")
+        job.publish()
+        assert job.outputs["exit-code"] == "2"
+        assert "no step merges the shards" in github.comments[0]["body"]
+
+
+def test_a_shard_in_the_configuration_is_refused(start):
+    assert "`shard`" in start(head={"nsreport.toml": CONFIG + 'shard = "1/2"'}).prepare().error

@@ -130,7 +130,7 @@ def test_a_body_over_the_limit_is_refused_before_it_is_sent(github, event):
 def test_a_read_only_token_is_no_error_for_forks_and_dependabot(github, event, details):
     github.read_only = True
     outcome = publish_comment(event(payload={"pull_request": world.pull_request(**details)}), "n", "one")
-    assert "workflow_run" in outcome.message
+    assert ("pull-requests: write" if "user" in details else "workflow_run") in outcome.message
 
 
 def test_a_read_only_token_on_the_repositorys_own_branch_names_the_permission(github, event):

@@ -67,6 +67,7 @@ def test_a_shard_never_comments_and_fails_only_if_it_could_not_measure(start, gi
     job.prepare(shard="1/2")
     job.publish(world.report(world.run(verdict)))
     assert (github.writes, job.outputs["exit-code"]) == ([], code)
+    assert (b"judged nothing" in job.summary) is (verdict == "warn")
 
 
 def test_the_outputs_are_the_worst_of_all_backends_or_empty():

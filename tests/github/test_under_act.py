@@ -39,14 +39,15 @@ def runner(tmp_path_factory):
 class Project:
     """A repository after `nsreport init`, with a pull request."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, subproject="."):
         self.origin = world.Origin(folder)
         self.github = GitHub(git_folder=str(folder))
-        write_scaffold(folder, world.DOCUMENTED_ACTION)
-        self.workflow = (folder / ".github/workflows/nsreport.yml").read_text()
-        self.healthy = replace((folder / MODELS).read_text(), "    return Net().eval()\n", UNEVEN) + SNOOP
+        write_scaffold(folder / subproject, world.DOCUMENTED_ACTION)
+        (self.workflow,) = [path.read_text() for path in (folder / ".github/workflows").iterdir()]
+        example = (folder / subproject / MODELS).read_text()
+        self.healthy = replace(example, "    return Net().eval()\n", UNEVEN) + SNOOP
         self.faulty = replace(self.healthy, "    calibration =", PER_TENSOR)
-        self.origin.commit({MODELS: self.healthy})
+        self.origin.commit({f"{subproject}/{MODELS}": self.healthy})
 
     def push(self, files, **details):
         head = self.origin.commit(files, "topic")
@@ -77,7 +78,7 @@ def test_a_harmless_pull_request_passes_against_the_first_parent(runner, project
     assert result.succeeded
     outputs, report = result.outputs(), result.report()
     assert (outputs["verdict"], outputs["drop"]) == ("pass", "0.00")
-    figure = report["runs"][0]["current"]["outputs"][0]["centred_sqnr_db"]
+    figure = report["runs"][0]["current"]["outputs"][0]["sqnr_db"]
     assert float(outputs["sqnr"]) == pytest.approx(figure, abs=0.005)
     assert report["base"]["commit"] == project.base
     assert outputs["comment-url"] == project.github.comments[0]["html_url"]
@@ -111,6 +112,20 @@ def test_a_regression_fails_after_commenting_and_a_second_push_updates_that_comm
     assert project.github.writes == ["POST", "PATCH"]
     assert re.search("accepted", project.comment, re.IGNORECASE)
     assert not re.search("accepted", first, re.IGNORECASE)
+
+
+def test_a_nested_folder_is_judged_in_a_workspace_that_another_user_owns(runner, tmp_path):
+    project, models = Project(tmp_path / "origin", "models/vision"), f"models/vision/{MODELS}"
+    another_owner = '        env: {GIT_TEST_ASSUME_DIFFERENT_OWNER: "1"}\n'
+    payload = project.push({models: project.faulty})
+    result = runner.run(project.github, project.workflow + another_owner, "pull_request", payload)
+
+    assert result.outputs("nsreport-models-vision")["verdict"] == "fail"
+    (artifact,) = result.artifacts.iterdir()
+    report = result.report(artifact.name)
+    assert (report["name"], report["base"]["commit"]) == ("models.vision", project.base)
+    assert result.commands("error")[0]["kvPairs"]["file"] == models
+    assert "conv2" in project.comment
 
 
 def test_a_fork_gets_its_verdict_at_once_and_its_comment_from_the_second_workflow(runner, project):

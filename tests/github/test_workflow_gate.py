@@ -58,12 +58,43 @@ def test_only_a_change_to_the_gates_inputs_counts(old, new, expected):
         ("o/gate/sub@v1", "D:\\a\\_actions\\o\\gate\\v1\\sub", ["min-sqnr"]),
         ("./", "/work/r/r/./", ["min-sqnr"]),
         ("./tools/gate", "/work/r/r/./tools/gate", ["min-sqnr"]),
-        ("./wrapper", "/work/_actions/o/gate/v1", ["config", "min-sqnr"]),
-        ("o/gate@v1", "", ["config", "min-sqnr"]),
+        ("./wrapper", "/work/_actions/o/gate/v1", ["min-sqnr"]),
+        ("o/gate@v1", "", ["min-sqnr"]),
     ],
 )
-def test_other_steps_count_only_where_the_runner_does_not_show_ours(event, uses, path, expected):
+def test_another_actions_config_never_counts(event, uses, path, expected):
     action = event(GITHUB_ACTION_PATH=path, GITHUB_WORKSPACE="/work/r/r").action
     before = WORKFLOW.replace("o/nsreport@v1", uses)
     changes = compare_workflows(before, before.replace("a.toml", "b.toml").replace("20", "5"), action)
+    assert [change.what.split()[0] for change in changes] == expected
+
+
+def workflow(*steps):
+    return "jobs:\n a:\n  steps:\n" + "".join(f"  - {{uses: {step}}}\n" for step in steps)
+
+
+FIRST = "o/nsreport@v1, with: {max-drop: 2}"
+SECOND = "o/nsreport@v1, with: {config: b.toml, max-drop: 9}"
+LINTER = "o/linter@v1, with: {config: lint.toml}"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "inputs", "expected"),
+    [
+        ([FIRST], [FIRST, SECOND], {}, []),
+        ([FIRST], [FIRST, SECOND], {"config": "b.toml"}, []),
+        ([LINTER], [LINTER.replace("lint.", "x."), FIRST], {}, []),
+        ([FIRST], [FIRST, "o/ci/.github/workflows/lint.yml@v1, with: {config: x}"], {}, []),
+        ([FIRST, SECOND], [FIRST], {}, []),
+        ([FIRST, SECOND], [SECOND, FIRST], {}, []),
+        ([FIRST, SECOND], [FIRST, SECOND.replace("9", "8")], {}, []),
+        ([FIRST, SECOND], [FIRST, SECOND.replace("9", "8")], {"config": "./b.toml"}, ["max-drop"]),
+        ([FIRST], [SECOND], {"config": "b.toml"}, ["config", "max-drop"]),
+        ([FIRST], ["o/nsreport@v1, with: {name: new, max-drop: 9}"], {"name": "new"}, ["max-drop"]),
+        (["./wrap, with: {config: a}"], ["./wrap, with: {config: b}"], {"config": "b"}, ["config"]),
+        (["./wrap, with: {min-sqnr: 9}"], ["./wrap"], {}, ["min-sqnr"]),
+    ],
+)
+def test_only_this_reports_own_step_counts(before, after, inputs, expected):
+    changes = compare_workflows(workflow(*before), workflow(*after), "o/nsreport", inputs)
     assert [change.what.split()[0] for change in changes] == expected
