@@ -1,7 +1,7 @@
 """A measurement's figures and findings, made from its sums alone."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nsreport.judging.causes import find_causes
 from nsreport.judging.chance import sign_test
@@ -21,6 +21,7 @@ from nsreport.report.schema import (
     Metric,
     Output,
     Sample,
+    Sampled,
     Twin,
 )
 from nsreport.report.sums import figure_db, significant, sqnr_db
@@ -30,8 +31,11 @@ _WORST_SAMPLES = 10
 
 def judge_measurement(measured: Measured, seed: int) -> Measurement:
     outputs = [judge_output(output, seed) for output in measured.outputs]
-    own, charged = _shares(measured)
-    layers = [_layer(layer, own.get(layer.name), charged.get(layer.name)) for layer in measured.layers]
+    own, charged = _of_the_error(measured, lambda sampled: sampled.blamed_error)
+    blamed = {"own_share": own, "share": charged}
+    if measured.blame and measured.blame.draws:
+        blamed["own_harm"], blamed["harm"] = _of_the_error(measured, lambda sampled: sampled.harm_error)
+    layers = [_layer(layer, blamed) for layer in measured.layers]
     blame = None
     if measured.blame is not None:
         unexplained = round(1 - sum(own.values()), 4) if own else None
@@ -60,23 +64,24 @@ def _runtime_gap_db(twin: MeasuredTwin) -> float | None:
     return None if None in figures else min((each for each in figures if each is not None), default=None)
 
 
-def _layer(layer: MeasuredLayer, own_share: float | None, share: float | None) -> Layer:
+def _layer(layer: MeasuredLayer, blamed: Mapping[str, Mapping[str, float]]) -> Layer:
     return Layer.extending(
         layer,
         cumulative_sqnr_db=figure_db(layer.cumulative),
         local_sqnr_db=figure_db(layer.local),
         inputs=[LayerInput.extending(each, sqnr_db=figure_db(each.sums)) for each in layer.inputs],
-        share=share,
-        own_share=own_share,
+        **{figure: by_layer.get(layer.name) for figure, by_layer in blamed.items()},
     )
 
 
-def _shares(measured: Measured) -> tuple[dict[str, float], dict[str, float]]:
-    """Each layer's own share, and its share once the error is charged to the owner of each scale."""
+def _of_the_error(
+    measured: Measured, part: Callable[[Sampled], float]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each layer's own part of the outputs' error, and the same charged to the owner of each scale."""
     blame, layers = measured.blame, measured.layers
     if blame is None or blame.method != "gradient" or not blame.error:
         return {}, {}
-    own = {layer.name: layer.sampled.blamed_error / blame.error if layer.sampled else 0 for layer in layers}
+    own = {layer.name: part(layer.sampled) / blame.error if layer.sampled else 0 for layer in layers}
     charged = dict.fromkeys(own, 0.0)
     for layer in layers:
         charged[layer.scale_owner if layer.scale_owner in own else layer.name] += own[layer.name]

@@ -1,11 +1,12 @@
 """Whether a report's figures come out again, and if not, what else is different."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
+from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Measurement, Report, Run
 
 # Sums added in another order, as in merged shards, differ by far less than these.
@@ -66,7 +67,8 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
         if old.current is None:
             continue
         with_shares = all(_blamed(a) == _blamed(b) for _, a, b in _sides(old, new))
-        before, after = _run_figures(old, with_shares), _run_figures(new, with_shares)
+        blamed = ["share", "harm"] if has_harms(old.current.layers) else ["share"]
+        before, after = (_run_figures(run, blamed if with_shares else []) for run in (old, new))
         # A report that records no readings has no figures for labels or probabilities.
         is_complete = all(output.reading for output in old.current.outputs)
         for name in before | after:
@@ -112,7 +114,7 @@ def _blamed(measurement: Measurement | None) -> list[int]:
     return sorted(measurement.blame.batches) if measurement and measurement.blame else []
 
 
-def _run_figures(run: Run, with_shares: bool) -> _Figures:
+def _run_figures(run: Run, of_the_blame: Sequence[str]) -> _Figures:
     sides = [("", run.current), ("previous ", run.previous)]
     figures = {prefix + key: value for prefix, m in sides if m for key, value in _output_figures(m).items()}
     if run.change:
@@ -122,7 +124,7 @@ def _run_figures(run: Run, with_shares: bool) -> _Figures:
             name = f"{prefix}layer `{layer.name}`"
             figures[f"{name} cumulative_sqnr_db"] = layer.cumulative_sqnr_db
             figures[f"{name} local_sqnr_db"] = layer.local_sqnr_db
-            figures[f"{name} share"] = layer.share if with_shares else None
+            figures |= {f"{name} {key}": getattr(layer, key) for key in of_the_blame}
             for position, given in enumerate(layer.inputs):
                 figures[f"{name} input {position} sqnr_db"] = given.sqnr_db
             for weight in layer.weights:
@@ -160,4 +162,6 @@ def _agree(name: str, a: float | None, b: float | None) -> bool:
         return a == b
     if name.endswith("_db"):
         return abs(min(a, _EXACT_DB) - min(b, _EXACT_DB)) <= _TOLERANCE_DB
-    return math.isclose(a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE if name.endswith("share") else 1e-9)
+    return math.isclose(
+        a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE if name.endswith(("share", "harm")) else 1e-9
+    )

@@ -47,6 +47,9 @@ class Comparison:
         watched = [each.layers.watcher if each.layers else each.runner for each in self.candidates]
         # Chosen among all the batches, so that shards together blame what one run would.
         blamed = blame_batches(len(batches), batches[0].size, self.options.blame_batches)
+        for each in self.candidates:
+            if each.layers:
+                each.layers.batches = len(blamed)
         for done, index in enumerate(indices):
             progress("Measuring", done, len(indices))
             for runner in runners:

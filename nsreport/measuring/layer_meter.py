@@ -8,12 +8,14 @@ from nsreport.errors import NsreportError, first_line
 from nsreport.measuring import digests, inventory
 from nsreport.measuring.blame import Blamer, why_no_gradient
 from nsreport.measuring.evidence import Gatherer
+from nsreport.measuring.harm import BlamedOutput
+from nsreport.measuring.injection import LocalErrors, Place
 from nsreport.measuring.loggers import LocalLogger
 from nsreport.measuring.neighbours import batch_dependence
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.outputs.reader import OutputPair
-from nsreport.measuring.outputs.values import gated_error
 from nsreport.measuring.passes import BatchRun, Tapped, Watcher
+from nsreport.measuring.sample_axis import SampleAxis
 from nsreport.measuring.tally import Tally
 from nsreport.report.schema import BatchDependence, Measured, MeasuredBlame, OutputSums, Sampled
 from nsreport.report.sums import add_optional, coarse
@@ -25,6 +27,8 @@ class LayerMeter:
         """`first` describes the first batch of all, so that every shard has the same layers."""
         self.watcher, self._outputs = watcher, outputs
         self._tally = Tally()
+        self.batches = 1
+        self._axes: dict[Place, SampleAxis | None] = {}
         self._blame: MeasuredBlame | None = None
         self._dependence: BatchDependence | None = None
         self._no_gradient: str | None = None
@@ -90,21 +94,27 @@ class LayerMeter:
         error = sum(weights[pair.name] * sums.error for pair, sums in blamed)
         if any(sums.non_finite or sums.incomparable for _, sums in blamed):
             self._give_up_gradient("the outputs are not finite, or not comparable")
-        steps = 0
+        steps = draws = 0
         if error and not self._no_gradient:
-            directions = {p.name: gated_error(p).mul_(weights[p.name]) for p, sums in blamed if sums.count}
+            targets = {p.name: BlamedOutput(p, weights[p.name]) for p, sums in blamed if sums.count}
             read = partial(self._outputs.reader.tensors, batch=run.batch)
-            blamer = Blamer(tapped.plan, tapped.log, gathered.errors, self.watcher.store, run.batch, read)
+            errors = LocalErrors(
+                tapped.plan, tapped.log, gathered.errors, self.watcher.store, run.batch, read
+            )
+            blamer = Blamer(errors, targets, self._axes, run.index)
             try:
-                attribution = blamer.attribute(directions, error, run.results[0], tapped.cumulative.rerouted)
+                found = blamer.attribute(error, run.results[0], tapped.cumulative.rerouted, self.batches)
             except NsreportError:
                 raise
             except Exception as failure:  # any op of the user's may lack a derivative
                 self._give_up_gradient(f"the gradient could not be taken ({first_line(failure)})")
             else:
-                steps = attribution.steps
+                steps, draws = found.steps, found.draws
                 self._tally.add_sampled(
-                    {n: Sampled(blamed_error=coarse(p)) for n, p in attribution.parts.items()}
+                    {
+                        name: Sampled(blamed_error=coarse(part), harm_error=coarse(found.harms.get(name, 0)))
+                        for name, part in found.parts.items()
+                    }
                 )
         gathered.errors.clear()
         blame = MeasuredBlame(
@@ -112,6 +122,7 @@ class LayerMeter:
             batches=[run.index],
             samples=run.batch.size,
             steps=steps,
+            draws=draws,
             signal=coarse(signal),
             error=coarse(error),
         )

@@ -1,14 +1,14 @@
-"""Estimates, from the shares, what keeping layers in float would gain, and picks a cheap set."""
+"""Estimates, from the harms, what keeping layers in float would gain, and picks a cheap set."""
 
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from nsreport.judging.sizes import FloatCosts
+from nsreport.report.ranking import error_parts
 from nsreport.report.schema import Layer, Measurement
-from nsreport.report.sums import noise_parts
 
-# No estimate promises more: past it, the errors that the shares round away take over.
+# No estimate promises more: past it, the errors that the harms round away take over.
 _MOST_REMOVED = 0.999
 # A layer with no weights still costs speed, as much as this part of the model's bytes.
 _LEAST_COST = 1e-3
@@ -30,7 +30,7 @@ class Chooser:
                 self._readers[each.producer or ""].add(layer.name)
         self._least_cost = _LEAST_COST * max(measurement.coverage.weight_bytes, 1)
         self._float_costs = FloatCosts(measurement.layers)
-        self._shares = _shares(measurement)
+        self._harms = error_parts(measurement.layers, own=True)
         self._order = {layer.name: position for position, layer in enumerate(measurement.layers)}
 
     def in_order(self, names: Iterable[str]) -> list[str]:
@@ -64,7 +64,7 @@ class Chooser:
         for name in culprits:
             if name in self._layers:
                 moves = self._moves(name)
-                wanted = _MOST_OF_A_CULPRIT * sum(self._shares[each] for each in self._group(name))
+                wanted = _MOST_OF_A_CULPRIT * sum(self._harms[each] for each in self._group(name))
                 chosen |= next((move for move in moves if self._removed(move) >= wanted), moves[-1])
         return chosen
 
@@ -110,7 +110,7 @@ class Chooser:
         if name not in names:
             return 0
         is_free = self._readers[name] <= names
-        return self._shares[name] * (1 if is_free else 1 - _rounding_part(self._layers[name]))
+        return self._harms[name] * (1 if is_free else 1 - _rounding_part(self._layers[name]))
 
 
 def _rounding_part(layer: Layer) -> float:
@@ -122,11 +122,3 @@ def _rounding_part(layer: Layer) -> float:
         min(sampled.output.rounding_error, _OBSERVER_SLACK * sampled.output.fitted_error, sampled.local_error)
         / sampled.local_error
     )
-
-
-def _shares(measurement: Measurement) -> dict[str, float]:
-    """Without gradients, each layer's part of all local error stands in."""
-    layers = measurement.layers
-    if any(layer.own_share is not None for layer in layers):
-        return {layer.name: layer.own_share or 0 for layer in layers}
-    return noise_parts(layers)

@@ -12,7 +12,7 @@ from nsreport.report.schema import Measurement, Repair
 
 # With no culprit, it aims to halve the error.
 _DEFAULT_GAIN_DB = 3
-# Shares are good to about a hundredth, so they cannot promise more.
+# Harms are good to about a hundredth, so they cannot promise more.
 _MOST_ESTIMATED_DB = 20
 
 

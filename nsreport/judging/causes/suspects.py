@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nsreport.report.ranking import error_parts
 from nsreport.report.schema import Cause, Finding, GridEvidence, Layer, Measurement, Quantization
-from nsreport.report.sums import noise_parts
 
 # Removing a tenth of the error gains under half a dB: less is not worth a reader's time.
 _MATTERS = 0.1
@@ -27,7 +27,7 @@ class Suspects:
         self.by_name = {layer.name: layer for layer in measurement.layers}
         self._explained: set[str] = set()
         self._has_shares = any(layer.share is not None for layer in measurement.layers)
-        self._noise_parts = noise_parts(measurement.layers)
+        self._error_parts = error_parts(measurement.layers)
 
     def __iter__(self) -> Iterator[Layer]:
         return (layer for layer in self.measurement.layers if layer.name not in self._explained)
@@ -36,8 +36,8 @@ class Suspects:
         return self.by_name.get(layer.scale_owner or "", layer)
 
     def weight(self, layer: Layer) -> float:
-        """The layer's share of the outputs' error; without shares, its part of all local error."""
-        return (layer.share or 0) if self._has_shares else self._noise_parts.get(layer.name, 0)
+        """The layer's part of all harm; without the blame, of all local error."""
+        return self._error_parts.get(layer.name, 0)
 
     def finding(
         self, cause: Cause, hits: Sequence[Hit], variant: str = "", *, always: bool = False

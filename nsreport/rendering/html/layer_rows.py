@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering.html.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
 from nsreport.rendering.sections import diagnosis, notation
+from nsreport.report.ranking import harm_or_share
 from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
 from nsreport.wording import listed, name, visible
 
@@ -24,6 +25,9 @@ class LayerRow:
     cumulative: str
     share: str
     share_percent: float | None
+    harm: str
+    """The share, in a report without harms."""
+    harm_percent: float | None
     tags: list[str]
     quantized: bool
     facts: list[tuple[str, str]]
@@ -91,6 +95,7 @@ def layer_rows(
         stored = layer.settings.output or owner.settings.output
         histogram = layer.sampled.histogram if layer.sampled else None
         local, cumulative = notation.layer_sqnrs(layer)
+        harm = harm_or_share(layer)
         worst_weights = sorted(layer.weights, key=lambda weight: weight.worst_channel_sqnr_db or 0)
         tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
         rows.append(
@@ -104,6 +109,8 @@ def layer_rows(
                 cumulative=cumulative,
                 share=notation.percent(layer.share, 1),
                 share_percent=None if layer.share is None else round(100 * layer.share, 3),
+                harm=notation.percent(harm, 1),
+                harm_percent=None if harm is None else round(100 * harm, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
                 quantized=layer.quantized,
                 facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
@@ -138,14 +145,18 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
         local, cumulative = notation.layer_sqnrs(before, " dB")
         yield "Previous", f"local {local}, cumulative {cumulative}"
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
+    word, whole, own = "share", layer.share, layer.own_share
+    if layer.harm is not None:
+        word, whole, own = "harm", layer.harm, layer.own_harm
+        yield "Share", notation.percent(layer.share, 1) if layer.share else ""
     if layer.scale_owner:
-        charged = f"its share of {notation.percent(layer.own_share, 1)}" if layer.own_share else "its error"
+        charged = f"its {word} of {notation.percent(own, 1)}" if own else "its error"
         yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with {charged}"
-    elif (
-        layer.share is not None and layer.own_share is not None and abs(layer.share - layer.own_share) > 5e-4
-    ):
-        own = notation.percent(layer.own_share, 1)
-        yield "Share", f"{own} its own, and the rest from layers that inherit its scale"
+    elif whole is not None and own is not None and abs(whole - own) > 5e-4:
+        yield (
+            word.title(),
+            f"{notation.percent(own, 1)} its own, and the rest from layers that inherit its scale",
+        )
     yield "Range", "fixed by the backend" if layer.fixed_range else ""
     yield "Float", "between two quantized layers" if layer.float_island else ""
     yield "Backend", layer.unsupported or ""

@@ -23,6 +23,7 @@ from nsreport.rendering.sections.outputs import outputs
 from nsreport.rendering.sections.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible_lines
+from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Report, Run
 from nsreport.wording import visible
 
@@ -52,6 +53,7 @@ class RunPage:
     unlisted_layers: int
     kinds: list[str]
     has_shares: bool
+    has_harms: bool
     was_blamed: bool
     outputs_only: bool
     outputs: list[Section]
@@ -114,6 +116,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         unlisted_layers=len(current.layers) - len(layers),
         kinds=sorted({visible(layer.kind) for layer in layers}),
         has_shares=diagnosis.has_shares(current),
+        has_harms=has_harms(current.layers),
         was_blamed=current.blame is not None,
         outputs_only=bool(current.why_no_layers),
         outputs=cut_all(outputs(run), _SECTION_ROWS),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nsreport.rendering.sections import diagnosis, notation
+from nsreport.report.ranking import harm_or_share, has_harms
 from nsreport.report.schema import Layer, Run
 from nsreport.wording import counted, visible
 
@@ -38,15 +39,16 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         return None
     has_shares = diagnosis.has_shares(run.current)
     culprits = set(run.change.culprits if run.change else [])
-    sliver = abs(ranked[0].share or 0) / 100
-    sizeable = sum(abs(layer.share or 0) >= sliver for layer in ranked)
+    by_harm = has_harms(ranked)
+    sliver = abs(harm_or_share(ranked[0]) or 0) / 100
+    sizeable = sum(abs(harm_or_share(layer) or 0) >= sliver for layer in ranked)
     bar_count = min(max(sizeable, _MIN_BARS), _MAX_BARS)
     shown, rest = ranked[:bar_count], ranked[bar_count:]
-    sizes = [(x.share or 0) if has_shares else _relative_error(x) for x in shown]
+    sizes = [(harm_or_share(x) or 0) if has_shares else _relative_error(x) for x in shown]
     extras = []
     if has_shares and rest:
-        extras.append((counted(len(rest), "other layer"), sum(x.share or 0 for x in rest)))
-    if has_shares and run.current.blame and run.current.blame.unexplained is not None:
+        extras.append((counted(len(rest), "other layer"), sum(harm_or_share(x) or 0 for x in rest)))
+    if has_shares and not by_harm and run.current.blame and run.current.blame.unexplained is not None:
         extras.append(("Unexplained", run.current.blame.unexplained))
     longest = max(abs(size) for size in [*sizes, *(share for _, share in extras)])
     bars = [
@@ -75,6 +77,8 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
         explanation = "Each layer's own error, relative to its output. A longer bar is a lower SQNR."
         return ShareChart("Layers with the most local error", explanation, bars, note)
     explanation = "Each layer's share of the error in the model's output."
+    if by_harm:
+        explanation = "Each layer's harm. Errors can add up or cancel, so the harms need not sum to 100%."
     if any(size < 0 for size in sizes):
         explanation += " A negative share cancels some of the others' error."
     return ShareChart("Where the output error comes from", explanation, bars, note)

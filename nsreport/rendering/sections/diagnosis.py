@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
+from nsreport.report.ranking import harm_or_share, has_harms
 from nsreport.report.schema import Cause, Change, Finding, Flow, Layer, LayerChange, Measurement, Run
 from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted, listed, name
@@ -25,6 +26,8 @@ _CAUSE_TITLES: dict[Cause, str] = {
     "unsupported-on-backend": "Not supported on this backend",
 }
 _MENDED_BY_FLOAT = {"clipping", "wide-range", "shared-scale", "non-finite"}
+_FEW_DRAWS = 16
+_NOTABLE = 0.1
 _BY_LOCAL_ERROR = "Ranked by local error, which need not be what harms the output."
 
 
@@ -194,9 +197,9 @@ def has_shares(measurement: Measurement) -> bool:
 
 
 def ranked_layers(measurement: Measurement) -> list[Layer]:
-    """The layers that make error, worst first: by share where there are shares, else by local SQNR."""
+    """The layers that make error, worst first: by harm where the blame ran, else by local SQNR."""
     if has_shares(measurement):
-        return sorted((x for x in measurement.layers if x.share), key=lambda x: -abs(x.share or 0))
+        return sorted(filter(harm_or_share, measurement.layers), key=lambda x: -abs(harm_or_share(x) or 0))
     levels = [(notation.local_db(layer), layer) for layer in measurement.layers]
     noisy = [(level, layer) for level, layer in levels if level is not None and level < IDENTICAL_DB]
     return [layer for _, layer in sorted(noisy, key=lambda pair: pair[0])]
@@ -209,9 +212,15 @@ def blame_note(measurement: Measurement) -> str:
         return _BY_LOCAL_ERROR + (f" There are no shares: {why}." if why else "")
     if blame is None:
         return ""
-    note = f"Shares were measured on {blame.samples:,} of {counted(measurement.samples, 'sample')}."
-    if blame.unexplained is not None:
-        note += f" Unexplained: {notation.percent(blame.unexplained)}."
+    samples = f"{blame.samples:,} of {counted(measurement.samples, 'sample')}"
+    if not has_harms(measurement.layers):
+        unexplained = f" Unexplained: {notation.percent(blame.unexplained)}."
+        return f"Shares were measured on {samples}." + ("" if blame.unexplained is None else unexplained)
+    note = f"Harm is the part of the output error that a layer makes alone, estimated on {samples}."
+    if blame.draws < _FEW_DRAWS:
+        note += " The smaller figures are rough; more samples would steady them."
+    if (blame.unexplained or 0) >= _NOTABLE:
+        note += f" No layer explains {notation.percent(blame.unexplained)} of the error."
     return note
 
 
@@ -219,12 +228,13 @@ def blame(measurement: Measurement) -> list[Section]:
     rows: list[list[Cell]] = [
         [
             name(layer.name),
-            "" if layer.share is None else Bar(layer.share, notation.percent(layer.share)),
+            "" if (size := harm_or_share(layer)) is None else Bar(size, notation.percent(size)),
             *notation.layer_sqnrs(layer, " dB"),
         ]
         for layer in ranked_layers(measurement)
     ]
-    columns = ("Layer", "Share of the output error", figure("Local SQNR"), figure("Cumulative SQNR"))
+    ranked_by = "Harm" if has_harms(measurement.layers) else "Share of the output error"
+    columns = ("Layer", ranked_by, figure("Local SQNR"), figure("Cumulative SQNR"))
     title = "Where the error comes from" if has_shares(measurement) else "Layers with the most local error"
     return table(title, columns, rows, blame_note(measurement))
 

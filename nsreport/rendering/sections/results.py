@@ -134,11 +134,11 @@ def layers(measurement: Measurement) -> list[Section]:
             notation.storage(layer),
             notation.weight_sqnr(layer),
             *notation.layer_sqnrs(layer),
-            "" if layer.share is None else notation.percent(layer.share, 1),
+            *("" if part is None else notation.percent(part, 1) for part in (layer.harm, layer.share)),
         ]
         for layer in measurement.layers
     ]
-    titles = ("Weights, dB", "Local, dB", "Cumulative, dB", "Share")
+    titles = ("Weights, dB", "Local, dB", "Cumulative, dB", "Harm", "Share")
     return table("Layers", ["Layer", "Kind", "Stored as", *map(figure, titles)], rows)
 
 

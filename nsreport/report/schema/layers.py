@@ -102,6 +102,8 @@ class Sampled(Record):
     local_error: float = 0
     blamed_error: float = 0
     """The part of `Blame.error` that this layer made."""
+    harm_error: float = 0
+    """The error, on the scale of `Blame.error`, that this layer's own error makes alone."""
     kernel_error: float = 0
     """The kernel's result against exact arithmetic on the same operands."""
     input: GridEvidence | None = None
@@ -152,6 +154,11 @@ class MeasuredLayer(Record):
 class Layer(MeasuredLayer):
     cumulative_sqnr_db: float | None
     local_sqnr_db: float | None
+    harm: float | None = None
+    """The outputs' error that this layer's own error makes alone, as a part of the whole; with that of the
+    layers that inherit this layer's scale. Harms need not add up to 1."""
+    own_harm: float | None = None
+    """The same, before inherited scales are charged to their owner."""
     share: float | None = None
     """Of the outputs' error, with that of the layers that inherit this layer's scale."""
     own_share: float | None = None

@@ -92,6 +92,8 @@ class MeasuredBlame(Record):
     batches: list[int] = []
     samples: int = 0
     steps: int = 0
+    draws: int = 0
+    """Random vectors times samples, behind each harm. Without any there are no harms."""
     signal: float = 0
     error: float = 0
 
