@@ -16,6 +16,7 @@ _SUMMARIES = {
     "demo": "Quantize a small model, plant a fault and find it.",
     "init": "Write a configuration, a models file and a workflow.",
     "merge": "Join the reports of shards and backends into one.",
+    "noise": "Find the max-drop that rebuilding under other seeds supports.",
     "render": "Make every report file again from report.json.",
     "trace": "Print a model's ops and layers.",
     "tune": "Find the layers to keep in float to reach an SQNR.",
