@@ -13,6 +13,8 @@ inputs:
     description: What really ships, such as model.pte. Its outputs are gated, and the candidate gives the layers
   inputs:
     description: The batches that both models run on
+  prepare:
+    description: A shell command that writes the model's files. It runs for each commit, without the token
   reference:
     description: With it, the candidate is judged against the baseline, not against the base commit
   logits:

@@ -4,10 +4,10 @@ The first five need the models, so they run in a worker for each backend and com
 judged report, which `publishing` renders and publishes.
 """
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from nsreport.base.commits import Commits
 from nsreport.base.previous import add_base, name_base
 from nsreport.config.backends import UNNAMED
 from nsreport.config.file import config_notes
@@ -25,17 +25,18 @@ from nsreport.workers.shared_files import SharedFiles
 
 def build(options: Options, progress: Progress = silent, *, config: Path | None = None) -> Report:
     """The judged report; a failure to measure is an error report. `config` is the file of `--config`."""
-    started = time.time()
     report = blank_report(options, config)
     runs: Sequence[MeasuredRun] = []
     try:
         _check_options(options)
         report = _add_notes(name_base(report, options, config), options, config)
         with open_workers(options, progress) as workers:
+            commits = Commits(workers.folder)
+            commits.prepare_head(workers)
             runs = [_measure_head(workers, backend) for backend in workers.backends]
             report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
             if report.base and any(run.current for run in runs):
-                report, runs = add_base(report, runs, workers, config, started)
+                report, runs = add_base(report, runs, workers, commits, config)
             if options.suggest and not options.shard:
                 runs = _suggest_repairs(judge(report, runs, options), workers)
     except Exception as error:

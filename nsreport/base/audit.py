@@ -1,19 +1,20 @@
 """Which files a base commit's worker really read, and what that means for its result."""
 
 import filecmp
+import gc
 import os
 import sys
-import zipfile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from nsreport.base.checkout import Checkout
 from nsreport.base.isolation import OWN_PACKAGE
+from nsreport.base.model_files import holds_a_built_model, may_hold_a_model, weight_files
+from nsreport.config.specs import LOAD_EVENT
 
 _NATIVE_SOURCES = {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".pyx", ".rs"}
 _NATIVE_LIBRARIES = {".so", ".pyd", ".dylib", ".dll"}
-_QUANTIZED_MARKS = (b"_rebuild_qtensor", b"torchao", b"quantized_decomposed", b"nn.quantized")
 
 
 class Audit:
@@ -23,10 +24,13 @@ class Audit:
         self.checkout = checkout
         self._opened: set[str] = set()
         self._executed: set[str] = set()
+        self._loaded: set[str] = set()
         sys.addaudithook(self._record)
 
     def _record(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "ctypes.dlopen", "exec"):
+        if event == LOAD_EVENT:
+            self._loaded.add(os.path.abspath(arguments[0]))
+        elif event in ("open", "ctypes.dlopen", "exec"):
             name = getattr(arguments[0], "co_filename", arguments[0])
             is_written = event == "open" and arguments[2] & os.O_WRONLY
             if isinstance(name, str | bytes | Path) and not is_written:
@@ -65,8 +69,15 @@ class Audit:
             and ((folder / path).is_symlink() or not _is_within(self.checkout, path))
         )
 
-    def shared_quantized_models(self) -> list[str]:
-        return [name for name in self.shared_files() if _holds_quantized_tensors(self.checkout.head / name)]
+    def model_files(self) -> set[Path]:
+        """Where the finished models that got in so far really are. A checkpoint to quantize is none."""
+        opened = (path for path in self._data() if may_hold_a_model(path))
+        # ONNX Runtime opens its file in native code, but a session remembers it.
+        session = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
+        sessions = [each for each in gc.get_objects() if issubclass(type(each), session)] if session else []
+        paths = filter(None, [*self._loaded, *(getattr(each, "_model_path", None) for each in sessions)])
+        files = [os.path.abspath(file) for path in paths for file in weight_files(Path(path))]
+        return {*filter(holds_a_built_model, opened), *_existing(self.checkout, files)}
 
     def has_read_the_commit(self) -> bool:
         return any(real.is_relative_to(self.checkout.folder) for real in self._code() | self._data())
@@ -111,9 +122,3 @@ def _is_installed(head: Path, path: Path) -> bool:
     marks = ("site-packages", "dist-packages", ".egg-info", ".dist-info")
     prefixes = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)} - {head, *head.parents}
     return any(part.endswith(marks) for part in path.parts) or bool(prefixes & set((head / path).parents))
-
-
-def _holds_quantized_tensors(path: Path) -> bool:
-    from nsreport.inputs.saved_files import describe_archive
-
-    return zipfile.is_zipfile(path) and any(map(describe_archive(path).__contains__, _QUANTIZED_MARKS))

@@ -8,11 +8,15 @@ import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from nsreport import git
-from nsreport.base.unversioned import fill_lfs_pointers, link_ignored
+from nsreport.base.ignored_files import IgnoredFiles
+from nsreport.base.lfs import fill_lfs_pointers
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.errors import ConfigError
+
+CommitRole = Literal["base", "anchor"]
 
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 # LFS files are filled in from the local store afterwards, without the network or git-lfs itself.
@@ -30,20 +34,19 @@ class Checkout:
     folder: Path
     working_folder: Path
     commit: str
+    ignored_files: IgnoredFiles
+    role: CommitRole = "base"
     changed: list[str] = field(default_factory=list)
     """Files of the base that differ in the head's work tree, or that only the head tracks."""
-    ignored: list[str] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     lfs_pointers: list[str] = field(default_factory=list)
     """Those whose content is not on this machine."""
     missing_submodules: list[str] = field(default_factory=list)
-    copies: set[Path] = field(default_factory=set)
-    """Ignored files and folders that could not be linked, by their full paths in the checkout."""
 
     def resolve(self, path: str | Path) -> Path:
         """Follows links, and follows a copy that stands in for a link back to the head's file."""
-        real = Path(os.path.realpath(path))
-        if not self.copies or self.copies.isdisjoint([real, *real.parents]):
+        real, copies = Path(os.path.realpath(path)), self.ignored_files.copies
+        if not copies or copies.isdisjoint([real, *real.parents]):
             return real
         return (self.head / real.relative_to(self.folder)).resolve()
 
@@ -89,7 +92,8 @@ class Checkout:
             return False
         lineage = [inside, *inside.parents][:-1]
         return not any(
-            step.as_posix() in self.ignored or (self.head / step / "pyvenv.cfg").exists() for step in lineage
+            step.as_posix() in self.ignored_files.names or (self.head / step / "pyvenv.cfg").exists()
+            for step in lineage
         )
 
 
@@ -111,18 +115,17 @@ def resolve_commit(ref: str) -> str:
         ) from None
 
 
-def check_out(commit: str, parent: Path, started: float) -> Checkout:
-    """Ignored files that changed after the time `started` are the head's products, and are left out."""
+def check_out(commit: str, parent: Path, started: float, role: CommitRole = "base") -> Checkout:
+    """It has no ignored files until they are lent. Those that change after the time `started` never are."""
     head = git.find_root(Path.cwd())
-    folder = parent / "base" / (head.name or "repository")
-    checkout = Checkout(head, folder, folder / Path.cwd().resolve().relative_to(head), commit)
+    folder = parent / commit[:12] / (head.name or "repository")
+    working_folder = folder / Path.cwd().resolve().relative_to(head)
+    checkout = Checkout(head, folder, working_folder, commit, IgnoredFiles(head, folder, started), role)
     try:
         _extract(checkout, Path(), commit)
     except git.GitError as error:
         reason = str(error).replace(f"{folder}{os.sep}", "")
-        raise git.GitError(f"The base commit {commit[:7]} cannot be checked out: {reason}") from None
-    for name in checkout.ignored:
-        link_ignored(head / name, folder / name, started, parent, checkout.copies)
+        raise git.GitError(f"The {role} commit {commit[:7]} cannot be checked out: {reason}") from None
     checkout.working_folder.mkdir(parents=True, exist_ok=True)
     return checkout
 
@@ -144,7 +147,7 @@ def _extract(checkout: Checkout, prefix: Path, commit: str) -> None:
 
     others = ("ls-files", "--others", "--exclude-standard", "--directory")
     checkout.changed += from_root(git.changed_since(source, commit))
-    checkout.ignored += from_root(git.names(source, *others, "--ignored"))
+    checkout.ignored_files.names += from_root(git.names(source, *others, "--ignored"))
     checkout.untracked += from_root(git.names(source, *others))
 
     files = []

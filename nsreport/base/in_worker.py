@@ -1,14 +1,18 @@
 """What the worker of a base commit does."""
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from nsreport.base.audit import Audit
 from nsreport.base.result import BaseResult
 from nsreport.config.backends import engine_of
-from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
+from nsreport.config.importing import import_object
+from nsreport.config.options import Options
+from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError, describe_failure
 from nsreport.measuring import comparison
 from nsreport.measuring.metrics import SavedResults
@@ -23,21 +27,24 @@ _Extra = TypeVar("_Extra")
 def measure_base(
     bench: Workbench, audit: Audit, head: Measured, head_backend: str, sketches: Path
 ) -> BaseResult:
+    role = audit.checkout.role
     try:
         result = _measure(bench, audit, head, sketches)
     except SpecNotFound as error:
         is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(bench, audit)
         result = (
-            BaseResult(missing=str(error)) if is_sure else BaseResult(error=_with_advice(str(error), audit))
+            BaseResult(missing=str(error))
+            if is_sure
+            else BaseResult(error=_with_advice(str(error), audit, bench.options))
         )
     except (Exception, SystemExit) as error:
-        result = BaseResult(error=_with_advice(describe_failure(error), audit))
+        result = BaseResult(error=_with_advice(describe_failure(error), audit, bench.options))
     if result.previous and bench.engine != engine_of(head_backend):
-        note = f"The base commit chose the engine `{bench.engine}`, and the head `{head_backend}`."
+        note = f"The {role} commit chose the engine `{bench.engine}`, and the head `{head_backend}`."
         result = result.replace(notes=(*result.notes, note))
     if leaked := audit.head_files():
         result = BaseResult(
-            leak=f"The base commit's run read the head's {listed(leaked)}, so the head would be "
+            leak=f"The {role} commit's run read the head's {listed(leaked)}, so the head would be "
             "compared with itself. Find such files relative to `__file__` or the working directory, not by "
             "an absolute path, and install the project with `pip install -e`."
         )
@@ -45,19 +52,28 @@ def measure_base(
 
 
 def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
-    spec = str(bench.options.candidate)
-    if _is_unversioned_file(spec, audit):
-        return BaseResult(missing=f"`{spec}` is not under git, so the base commit has no version of its own.")
-    reference = bench.reference()
-    downloaded = audit.shared_quantized_models()
-    candidate = bench.model("candidate")
-    if built := [name for name in audit.shared_quantized_models() if name not in downloaded]:
-        raise SpecError(
-            f"`{spec}` loads the quantized model {listed(built)}, which git ignores, so the base would "
-            "get the head's. Quantize in the factory or commit the file; if it is a download, keep it "
-            "outside the repository."
+    spec, checkout, role = str(bench.options.candidate), audit.checkout, audit.checkout.role
+    if isinstance(parsed := parse_spec(spec), HubSpec):
+        return BaseResult(
+            missing=f"`{spec}` is not under git, so the {role} commit has no version of its own."
         )
+    started = time.time()
     notes: list[str] = []
+    try:
+        reference = bench.reference()
+    except Exception as error:
+        needs = audit.wanted(checkout.ignored_files.built_models, describe_failure(error))
+        if not needs or not _can_be_imported(parsed):
+            raise
+        return BaseResult(needs=tuple(needs), error=describe_failure(error))
+    of_the_reference = audit.model_files()
+    candidate, shipped = bench.model("candidate"), _if_present(bench.shipped, "shipped model", role, notes)
+    files = audit.model_files() - of_the_reference
+    if built := [
+        path for path in files if path.is_relative_to(checkout.head) and _is_shared(path, audit, started)
+    ]:
+        names = sorted(path.relative_to(checkout.head).as_posix() for path in built)
+        return BaseResult(error=_loads_the_heads(names, bench.options, role))
     saved = SavedResults(sketches)
     previous, drift = comparison.measure_base(
         reference,
@@ -69,41 +85,64 @@ def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> 
         sketches=sketches,
         progress=bench.progress,
         scorer=saved if bench.options.metric else None,
-        shipped=_if_present(bench.shipped, "shipped model", notes),
-        backend_config=_if_present(bench.backend_config, "backend configuration", notes),
+        shipped=shipped,
+        backend_config=_if_present(bench.backend_config, "backend configuration", role, notes),
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):
-        raise SpecError(f"The base read {listed(pointers)} without its content.")
+        raise SpecError(f"The {role} read {listed(pointers)} without its content.")
     if previous.fingerprint == head.fingerprint and not audit.has_read_the_commit():
         return BaseResult(
-            missing=f"`{spec}` reads nothing from the repository, so the base has no model of its own."
+            missing=f"`{spec}` reads nothing from the repository, so the {role} has no model of its own."
         )
     if shared := audit.shared_files():
         notes.append(
-            f"The base commit was built with the work tree's {listed(shared)}, which git does not track."
+            f"The {role} commit was built with the work tree's {listed(shared)}, which git does not track."
         )
     if saved.problem:
-        notes.append(f"The head's metric could not score the base commit. {saved.problem}")
+        notes.append(f"The head's metric could not score the {role} commit. {saved.problem}")
     is_saved = bool(bench.options.metric) and previous is not head and not saved.problem
-    return BaseResult(previous=previous, drift=drift, notes=tuple(notes), has_saved_results=is_saved)
+    # Outside the repository, each commit may name a file of its own.
+    is_alike = shipped is not None or previous.fingerprint == head.fingerprint
+    outside = sorted(str(path) for path in files if is_alike and _is_shared(path, audit, started))
+    return BaseResult(
+        previous=previous, drift=drift, notes=tuple(notes), has_saved_results=is_saved, shared=tuple(outside)
+    )
 
 
-def _if_present(load: Callable[[], _Extra], what: str, notes: list[str]) -> _Extra | None:
+def _if_present(load: Callable[[], _Extra], what: str, role: str, notes: list[str]) -> _Extra | None:
     try:
         return load()
     except SpecNotFound:
-        notes.append(f"The base commit does not have the {what} yet, and was measured without it.")
+        notes.append(f"The {role} commit does not have the {what} yet, and was measured without it.")
         return None
 
 
-def _is_unversioned_file(spec: str, audit: Audit) -> bool:
-    parsed = parse_spec(spec)
-    if not isinstance(parsed, PathSpec):
-        return not isinstance(parsed, CodeSpec)
-    path = Path(parsed.path)
-    files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-    reals = map(audit.checkout.resolve, files)
-    return path.exists() and not any(real.is_relative_to(audit.checkout.folder) for real in reals)
+def _can_be_imported(spec: object) -> bool:
+    """A file that the candidate's module loads as it is imported may well be the candidate."""
+    with suppress(SpecError):
+        return not isinstance(spec, CodeSpec) or import_object(spec) is not None
+    return False
+
+
+def _is_shared(path: Path, audit: Audit, started: float) -> bool:
+    """Whether a model file is neither the commit's, nor this worker's own work, nor a download."""
+    checkout = audit.checkout
+    if path.is_relative_to(checkout.folder) or not path.exists() or path.stat().st_ctime > started:
+        return False
+    folders = [part.lower() for part in path.parent.parts]
+    is_download = any("cache" in part or part.startswith("models--") for part in folders)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(folders)
+    return not is_installed and (path.is_relative_to(checkout.head) or not is_download)
+
+
+def _loads_the_heads(names: list[str], options: Options, role: str) -> str:
+    specs = " or ".join(f"`{spec}`" for spec in (options.candidate, options.shipped) if spec)
+    remedy = "Have `--prepare` write it" if options.prepare else "Build it for each commit with `--prepare`"
+    return (
+        f"{specs} loads the quantized model {listed(names)}, which git ignores, so the {role} would get the "
+        f"head's. {remedy}, quantize in the factory, or commit the file. If it is a download, keep it in a "
+        "cache folder outside the repository."
+    )
 
 
 def _may_be_in_submodule(bench: Workbench, audit: Audit) -> bool:
@@ -122,24 +161,35 @@ def _may_be_in_submodule(bench: Workbench, audit: Audit) -> bool:
     return False
 
 
-def _with_advice(message: str, audit: Audit) -> str:
-    checkout, lines = audit.checkout, [message]
+def _with_advice(message: str, audit: Audit, options: Options) -> str:
+    checkout, role, lines = audit.checkout, audit.checkout.role, [message]
+    held = checkout.ignored_files.built_models
+    if built := audit.wanted(held, message):
+        lines.insert(0, _loads_the_heads(built, options, role))
+    elif held:
+        lines.append(
+            f"The {role} did not get the built model {listed(held)}, which git ignores. "
+            "If it needs that, `--prepare` can build it for each commit."
+        )
     if pointers := audit.wanted(checkout.lfs_pointers, message) or checkout.lfs_pointers:
         lines.append(
-            f"The base's Git LFS content of {listed(pointers)} is not on this machine. "
+            f"The {role}'s Git LFS content of {listed(pointers)} is not on this machine. "
             f"Run `git lfs fetch origin {checkout.commit}`."
         )
     if checkout.missing_submodules:
         lines.append(
-            f"The base's commit of the submodule {listed(checkout.missing_submodules)} is not on this "
+            f"The {role}'s commit of the submodule {listed(checkout.missing_submodules)} is not on this "
             "machine. Run `git submodule update --init`, and `git fetch` inside the submodule."
         )
     if untracked := audit.wanted(checkout.untracked, message):
         lines.append(
             f"The work tree has {listed(untracked)}, which git neither tracks nor ignores. "
-            "Add it to `.gitignore` to share it with the base commit."
+            f"Add it to `.gitignore` to share it with the {role} commit, or build it with `--prepare`."
         )
-    absent = [name for name in checkout.ignored if not (checkout.folder / name).exists()]
+    absent = [n for n in checkout.ignored_files.names if n not in held and not (checkout.folder / n).exists()]
     if written := audit.wanted([name for name in absent if "__pycache__" not in name], message):
-        lines.append(f"This run wrote {listed(written)}, so the base did not get it. Create it beforehand.")
+        lines.append(
+            f"This run wrote {listed(written)}, so the {role} did not get it. "
+            "Create it beforehand, or with `--prepare`."
+        )
     return "\n".join(lines)

@@ -20,7 +20,9 @@ class MeasureBase(Job[BaseResult]):
 
     def place(self) -> Place:
         checkout = self.checkout
-        return Place("base commit", checkout.working_folder, checkout.folder, checkout.environment)
+        return Place(
+            f"{checkout.role} commit", checkout.working_folder, checkout.folder, checkout.environment
+        )
 
     def load(self) -> Work[BaseResult]:
         audit = Audit(self.checkout)

@@ -4,7 +4,7 @@ from nsreport.report.schema import Measured, Record, Sums
 
 
 class BaseResult(Record):
-    """What a base's worker found: a measurement, or one of three reasons for none."""
+    """What a base's worker found: a measurement, or a reason for none."""
 
     previous: Measured | None = None
     drift: Sums | None = None
@@ -15,3 +15,7 @@ class BaseResult(Record):
     error: str | None = None
     leak: str | None = None
     """The head's code got in, which `--accept-drop` does not waive."""
+    shared: tuple[str, ...] = ()
+    """Model files that the commit has no version of, so that it reads the head's or none."""
+    needs: tuple[str, ...] = ()
+    """Built models that were held back, and that the reference cannot do without."""

@@ -29,6 +29,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
     from nsreport.rendering.terminal import show_progress
     from nsreport.repairing.summary import describe_tuning
     from nsreport.workers.jobs import Tune
+    from nsreport.workers.prepare import run_prepare
     from nsreport.workers.processes import open_workers
 
     options = read_options(flags).replace(shard=None, base_ref=None)
@@ -39,6 +40,7 @@ def command(target_sqnr: float, max_rebuilds: int, **flags: Any) -> None:
             f"`tune` works on one backend. Choose one, as in `--backend {options.backends[0]}`."
         )
     with show_progress() as progress, open_workers(options, progress) as workers:
+        run_prepare(workers)
         tuning = workers.run(Tune(target_sqnr, max_rebuilds), workers.backends[0])
     click.echo(describe_tuning(tuning))
     sys.exit(0 if tuning.outcome in ("already", "confirmed") else 1)

@@ -15,8 +15,8 @@ _MOST_FIGURES = 5
 def command(path: Path) -> None:
     """Run a report again, from the folder it was built in, and check that its figures agree.
 
-    This imports the code that the report names. Exits 0 if they agree, 1 if they do not, and 2 if the
-    run cannot be repeated.
+    This imports the code that the report names, and runs its `--prepare` command. Exits 0 if the figures
+    agree, 1 if they do not, and 2 if the run cannot be repeated.
     """
     from nsreport import pipeline
     from nsreport.config.options import marked
@@ -28,7 +28,7 @@ def command(path: Path) -> None:
     recorded = read_report(path)
     options = verify.options_to_repeat(recorded)
     _say("About to import and run:")
-    for key in (*marked(Mark.SPEC), "base_ref", "allow_pickle"):
+    for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "allow_pickle"):
         if value := getattr(options, key):
             _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
 

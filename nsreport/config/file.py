@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -69,7 +71,9 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
         raise ConfigError(f"`tool.nsreport` in `{path}` is not a table. Write `[tool.nsreport]`.")
     values = _by_field(table, f"`{_relative(path, folder)}`")
     for key, value in values.items():
-        if ROWS[key].marks & (Mark.SPEC | Mark.PATH):
+        if Mark.COMMAND in ROWS[key].marks and isinstance(value, str) and value.strip():
+            values[key] = _starting_in(path.parent, folder) + value.strip()
+        elif ROWS[key].marks & (Mark.SPEC | Mark.PATH):
             moved = [
                 _relocate(key, item.replace("\\", "/"), path.parent, folder)
                 if isinstance(item, str) and item.strip()
@@ -130,6 +134,16 @@ def _relocate(key: str, value: str, home: Path, folder: Path) -> str:
         )
     is_hub_name = Mark.HUB_NAME in ROWS[key].marks and not os.path.exists(home / value)
     return move(value) if isinstance(spec, PathSpec) and not is_hub_name else value
+
+
+def _starting_in(home: Path, folder: Path) -> str:
+    """What goes before a command, so that it runs in the configuration's folder."""
+    if home.resolve() == folder.resolve():
+        return ""
+    path = _relative(home.resolve(), folder)
+    if sys.platform == "win32":
+        return f"cd /d {subprocess.list2cmdline([os.path.normpath(path)])} && "
+    return f"cd {shlex.quote(path)}; "
 
 
 def _module_file(module: str, home: Path) -> str | None:

@@ -79,6 +79,15 @@ class Options(BaseModel):
             SPEC | GATE | ACTION | TUNE | TRACE,
         ),
     ] = None
+    prepare: Annotated[
+        str | None,
+        Row(
+            "COMMAND",
+            "A shell command that writes the model's files. It runs once for each commit.",
+            Mark.COMMAND | GATE | ACTION | TUNE | TRACE,
+            parse=values.parse_command,
+        ),
+    ] = None
     base_ref: Annotated[
         str | None,
         Row("REF", "Judge against the same specs at this git commit.", GATE | ACTION, check=values.check_ref),
@@ -271,7 +280,8 @@ class Options(BaseModel):
     @field_validator("*")
     @classmethod
     def _check(cls, value: object, info: ValidationInfo) -> object:
-        values.check_text(value)
+        if Mark.COMMAND not in ROWS[str(info.field_name)].marks:
+            values.check_text(value)
         if value is not None and (check := ROWS[str(info.field_name)].check):
             check(value)
         return value

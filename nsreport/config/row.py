@@ -15,6 +15,8 @@ class Mark(enum.Flag):
     HUB_NAME = enum.auto()
     """A spec that is a model's name on the Hub unless such a path exists."""
     PATH = enum.auto()
+    COMMAND = enum.auto()
+    """Is run by the shell, and may have several lines."""
     GATE = enum.auto()
     """A pull request that changes it has changed its own gate."""
     AT_BASE = enum.auto()

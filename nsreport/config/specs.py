@@ -4,6 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
+# The audit event for a saved model that is loaded, since native code may open it unseen.
+LOAD_EVENT = "nsreport.load_saved_model"
+
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _CODE = re.compile(rf"(?P<source>.+?\.py|{_DOTTED}):(?P<name>{_DOTTED})(?:\s*\+\s*(?P<weights>.+))?")
 

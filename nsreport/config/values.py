@@ -29,6 +29,14 @@ def check_text(value: object) -> None:
             raise ValueError("it holds a control character. In a path, write / for \\")
 
 
+def parse_command(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected one string. For several commands, put each on a line of its own")
+    lines = re.split(r"\r\n?|\n", value.strip())
+    check_text(" ".join(lines).replace("\t", " "))
+    return "\n".join(lines)
+
+
 def parse_roles(value: object) -> object:
     items = [value] if isinstance(value, str) else value
     pairs = [str(item).rpartition("=")[::2] for item in items] if isinstance(items, list | tuple) else []

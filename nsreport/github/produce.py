@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 
 from nsreport.config.options import Options
 from nsreport.errors import NsreportError, ReportError, describe_failure
@@ -16,13 +15,7 @@ from nsreport.judging.verdict import judge
 from nsreport.publishing import error_report, publish
 from nsreport.report.file import read_report
 from nsreport.report.schema import EXIT_CODES, Report
-
-_WITHHELD_PREFIXES = ("ACTIONS_", "INPUT_", "NSREPORT_INPUTS", "NSREPORT_PLAN")
-_WITHHELD = {
-    *("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
-    # Through these files, code could change the later step that holds the token.
-    *("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"),
-}
+from nsreport.workers.tokens import without_tokens
 
 
 def produce_report(plan: JobPlan) -> None:
@@ -39,12 +32,6 @@ def produce_report(plan: JobPlan) -> None:
 
 def not_measured(plan: JobPlan, message: str) -> Report:
     return error_report(message).replace(name=plan.name)
-
-
-def without_tokens(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        k: v for k, v in environment.items() if k not in _WITHHELD and not k.startswith(_WITHHELD_PREFIXES)
-    }
 
 
 def _build(plan: JobPlan) -> None:

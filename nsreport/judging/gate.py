@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nsreport.config.options import Options
 from nsreport.judging import metric_gate, output_gate
-from nsreport.report.schema import Measurement, Reason, ReasonCode, Report, Run, Sums, Verdict
+from nsreport.report.schema import Base, Measurement, Reason, ReasonCode, Report, Run, Sums, Verdict
 from nsreport.report.sums import figure_db
+from nsreport.wording import listed
 
 # A refactoring that only reorders float32 arithmetic stays above this.
 _SAME_REFERENCE_DB = 80
@@ -19,6 +20,8 @@ def report_reasons(report: Report, runs: Sequence[Run], options: Options) -> Ite
     if report.base and report.base.gate_changes:
         changes = "; ".join(f"`{c.what}` from `{c.before}` to `{c.after}`" for c in report.base.gate_changes)
         yield Reason.of("gate-changed", "warn", f"This change alters its own gate: {changes}.")
+    if report.base and report.base.shared_models:
+        yield _shared_models(report.base, "--max-drop", options)
     if options.is_partial:
         shard = "{} of {}".format(*options.shard or ())
         yield Reason.of(
@@ -61,6 +64,16 @@ def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
             distance = "they no longer compare" if drift_db is None else f"{drift_db:.1f} dB from the base's"
             text = f"The reference's own outputs changed ({distance}), so the figures are of two models."
             yield Reason.of("reference-changed", "warn", text)
+
+
+def _shared_models(base: Base, limit: str, options: Options) -> Reason:
+    remedy = "Give --prepare the command that builds it, or commit the file."
+    if options.prepare:
+        remedy = "--prepare has to write it anew each time, at a path inside the repository."
+    text = (
+        f"{limit} cannot see a change to {listed(base.shared_models)}, since both commits have that one file."
+    )
+    return Reason.of("limit-not-applied", "warn", f"{text} {remedy}")
 
 
 def _first_line(text: str) -> str:

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 import torch
 
 from nsreport.config.importing import search_working_directory
+from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
 from nsreport.models.exported import Exported, Model, exported_file
@@ -20,6 +22,7 @@ _FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
 
 def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
+    sys.audit(LOAD_EVENT, path)
     if path.is_dir():
         return load_pretrained(str(path), None, allow_pickle=allow_pickle)
     if path.suffix == ".py":

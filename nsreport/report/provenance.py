@@ -41,6 +41,6 @@ def _describe_commit(options: Options) -> tuple[str | None, bool]:
     )
     return commit, any(PurePosixPath(name).name not in REPORT_FILES for name in changed) or any(
         (path.suffix in _CODE_SUFFIXES and "site-packages" not in path.parts)
-        or (path.suffix and path.name in specs)
+        or (path.suffix and path.name in specs and not options.prepare)
         for path in map(PurePosixPath, untracked)
     )

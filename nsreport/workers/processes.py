@@ -42,7 +42,7 @@ from nsreport.workers.main import main
 main()
 """
 _POLL_SECONDS = 0.05
-_DRAIN_SECONDS = 2
+DRAIN_SECONDS = 2
 
 
 class WorkerError(NsreportError):
@@ -94,8 +94,8 @@ class Workers:
             yield process
         finally:
             with uninterrupted():
-                _kill_with_children(process)
-                printer.join(_DRAIN_SECONDS)
+                kill_with_children(process)
+                printer.join(DRAIN_SECONDS)
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def _converse(self, process: "subprocess.Popen[bytes]", request: bytes, label: str) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class Workers:
             except queue.Empty:
                 if process.poll() is None:
                     continue
-                reader.join(_DRAIN_SECONDS)
+                reader.join(DRAIN_SECONDS)
                 if messages.empty():
                     return {"error": _describe_death(worker, process.returncode, stage)}
                 continue
@@ -156,7 +156,7 @@ def _forward_prints(stream: IO[bytes]) -> None:
                 sys.stderr.write(line)
 
 
-def _kill_with_children(process: "subprocess.Popen[bytes]") -> None:
+def kill_with_children(process: "subprocess.Popen[bytes]") -> None:
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()

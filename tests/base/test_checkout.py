@@ -21,7 +21,9 @@ def project(tmp_path, monkeypatch):
 
 
 def checkout_of(project, ref="HEAD~1", started=None):
-    return check_out(resolve_commit(ref), project.temporary, started or time.time() + 1)
+    checkout = check_out(resolve_commit(ref), project.temporary, started or time.time() + 1)
+    checkout.ignored_files.link()
+    return checkout
 
 
 def tree(folder):

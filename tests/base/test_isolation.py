@@ -65,6 +65,7 @@ def install(project, site, call):
 def probe(project, code, site="", before="", **variables):
     shutil.rmtree(project.temporary)
     checkout = check_out(project.git("rev-parse", "HEAD~1"), project.temporary, time.time() + 1)
+    checkout.ignored_files.link()
     done = subprocess.run(
         [
             sys.executable,

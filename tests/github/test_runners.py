@@ -70,6 +70,7 @@ def project(tmp_path, monkeypatch):
 
 def audit_of_reading(project, *paths):
     audit = Audit(check_out(project.git("rev-parse", "HEAD"), project.temporary, time.time() + 1))
+    audit.checkout.ignored_files.link()
     for path in paths:
         audit._record("open", (audit.checkout.folder / path, "r", os.O_RDONLY))
     return audit

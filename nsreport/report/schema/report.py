@@ -90,6 +90,8 @@ class Base(Record):
     commit: str = ""
     missing: str | None = None
     """Why there is no previous model, where the base has no such spec yet."""
+    shared_models: list[str] = []
+    """Model files that are not under git, and that the head and this commit would both read."""
     gate_changes: list[SettingChange] = []
     changed_dependency_files: list[str] = []
 

@@ -1,0 +1,55 @@
+"""How a change alters its own gate in the configuration file."""
+
+import re
+from pathlib import Path
+
+from nsreport.base.checkout import Checkout
+from nsreport.config.file import find_config, load_options
+from nsreport.config.options import Options, marked
+from nsreport.config.row import Mark
+from nsreport.errors import NsreportError
+from nsreport.report.schema import SettingChange
+
+
+def gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:
+    """File against file: the flags of this run say nothing about the flags that the base ran with."""
+    folder = checkout.working_folder
+    base_config = checkout.counterpart(config) if config else None
+    if config and base_config is None:
+        return []
+    try:
+        after = load_options(config, {})
+        if base_config is None or not base_config.exists():
+            base_config = find_config(folder)
+            usual = find_config(Path())
+            if config and base_config and usual and usual.resolve() != config.resolve():
+                # A second configuration is a gate of its own, and the first still stands.
+                return []
+        if base_config is None and is_new:
+            return []
+        before = load_options(base_config, {}, folder)
+    except NsreportError:
+        return _compare_unreadable(checkout, config or find_config(Path()))
+    return [
+        SettingChange(what=key.replace("_", "-"), before=_shown(before, key), after=_shown(after, key))
+        for key in marked(Mark.GATE)
+        if _shown(before, key) != _shown(after, key)
+    ]
+
+
+def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[SettingChange]:
+    """A file may be broken at the base, or be valid only together with flags."""
+    path = config or Path("nsreport.toml")
+    is_changed = checkout.counterpart(path) in {checkout.folder / name for name in checkout.changed}
+    return [SettingChange(what=path.name, before="not readable", after="changed")] if is_changed else []
+
+
+def _shown(options: Options, key: str) -> str:
+    value = getattr(options, key)
+    if value in (None, (), {}):
+        return "not set"
+    if isinstance(value, dict):
+        value = tuple(f"{name}={role}" for name, role in value.items())
+    if isinstance(value, tuple):
+        return "{}/{}".format(*value) if key == "shard" else ", ".join(sorted(value))
+    return str(value).lower() if isinstance(value, bool) else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))

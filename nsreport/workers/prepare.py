@@ -1,0 +1,96 @@
+"""Runs the command of `--prepare`, which writes a commit's model files."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import IO
+
+from nsreport.errors import NsreportError
+from nsreport.workers.accidents import without_accidents
+from nsreport.workers.interrupts import uninterrupted
+from nsreport.workers.job import Place
+from nsreport.workers.processes import DRAIN_SECONDS, Workers, kill_with_children
+from nsreport.workers.tokens import without_tokens
+
+_SHOWN_LINES = 30
+_SHOWN_CHARACTERS = 2500
+_LONGEST_LINE = 2**16
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|_KEY", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+class PrepareError(NsreportError):
+    """The command failed or ran out of time."""
+
+
+def run_prepare(workers: Workers, place: Place | None = None) -> None:
+    """Does nothing without the option. What the command prints goes to stderr."""
+    command, timeout, place = workers.options.prepare, workers.options.timeout, place or Place()
+    if command is None:
+        return
+    workers.progress(f"Running --prepare ({place.label})" if place.label else "Running --prepare", 0, 0)
+    scratch = tempfile.mkdtemp(prefix="", dir=workers.folder)
+    tail: deque[str] = deque(maxlen=_SHOWN_LINES)
+    process = subprocess.Popen(
+        # cmd reads only the first line, and sh would go on after a line that failed.
+        " && ".join(command.splitlines()) if sys.platform == "win32" else f"set -e; {command}",
+        shell=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=place.working_folder,
+        env=place.environment(_environment(scratch)),
+        start_new_session=True,
+    )
+    printer = threading.Thread(target=_forward_and_keep, args=(process.stdout, tail), daemon=True)
+    try:
+        printer.start()
+        status = process.wait(timeout)
+        failure = f"ended with status {status}" if status else None
+    except subprocess.TimeoutExpired:
+        failure = f"was stopped after the {timeout:g} s of `--timeout`"
+    finally:
+        with uninterrupted():
+            kill_with_children(process)
+            printer.join(DRAIN_SECONDS)
+            shutil.rmtree(scratch, ignore_errors=True)
+    if failure:
+        printed = _as_shown(list(tail), os.environ)
+        rest = f"Its last lines follow.\n{printed}" if printed else "It printed nothing."
+        message = json.dumps(f"The command of `--prepare` {failure}. {rest}")
+        raise PrepareError(json.loads(without_accidents(message, workers.folder, place.root)))
+
+
+def _environment(scratch: str) -> dict[str, str]:
+    defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    variables = defaults | without_tokens(os.environ)
+    # `python` is the one that runs the models, also where its environment was not activated.
+    own, folders = os.path.dirname(sys.executable), os.get_exec_path()
+    path = os.pathsep.join(folders if own in folders else [own, *folders])
+    return variables | {"PATH": path, "TMPDIR": scratch, "PYTHONIOENCODING": "utf-8:backslashreplace"}
+
+
+def _forward_and_keep(stream: IO[bytes], tail: "deque[str]") -> None:
+    with stream:
+        while line := stream.readline(_LONGEST_LINE).decode(errors="replace"):
+            tail.append(line)
+            with suppress(OSError, ValueError):
+                sys.stderr.write(line)
+
+
+def _as_shown(lines: Iterable[str], variables: Mapping[str, str]) -> str:
+    """As a terminal would leave them. GitHub masks secrets in a log, but not in a comment."""
+    text = "\n".join(_TERMINAL_CODE.sub("", line).rstrip().rpartition("\r")[2] for line in lines)
+    for name, value in variables.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "***")
+    return text.strip("\n")[-_SHOWN_CHARACTERS:]
