@@ -64,6 +64,21 @@ class Grid:
     scale: float | None = None
     zero_point: int = 0
     per_token: bool = False
+    per_channel: bool = False  # calibrated, with a scale for each
+    group_size: int | None = None
+    spares_outliers: bool = False  # large values go round the grid, in float
+    pre_scale: tuple[float, ...] = ()  # what the values are multiplied by before they meet the grid
+    pre_scale_shape: tuple[int, ...] = ()
+
+    @property
+    def is_float(self) -> bool:
+        """Whether its values are those of a small float, which lie closer together near zero."""
+        return self.dtype.startswith("float") and "_e" in self.dtype
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether all values meet one range, or one for each token."""
+        return not (self.per_channel or self.group_size or self.spares_outliers)
 
     @property
     def range(self) -> tuple[float, float]:
@@ -71,10 +86,14 @@ class Grid:
         return (self.quant_min - self.zero_point) * scale, (self.quant_max - self.zero_point) * scale
 
     def describe(self) -> Quantization:
-        bits = (self.quant_max - self.quant_min).bit_length()
+        bits = int(self.dtype[5]) if self.is_float else (self.quant_max - self.quant_min).bit_length()
         common = Quantization(
             dtype=self.dtype, granularity="per-token" if self.per_token else "per-tensor", bits=bits
         )
+        if self.per_channel:
+            return common.replace(granularity="per-channel")
+        if self.group_size:
+            common = common.replace(granularity="per-group", group_size=self.group_size)
         if self.scale is None:
             return common.replace(dynamic=True)
         low, high = self.range

@@ -12,6 +12,8 @@ def tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
     if isinstance(value, (tuple, list)):
+        if acts_as_tensor(value):
+            return [value[0]]
         return [tensor for item in value for tensor in tensors_in(item)]
     if isinstance(value, Mapping):
         return tensors_in(list(value.values()))
@@ -31,8 +33,15 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
         return type(value)(**changed) if dataclasses.is_dataclass(value) else changed
     if not isinstance(value, tuple | list):
         return tree_map_only(Tensor, change, value)
+    if acts_as_tensor(value):
+        return type(value)(change(value[0]), *value[1:])
     items = [map_tensors(change, item) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def acts_as_tensor(value: Any) -> bool:
+    """A named tuple of values and their scales, as Brevitas passes between layers, stands for the values."""
+    return isinstance(value, tuple) and hasattr(value, "__torch_function__")
 
 
 def _is_registered(value: Any) -> bool:
@@ -42,8 +51,8 @@ def _is_registered(value: Any) -> bool:
 
 def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     """The tensors of a model's result, by their dotted path. Caches are skipped."""
-    if isinstance(value, Tensor):
-        yield name or "output", value
+    if isinstance(value, Tensor) or acts_as_tensor(value):
+        yield name or "output", tensors_in(value)[0]
         return
     if isinstance(value, Mapping):
         items = list(value.items())

@@ -15,7 +15,7 @@ from nsreport.report.sums import add
 from nsreport.runtimes.differences import INCOMPARABLE, compare
 from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import is_subclass
+from nsreport.runtimes.weights import inner_tensors, is_subclass
 
 _SKETCH_WIDTH = 4093
 Sketch = dict[str, Tensor]
@@ -24,7 +24,7 @@ Sketch = dict[str, Tensor]
 def digest(tensors: Iterable[Tensor]) -> str:
     sha = hashlib.sha256()
     for tensor in tensors:
-        for part in _plain_parts(tensor.detach()):
+        for part in _plain_parts(tensor):
             sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
             sha.update(part.contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return sha.hexdigest()
@@ -32,17 +32,16 @@ def digest(tensors: Iterable[Tensor]) -> str:
 
 def _plain_parts(tensor: Any) -> list[Tensor]:
     if is_subclass(tensor):
-        inner = tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]])
-        return [part for item in inner for part in _plain_parts(item)]
+        return [part for item in inner_tensors(tensor) for part in _plain_parts(item)]
     if tensor.is_quantized and (coding := coding_of(tensor)):
         return tensors_in([tensor.int_repr(), coding.scale, coding.zero_point])
-    return [tensor.to_dense()]
+    return [tensor.detach().to_dense()]
 
 
 def fingerprint(traced: Trace) -> Fingerprint:
     grids = [(op.function, op.grid, op.input_grid) for op in traced.graph.ops if op.grid or op.input_grid]
     codings = [
-        (weight.coding.dtype, weight.coding.granularity(tuple(weight.tensor.shape)))
+        (weight.coding.dtype, weight.coding.granularity(weight.shape))
         for weights in traced.weights.values()
         for weight in weights
         if weight.coding

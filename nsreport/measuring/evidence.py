@@ -9,13 +9,14 @@ from torch import Tensor
 
 from nsreport.graph.ops import Grid, Key
 from nsreport.matching.layers import Pair
+from nsreport.measuring.float_grids import float_grid_evidence
 from nsreport.measuring.loggers import Probe
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.report.sums import HISTOGRAM_BINS, add, coarse
 from nsreport.runtimes import differences
-from nsreport.runtimes.tensors import real_values
+from nsreport.runtimes.tensors import real_values, tiled
 from nsreport.runtimes.torch.interceptor import Call
 
 _MOST_VALUES = 1 << 15
@@ -97,9 +98,13 @@ def histogram(values: Tensor) -> Histogram | None:
 
 
 def grid_evidence(values: Tensor, grid: Grid) -> GridEvidence | None:
+    if grid.pre_scale:
+        values = values * tiled(torch.tensor(grid.pre_scale).reshape(grid.pre_scale_shape), values.shape)
     bounds = _range_of(values)
-    if bounds is None:
+    if bounds is None or not grid.is_simple:
         return None
+    if grid.is_float:
+        return float_grid_evidence(values, grid)
     low, high = min(bounds[0], 0), max(bounds[1], 0)
     available = grid.quant_max - grid.quant_min
     fitted_step = (high - low) / available

@@ -13,7 +13,7 @@ from nsreport.measuring.weights import weigh
 from nsreport.report.ordering import interleave
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.runtimes.interface import Description, Runner, Trace
-from nsreport.runtimes.weights import is_subclass
+from nsreport.runtimes.weights import UNKNOWN, is_subclass
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")
@@ -38,6 +38,8 @@ class Inventory:
         for pair in matching.pairs:
             if pair.name not in self.layers:
                 self.layers[pair.name] = self._layer(pair, traces)
+        if self.flow == "float" and any(layer.quantized for layer in self.layers.values()):
+            self.flow = "custom"  # its weights were rounded, and stored as floats
         self.order = interleave(self.order, [pair.name for pair in matching.pairs])
         for stray in matching.strays:
             if (stray.name, stray.side) not in self.unmatched:
@@ -63,7 +65,7 @@ class Inventory:
         return MeasuredLayer(
             name=pair.name,
             kind=pair.kind,
-            quantized=pair.quantized,
+            quantized=pair.quantized or (weighed.setting is not None and weighed.setting.dtype == UNKNOWN),
             weights=weighed.figures,
             inputs=[
                 MeasuredInput(

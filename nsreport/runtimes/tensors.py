@@ -1,5 +1,6 @@
 """What a tensor holds, however it is stored."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,6 +26,11 @@ def real_tensors(value: Any) -> list[Tensor]:
     return [tensor for tensor in tensors_in(value) if is_real(tensor) and not is_sparse(tensor)]
 
 
+def unwrapped(tensor: Tensor) -> Tensor:
+    """A library's quantized activation, which claims a float dtype, as plain floats."""
+    return tensor if type(tensor).dequantize is Tensor.dequantize else tensor.dequantize()
+
+
 def real_values(tensor: Tensor) -> Tensor:
     """Dense real numbers of at least float32's precision, never raw integers."""
     if is_sparse(tensor):
@@ -33,7 +39,16 @@ def real_values(tensor: Tensor) -> Tensor:
         return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_quantized:
         return tensor.dequantize()
+    tensor = unwrapped(tensor)
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def tiled(factor: Tensor, shape: Sequence[int]) -> Tensor:
+    """A factor that broadcasts to this shape. It repeats along an axis whose length varies with the batch."""
+    for axis in range(-min(factor.ndim, len(shape)), 0):
+        if factor.shape[axis] not in (1, shape[axis]):
+            factor = factor.index_select(axis, torch.arange(shape[axis]) % factor.shape[axis])
+    return factor
 
 
 def dtype_name(dtype: object) -> str:

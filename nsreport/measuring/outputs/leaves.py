@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nsreport.inputs.nests import acts_as_tensor
 from nsreport.report.schema import SkippedOutput
 
 _TEXTS = (str, bytes, enum.Enum, torch.dtype, torch.device)
@@ -102,6 +103,8 @@ def as_leaf(value: Any) -> Leaf | None:
     """None if the value is a container, or cannot be read."""
     if isinstance(value, Tensor):
         return _from_tensor(value)
+    if acts_as_tensor(value):
+        return _from_tensor(value.value)
     if isinstance(value, _TEXTS):
         text = str(value)
         key = int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:6], "big")

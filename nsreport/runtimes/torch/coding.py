@@ -1,7 +1,7 @@
 """Reads quantization settings off tensors, quantize ops and fake-quantize modules."""
 
-import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,10 +9,20 @@ from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
 from nsreport.runtimes.tensors import dtype_name
-from nsreport.runtimes.weights import Coding, is_subclass
+from nsreport.runtimes.torch.readers import reader_of
+from nsreport.runtimes.torch.readers.reader import blocks_of
+from nsreport.runtimes.torch.readers.unknown import unknown_weight
+from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, is_subclass
 
 _INTEGER_RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
 _INTEGER_RANGES |= {"uint8": (0, 255), "int8": (-128, 127)}
+
+
+def library_weight(tensor: Tensor) -> StoredWeight | None:
+    """For a tensor that is not torch's own kind."""
+    reader = reader_of(tensor)
+    weight = reader.weight(tensor) if reader else None
+    return weight or (unknown_weight(tensor) if is_subclass(tensor) and not tensor.is_nested else None)
 
 
 def coding_of(tensor: Tensor) -> Coding | None:
@@ -22,8 +32,8 @@ def coding_of(tensor: Tensor) -> Coding | None:
             return _coding(dtype, tensor, tensor.q_scale(), tensor.q_zero_point())
         scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
         return _coding(dtype, tensor, scales, zero_points, tensor.q_per_channel_axis())
-    if is_subclass(tensor):
-        return _subclass_coding(tensor)
+    if weight := library_weight(tensor):
+        return weight.coding
     if tensor.ndim >= 2 and tensor.element_size() == 1 and tensor.dtype != torch.bool:
         return Coding(dtype_name(tensor.dtype))
     return None
@@ -33,20 +43,34 @@ def coding_of_call(arguments: Mapping[str, Any], result: Tensor) -> Coding:
     """What a quantize, dequantize or fake-quantize op on a weight says of it."""
     scale = arguments.get("scale", arguments.get("scales"))
     zero_point = arguments.get("zero_point", arguments.get("zero_points"))
-    dtype = dtype_name(arguments.get("dtype") or arguments.get("input_dtype") or "int8")
+    named = (arguments.get(name) for name in ("input_dtype", "dtype", "quant_dtype", "output_dtype"))
+    bits = _bits_between(arguments.get("quant_min"), arguments.get("quant_max"))
+    dtype = dtype_name(next(filter(None, named), "int8" if bits else UNKNOWN))
     if scale is None:
-        return Coding(dtype)
-    return _coding(
-        dtype, result, scale, zero_point, max(arguments.get("axis", arguments.get("ch_axis", 0)), 0)
-    )
+        return Coding(dtype, narrowed_bits=bits)
+    if block := arguments.get("block_size"):
+        blocks = (blocks_of(each, result.shape, block) for each in (scale, zero_point))
+        return Coding(dtype, next(blocks), next(blocks), narrowed_bits=bits)
+    axis = max(arguments.get("axis", arguments.get("ch_axis", 0)), 0)
+    return replace(_coding(dtype, result, scale, zero_point, axis), narrowed_bits=bits)
 
 
-def coding_of_module(module: Any, result: Tensor) -> Coding:
+def coding_of_module(module: Any, result: Tensor) -> Coding | None:
+    if (reader := reader_of(module)) and reader.kind(module):
+        return reader.coding(module, result) or Coding(UNKNOWN)
     scale, zero_point = getattr(module, "scale", None), getattr(module, "zero_point", None)
-    dtype = dtype_name(getattr(module, "dtype", "int8"))
-    if scale is None:
+    dtype = dtype_name(getattr(module, "dtype", UNKNOWN))
+    bits = _bits_between(getattr(module, "quant_min", None), getattr(module, "quant_max", None))
+    if scale is None or "int" not in dtype:
         return Coding(dtype)
-    return _coding(dtype, result, scale, zero_point, max(getattr(module, "ch_axis", 0), 0))
+    axis = max(getattr(module, "ch_axis", 0), 0)
+    return replace(_coding(dtype, result, scale, zero_point, axis), narrowed_bits=bits)
+
+
+def _bits_between(low: int | None, high: int | None) -> int | None:
+    """Seven bits, as `reduce_range` leaves, are never packed."""
+    bits = None if low is None or high is None else (high - low).bit_length()
+    return 8 if bits == 7 else bits
 
 
 def _coding(dtype: str, weight: Tensor, scale: Any, zero_point: Any, axis: int = 0) -> Coding:
@@ -59,24 +83,9 @@ def _coding(dtype: str, weight: Tensor, scale: Any, zero_point: Any, axis: int =
     return Coding(dtype, by_block(scale), None if zero_point is None else by_block(zero_point))
 
 
-def _subclass_coding(tensor: Any) -> Coding:
-    tensor = getattr(tensor, "original_weight_tensor", tensor)
-    holder = getattr(tensor, "tensor_impl", tensor)
-    stored = getattr(holder, "qdata", getattr(holder, "int_data", None))
-    dtype = getattr(tensor, "target_dtype", None) or getattr(stored, "dtype", "int8")
-    name = "int4" if "Int4" in type(tensor).__name__ else dtype_name(dtype)
-    scale, blocks = getattr(holder, "scale", None), getattr(tensor, "block_size", None)
-    if not isinstance(scale, Tensor) or not blocks or len(blocks) != tensor.ndim or "int" not in name:
-        return Coding(name)
-    shape = [size // block for size, block in zip(tensor.shape, blocks, strict=True)]
-    if math.prod(shape) != scale.numel():
-        return Coding(name)
-    zero_point = getattr(holder, "zero_point", None)
-    fits = isinstance(zero_point, Tensor) and zero_point.numel() == scale.numel()
-    return Coding(name, scale.float().reshape(shape), zero_point.float().reshape(shape) if fits else None)  # type: ignore[union-attr]
-
-
 def grid_of(tensor: Tensor) -> Grid | None:
+    if type(tensor) is not Tensor and (reader := reader_of(tensor)):
+        return reader.grid(tensor)
     if not tensor.is_quantized or tensor.qscheme() != torch.per_tensor_affine:
         return None
     dtype = dtype_name(tensor.dtype)
@@ -117,9 +126,5 @@ def input_grid(name: str, arguments: Mapping[str, Any]) -> Grid | None:
     if name.endswith("_dynamic") or name in ("aten.quantized_lstm", "aten.quantized_gru"):
         return Grid("quint8", 0, 127 if arguments.get("reduce_range", True) else 255)
     weight = arguments.get("weight")
-    markers = ("act_quant_kwargs", "activation_quantization", "input_quant_func")
-    setting = next(filter(None, (getattr(weight, marker, None) for marker in markers)), None)
-    if setting is None:
-        return None
-    dtype = dtype_name(getattr(setting, "float8_dtype", "int8"))
-    return Grid(dtype, -128, 127, per_token="PerTensor" not in repr(getattr(setting, "granularity", "")))
+    reader = reader_of(weight) if isinstance(weight, Tensor) else None
+    return reader.input_grid(weight) if reader else None

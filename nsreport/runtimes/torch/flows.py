@@ -1,11 +1,11 @@
-"""Which of PyTorch's ways to quantize made a model, so that advice can be given in its terms."""
+"""Which library or flow of PyTorch made a model, so that advice can be given in its terms."""
 
 from nsreport.matching.layers import Matching
 from nsreport.report.schema import Flow
 from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch.readers import READERS, reader_of
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import is_subclass
 
 
 def flow_of(subject: Subject, traced: Trace, matching: Matching) -> Flow:
@@ -13,11 +13,15 @@ def flow_of(subject: Subject, traced: Trace, matching: Matching) -> Flow:
     is_static = any(op.grid and op.grid.scale for op in ops)
     if not any(pair.quantized for pair in matching.pairs):
         return "float"
+    weights = [weight.tensor for each in traced.weights.values() for weight in each]
+    # torchao's PT2E has modules of its own, which are no reader's.
+    known = {reader for module in classes if (reader := reader_of(module)) and reader.kind(module)}
+    known |= set(filter(None, map(reader_of, weights)))
     tests: tuple[tuple[Flow, bool], ...] = (
         ("pt2e", any(op.function.startswith("quantized_decomposed.") for op in ops)),
         ("torchscript", subject.scripted),
+        *((reader.flow, reader in known) for reader in READERS),
         ("torchao", any(op.function.startswith("aten.") and op.kind == "linear" for op in ops)),
-        ("torchao", any(is_subclass(w.tensor) for weights in traced.weights.values() for w in weights)),
         ("qat", any(modules.derives_from(module, "FakeQuantizeBase") for module in classes)),
         ("fx", any(modules.derives_from(module, "GraphModule") for module in classes)),
         ("eager", is_static),

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from nsreport.runtimes.torch.readers import rewrites_caches
+
 SCALARS = (bool, int, float, complex, str, bytes, type(None))
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
@@ -46,6 +48,8 @@ def is_open(value: object) -> bool:
 @lru_cache(maxsize=1024)
 def _is_open_class(kind: type) -> bool:
     if issubclass(kind, (type, Enum, LazyModuleMixin)):  # a lazy module's first call cannot be undone
+        return False
+    if rewrites_caches(kind):
         return False
     return issubclass(kind, _OPEN) or str(kind.__module__).partition(".")[0] not in _CLOSED_PACKAGES
 

@@ -21,7 +21,7 @@ from nsreport.graph.ops import Key, Scope
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.report.schema import Source
-from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.scopes import NodeFinder, calling_line
 from nsreport.runtimes.torch.scripted import ScriptedOps
 from nsreport.runtimes.torch.subject import Subject
@@ -125,18 +125,20 @@ class _Interceptor(TorchFunctionMode):
         self._paused = False
         self._finders: dict[nn.Module, NodeFinder] = {}
         self._thread = threading.get_ident()
+        self._hooks = ExitStack()
+        self._left_late: set[nn.Module] = set()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         # Global hooks leave the model untouched, and see the modules of a plain function too.
-        with ExitStack() as stack:
+        with self._hooks as stack:
             if self.subject.scripted:
                 stack.enter_context(ScriptedOps(self.subject, self._scripted_call).installed())
             else:
                 stack.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", message=".*global hooks on modules")
                 stack.enter_context(register_module_forward_pre_hook(self._enter))
-                stack.enter_context(register_module_forward_hook(self._leave, always_call=True))
+                stack.enter_context(register_module_forward_hook(self._leave_early, always_call=True))
                 stack.enter_context(self)
             yield
 
@@ -230,6 +232,13 @@ class _Interceptor(TorchFunctionMode):
                     scope.module_class, whole, module.forward, args, {}, leaf, self._visits, source, module
                 )
                 self.listener.before(call)
+                if (
+                    module._forward_hooks
+                    and module not in self._left_late
+                    and readers.kinds_of_module(module)
+                ):
+                    self._left_late.add(module)
+                    self._hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
             is_part = bool(self._stack) and modules.is_fused(self._stack[-1][0])
             self._stack.append((module, self._stack[-1][1] if is_part else self._visits, call))
 
@@ -239,6 +248,10 @@ class _Interceptor(TorchFunctionMode):
         if isinstance(module, torch.jit.ScriptModule):
             return (modules.whole_kind(module),)
         return modules.opaque_kinds(module)
+
+    def _leave_early(self, module: nn.Module, args: Any, result: Any) -> Any:
+        """Global hooks run first, and a library may quantize a layer's output in a hook of its own."""
+        return None if module in self._left_late else self._leave(module, args, result)
 
     def _leave(self, module: nn.Module, args: Any, result: Any) -> Any:
         if self._paused or threading.get_ident() != self._thread:

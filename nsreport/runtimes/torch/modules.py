@@ -2,13 +2,23 @@
 
 from torch import nn
 
+from nsreport.runtimes.torch.readers import kinds_of_module
+
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "DataParallel": "module",
     "DistributedDataParallel": "module",
     "QuantWrapper": "module",
 }
-_HELPERS = ("FakeQuantizeBase", "ObserverBase", "PackedParams", "PackedParameter", "ParametrizationList")
+_HELPERS = (
+    "FakeQuantizeBase",
+    "FakeQuantizerBase",
+    "FakeQuantizer",
+    "ObserverBase",
+    "PackedParams",
+    "PackedParameter",
+    "ParametrizationList",
+)
 
 
 def derives_from(module: nn.Module, *class_names: str) -> bool:
@@ -34,9 +44,13 @@ def is_fused(module: nn.Module) -> bool:
 
 
 def is_leaf(module: nn.Module) -> bool:
-    return is_fused(module) or all(
-        name == "parametrizations" or any(cls.__name__.endswith(_HELPERS) for cls in type(child).__mro__)
-        for name, child in module.named_children()
+    return (
+        is_fused(module)
+        or bool(kinds_of_module(module))
+        or all(
+            name == "parametrizations" or any(cls.__name__.endswith(_HELPERS) for cls in type(child).__mro__)
+            for name, child in module.named_children()
+        )
     )
 
 
@@ -58,7 +72,7 @@ def opaque_kinds(module: nn.Module) -> tuple[str, ...] | None:
     if derives_from(module, "_ConvBnNd", "LinearBn1d") and hasattr(module, "weight_fake_quant"):
         base = "linear" if isinstance(module, nn.Linear) else "conv"
         return (base, "relu") if "ReLU" in class_name(module) else (base,)
-    return None
+    return kinds_of_module(module)
 
 
 def whole_kind(module: nn.Module) -> str:

@@ -13,7 +13,7 @@ from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.callable import CallableRunner
 from nsreport.runtimes.interface import SHIPPED, Description, NoLayers, Runner, Taps, Trace
 from nsreport.runtimes.rejection import explaining_rejection
-from nsreport.runtimes.tensors import real_tensors
+from nsreport.runtimes.tensors import real_tensors, unwrapped
 from nsreport.runtimes.torch import custom_modules, opaque
 from nsreport.runtimes.torch.first_call import differs_from_plain
 from nsreport.runtimes.torch.flows import flow_of
@@ -117,12 +117,12 @@ class _Tapping(Listener):
     def before(self, call: Call) -> None:
         for position in self._taps.inputs.get(call.key, ()):
             for tensor in call.tensors()[position : position + 1]:
-                self._taps.input(call.key, position, tensor)
+                self._taps.input(call.key, position, unwrapped(tensor))
 
     def after(self, call: Call, result: Any) -> Any:
         taps, key = self._taps, call.key
         if key in taps.outputs:
-            taps.output(key, real_tensors(result))
+            taps.output(key, [*map(unwrapped, real_tensors(result))])
         if key in taps.routers:
             taps.choices(key, choices_of(result))
         if key in taps.kernels and (energy := kernel_error(call, result)):

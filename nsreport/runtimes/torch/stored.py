@@ -10,8 +10,8 @@ from torch import Tensor
 from nsreport.graph import kinds
 from nsreport.inputs.nests import tensors_in
 from nsreport.runtimes.tensors import dtype_name, real_values
-from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import Coding, StoredWeight
+from nsreport.runtimes.torch.coding import coding_of, library_weight
+from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, bytes_in
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,24 @@ class Origin:
     name: str = ""
     learned: bool = False
     coding: Coding | None = None
+    element_bytes: float | None = None
+    """What the model holds for each of its elements."""
+
+
+def inherited_coding(
+    kind: str, origin: Origin, source: Tensor, result: Tensor, is_first: bool
+) -> Coding | None:
+    """That of a tensor which an op computes from a stored one. `is_first` if that is its first argument."""
+    if origin.coding is None:
+        is_rounded = kind == "round" and origin.learned
+        is_unpacked = "rshift" in kind or "right_shift" in kind
+        return Coding(UNKNOWN) if is_rounded or (is_unpacked and origin.name and source.ndim > 1) else None
+    if kind in kinds.TRANSPARENT and source.shape == result.shape:
+        return origin.coding
+    keeps_numbers = kind in kinds.AFFINE or (kind in kinds.GLUE and is_first)
+    if keeps_numbers and result.numel() <= source.numel():
+        return Coding(origin.coding.dtype, narrowed_bits=origin.coding.narrowed_bits)
+    return Coding(UNKNOWN)
 
 
 def unpack(packed: Any) -> tuple[list[Tensor], list[Tensor]]:
@@ -66,8 +84,7 @@ def find_weights(
         for tensor in tensors_in(value):
             origin = origin_of(tensor)
             if origin and _is_weight(kind, argument, tensor, origin):
-                halved = Coding(dtype_name(tensor.dtype)) if tensor.element_size() == 2 else None
-                found.append(StoredWeight(origin.name, tensor, origin.coding or halved))
+                found.append(_weight(tensor, origin))
     if kind == "conv" and ("transpose" in function or arguments.get("transposed")):
         return [replace(weight, layout="transposed-conv", groups=groups) for weight in found]
     if kind == "grouped_linear":
@@ -75,6 +92,22 @@ def find_weights(
     if kind == "linear" and "linear" not in function:
         return [replace(weight, layout="in-first") for weight in found]
     return found
+
+
+def _weight(tensor: Tensor, origin: Origin) -> StoredWeight:
+    if weight := library_weight(tensor):
+        return replace(weight, name=origin.name)
+    coding = origin.coding
+    if coding is None:
+        return with_cast(StoredWeight(origin.name, tensor, None))
+    held = origin.element_bytes and round(origin.element_bytes * tensor.numel()) + bytes_in(coding.scale)
+    return StoredWeight(origin.name, tensor, coding, held=int(held) if held else None)
+
+
+def with_cast(weight: StoredWeight) -> StoredWeight:
+    """Half precision is a coding too."""
+    is_cast = weight.coding is None and weight.tensor.element_size() == 2
+    return replace(weight, coding=Coding(dtype_name(weight.tensor.dtype))) if is_cast else weight
 
 
 def _is_weight(kind: str, argument: str, tensor: Tensor, origin: Origin) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nsreport.errors import runs_the_model
 from nsreport.graph.ops import Scope
 from nsreport.inputs.batch import Batch
-from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.compiled import compilation
 from nsreport.runtimes.torch.copies import copied, held_by
 from nsreport.runtimes.torch.snapshot import Snapshot
@@ -164,6 +164,7 @@ class Subject:
         if module in self._settled:
             return
         self._settled.add(module)
+        readers.settle(module)
         # The flag is set directly: eval() raises on exported models, and users override it.
         if getattr(module, "training", False):
             module.training = False

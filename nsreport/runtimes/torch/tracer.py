@@ -15,13 +15,14 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import named_tensors, tensors_in
 from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.tensors import type_of
-from nsreport.runtimes.torch import coding, stored
+from nsreport.runtimes.torch import coding, readers, stored
 from nsreport.runtimes.torch.arguments import bind
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
+from nsreport.runtimes.torch.readers.reader import Reading
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import Coding, StoredWeight, is_subclass
+from nsreport.runtimes.weights import StoredWeight, is_subclass
 
 _PARAMETRIZED = re.compile(r"parametrizations\.|\.original\d*$")
 
@@ -73,7 +74,8 @@ class _Tracer(Listener):
         if name or learned or tensor.is_quantized:
             self.constants[id(tensor)] = tensor
         encoded = coding.coding_of(tensor)
-        return Origin(_PARAMETRIZED.sub("", name), learned or encoded is not None, encoded)
+        size = None if tensor.is_quantized else tensor.element_size()
+        return Origin(_PARAMETRIZED.sub("", name), learned or encoded is not None, encoded, size)
 
     def before(self, call: Call) -> None:
         if call.module is not None:
@@ -134,7 +136,10 @@ class _Tracer(Listener):
         index, kind = len(self.ops), self._refined_kind(call, arguments)
         operands = _operands(arguments, known)
         grid = coding.grid_of(results[0])
-        if call.module is not None:
+        if call.module is not None and (reading := self._read(call, call.module, results[0])):
+            weights = [stored.with_cast(reading.weight)] if reading.weight else []
+            input_grid, grid, quantized = reading.input_grid, reading.grid, False
+        elif call.module is not None:
             contents = self._contents
             weights, input_grid = list(contents.weights.values()), contents.input_grid
             quantized = contents.quantized and kind not in kinds.GLUE
@@ -171,34 +176,57 @@ class _Tracer(Listener):
             grid=grid,
             input_grid=None if halved else input_grid,
             has_weights=bool(weights),
-            quantized_weights=quantized or any(w.coding and w.coding.bits <= 8 for w in weights),
+            quantized_weights=quantized or any(w.coding and w.coding.is_narrow for w in weights),
             halved_weights=halved,
             opaque=call.module is not None,
         )
         self.ops.append(op)
         return op
 
+    def _read(self, call: Call, module: nn.Module, output: Tensor) -> Reading | None:
+        reader = readers.reader_of(module)
+        if reader is None or not reader.kind(module):
+            return None
+        reading = reader.read(module, tensors_in(call.args), output)
+        weight = reading.weight
+        if weight is None:
+            return reading
+        # The fingerprint must see scales that the module keeps outside its buffers.
+        parts = tensors_in([weight.coding.scale, weight.coding.zero_point]) if weight.coding else []
+        self.constants.update({id(part): part for part in parts})
+        name = self._subject.tensor_names.get(id(weight.tensor), "")
+        is_transposed = getattr(module, "transposed", False)
+        layout = {"layout": "transposed-conv", "groups": module.groups} if is_transposed else {}
+        return replace(reading, weight=replace(weight, name=name, **layout))  # type: ignore[arg-type]
+
     def _is_static(self, call: Call, known: list[int | Origin]) -> bool:
         kind = call.kinds[0]
         if kind == "input" or kind in kinds.WEIGHTED or (call.module is not None and kind not in kinds.GLUE):
             return False  # a position embedding reads no input, and is a layer all the same
+        if kind == "select" and call.name == "__getitem__" and _picks_an_expert(call, known):
+            return True
         return kind == "blank" or all(isinstance(origin, Origin) for origin in known)
 
     def _note_static(self, call: Call, arguments: Mapping[str, Any], results: list[Tensor]) -> None:
         kind = call.kinds[0]
         sources = [] if kind == "blank" else call.tensors()
         pairs = [(tensor, origin) for tensor in sources if isinstance(origin := self.known(tensor), Origin)]
-        source, origin = max(pairs, key=lambda pair: pair[0].numel(), default=(None, Origin()))
+        source, origin = max(
+            pairs, key=lambda pair: (pair[0].numel(), bool(pair[1].coding)), default=(None, Origin())
+        )
         for result in results:
             encoded = coding.coding_of(result) if result.is_quantized or is_subclass(result) else None
             if encoded is None and kind == "quantize" and call.module is not None:
                 encoded = coding.coding_of_module(call.module, result)
             elif encoded is None and kind in ("quantize", "dequantize") and len(arguments) > 1:
                 encoded = coding.coding_of_call(arguments, result)
-            elif encoded is None and origin.coding and source is not None:
-                unchanged = kind in kinds.TRANSPARENT and source.shape == result.shape
-                encoded = origin.coding if unchanged else Coding(origin.coding.dtype)
-            self._remember(result, replace(origin, coding=encoded))
+            elif encoded is None and source is not None:
+                encoded = stored.inherited_coding(kind, origin, source, result, source is sources[0])
+            size = origin.element_bytes
+            if size and source is not None and result.numel() > source.numel():
+                size *= source.numel() / result.numel()  # unpacked
+            learned = origin.learned or (encoded is not None and bool(origin.name))
+            self._remember(result, Origin(origin.name, learned, encoded, size))
 
     def _refined_kind(self, call: Call, arguments: Mapping[str, Any]) -> str:
         """The kind, where it depends on the arguments."""
@@ -254,6 +282,13 @@ class _Tracer(Listener):
         if value is None or isinstance(value, (bool, int, float, str)):
             return value
         return str(value) if isinstance(value, (torch.dtype, torch.device, slice)) else type(value).__name__
+
+
+def _picks_an_expert(call: Call, known: list[int | Origin]) -> bool:
+    """One matrix of a learned stack, by an index that the inputs chose."""
+    stack, index = call.args[:2]
+    is_learned = isinstance(known[0], Origin) and known[0].learned
+    return is_learned and stack.ndim == 3 and isinstance(index, Tensor) and index.ndim == 0
 
 
 def _operands(arguments: Mapping[str, Any], known: list[tuple[Tensor, int | Origin]]) -> tuple[Operand, ...]:

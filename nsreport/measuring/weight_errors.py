@@ -1,0 +1,260 @@
+"""The error of one weight, and what its stored values say of its settings. It reads a few rows at a time."""
+
+import math
+import re
+
+import torch
+from torch import Tensor
+
+from nsreport.report.schema import Granularity, Quantization, Weight
+from nsreport.report.sums import IDENTICAL_DB, sqnr_db
+from nsreport.runtimes.weights import UNKNOWN, Axis, Coding, StoredWeight, WeightRows
+
+_SHOWN_CHANNELS = 64
+# A channel that uses a sixteenth of the range has lost four bits.
+_STARVED = 16
+# The widest gap between the values of NF4 and FP4, as a part of a block's peak.
+_CODEBOOK_STEP = 1 / 3
+# Even one bit keeps a cosine of 0.8. Weights that mostly round to zero have a low one, but a slope near 1.
+_UNRELATED_COSINE, _UNRELATED_SLOPE = 0.5, 0.3
+# Two neighbours are equal once in about 130 times on an 8-bit grid, and once in 800 in bfloat16.
+_ON_A_GRID = 1 / 400
+_NEIGHBOURS = 32
+
+
+def compare_weights(
+    name: str, ours: StoredWeight, theirs: StoredWeight
+) -> tuple[Weight, Quantization | None]:
+    same = Weight(name=name, sqnr_db=IDENTICAL_DB, worst_channel_sqnr_db=IDENTICAL_DB, shape=list(ours.shape))
+    if is_same_weight(ours, theirs):
+        return same, _describe(theirs, None)
+    sums = _WeightSums(WeightRows(ours), WeightRows(theirs))
+    setting = _describe(theirs, sums.level_range)
+    signal, error = sum(sums.signals), sum(sums.errors)
+    if not math.isfinite(signal + error):
+        return same.replace(sqnr_db=None, worst_channel_sqnr_db=None), setting
+    if not error:
+        return same, setting
+    channels = list(map(sqnr_db, sums.signals, sums.errors))
+    run = -(-len(channels) // _SHOWN_CHANNELS)
+    extra: dict[str, object] = {}
+    if sums.is_unrelated:
+        extra["beyond_rounding"] = 1.0
+    elif not (theirs.coding and theirs.coding.is_narrow) and sums.lies_on_a_grid():
+        setting = Quantization(dtype=UNKNOWN, granularity="unknown")
+    elif (beyond := sums.beyond_rounding()) is not None:
+        extra["beyond_rounding"] = round(beyond / error, 4)
+    if setting and setting.granularity == "per-tensor" and len(channels) > 1 and "int" in setting.dtype:
+        extra |= sums.per_channel_alternative(setting.bits or 8)
+    figure = same.replace(
+        sqnr_db=sqnr_db(signal, error),
+        worst_channel_sqnr_db=min(channels),
+        channel_sqnr_db=[round(min(channels[i : i + run]), 1) for i in range(0, len(channels), run)],
+        **extra,
+    )
+    return figure, setting
+
+
+def is_same_weight(ours: StoredWeight, theirs: StoredWeight) -> bool:
+    """Told from the stored tensors, with no copy, and for one tensor without reading it."""
+    if not ours.is_plain or not theirs.is_plain or ours.layout != theirs.layout:
+        return False
+    left, right = ours.tensor, theirs.tensor
+    if (left.dtype, left.shape) != (right.dtype, right.shape):
+        return False
+    return (left.data_ptr(), left.stride()) == (right.data_ptr(), right.stride()) or torch.equal(left, right)
+
+
+class _WeightSums:
+    def __init__(self, ours: WeightRows, theirs: WeightRows) -> None:
+        self._ours, self._theirs = ours, theirs
+        self.signals: list[float] = []
+        self.errors: list[float] = []
+        self.level_range: tuple[float, float] | None = None
+        self._candidate_energy = 0.0
+        self._has_steps = True
+        self._over_a_step: list[slice] = []
+        for rows in ours.chunks():
+            self._add(rows)
+
+    def _add(self, rows: slice) -> None:
+        stored, reference, candidate, error, step = self._read(rows)
+        self.signals += _row_energies(reference)
+        self.errors += _row_energies(error)
+        self._candidate_energy += sum(_row_energies(candidate))
+        if (levels := _levels(self._theirs.weight, stored, rows)) is not None:
+            ends = [*map(float, levels.aminmax()), *(self.level_range or ())]
+            self.level_range = min(ends), max(ends)
+        if step is None:
+            self._has_steps = False
+        elif (error.amax(1, keepdim=True) > step.amin(1, keepdim=True)).any():
+            self._over_a_step.append(rows)
+
+    def _read(self, rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
+        """The candidate as it is stored, both as they are applied, the error's size, and the step."""
+        sides = self._ours, self._theirs
+        stored = [side.stored(rows) for side in sides]
+        reference, candidate = (
+            side.with_factors(each, rows) for side, each in zip(sides, stored, strict=True)
+        )
+        ours, theirs = (_step(side, each, rows) for side, each in zip(sides, stored, strict=True))
+        step = None if ours is None or theirs is None else ours + theirs
+        return stored[1], reference, candidate, (candidate - reference).abs_(), step
+
+    @property
+    def is_unrelated(self) -> bool:
+        """Whether it is another weight, whatever its step."""
+        signal, energy = sum(self.signals), self._candidate_energy
+        product = (signal + energy - sum(self.errors)) / 2
+        return (
+            product < min(_UNRELATED_COSINE * math.sqrt(signal * energy), _UNRELATED_SLOPE * energy) * 0.999
+        )
+
+    def beyond_rounding(self) -> float | None:
+        """The energy of the errors that are larger than a step, and not from clipping."""
+        if not self._has_steps:
+            return None
+        energy = 0.0
+        for rows in self._over_a_step:
+            stored, reference, candidate, error, step = self._read(rows)
+            explained = error <= step  # type: ignore[operator]
+            levels = _levels(self._theirs.weight, stored, rows)
+            if levels is not None and self.level_range:
+                low, high = self.level_range
+                slack = (high - low) / 1000
+                at_an_end = (levels <= low + slack) | (levels >= high - slack)
+                explained |= at_an_end & (reference.abs() > candidate.abs())
+            energy += sum(_row_energies(error.masked_fill_(explained, 0)))
+        return energy
+
+    def lies_on_a_grid(self) -> bool:
+        """Whether float weights were rounded before they were stored, which makes neighbours repeat."""
+        rows = slice(0, None, len(self.signals) // _SHOWN_CHANNELS + 1)
+        ours, theirs = (_chance_of_a_repeat(side.stored(rows)) for side in (self._ours, self._theirs))
+        return theirs > max(_ON_A_GRID, 3 * ours)
+
+    def per_channel_alternative(self, bits: int) -> dict[str, object]:
+        peaks, errors = [], []
+        for rows in self._ours.chunks():
+            reference = self._ours.applied(rows)
+            peaks.append(_peaks(reference))
+            scales = (peaks[-1] / (2 ** max(bits - 1, 1) - 1)).clamp_min(torch.finfo(torch.float32).tiny)
+            errors += _row_energies((reference / scales).round_().mul_(scales).sub_(reference))
+        peak = torch.cat(peaks)
+        return {
+            "starved_channels": int(((peak > 0) & (peak * _STARVED < peak.max())).sum()),
+            "per_channel_worst_sqnr_db": min(map(sqnr_db, self.signals, errors)),
+        }
+
+
+def _chance_of_a_repeat(values: Tensor) -> float:
+    """Among neighbours in a row. Pruning repeats zero and clipping the ends, so those count only alone."""
+    run = min(_NEIGHBOURS, values.shape[1])
+    peaks = _peaks(values)
+    inner = values.masked_fill(
+        (values == 0) | (values == values.amax(1, True)) | (values == values.amin(1, True)), math.nan
+    )
+    if run > 8 and peaks.any() and inner.isnan().all():
+        return 1
+    runs = inner[:, : min(values.shape[1], 16 * run) // run * run].reshape(-1, run)
+    counts = runs.isfinite().sum(1)
+    repeats = int((runs[:, :, None] == runs[:, None, :]).sum() - counts.sum()) // 2
+    return repeats / (int((counts * (counts - 1)).sum()) // 2) if repeats >= 8 else 0
+
+
+def _row_energies(values: Tensor) -> list[float]:
+    norms = torch.linalg.vector_norm(values, dim=1)
+    if not 1e-12 < norms.max() < 1e15:  # float32 squares would vanish or overflow
+        norms = torch.linalg.vector_norm(values, dim=1, dtype=torch.float64)
+    energies: list[float] = norms.double().square().tolist()
+    return energies
+
+
+def _peaks(values: Tensor) -> Tensor:
+    return torch.maximum(values.amax(1, keepdim=True), -values.amin(1, keepdim=True))
+
+
+def _step(side: WeightRows, stored: Tensor, rows: slice) -> Tensor | None:
+    """The distance between neighbouring values that the weight can take, as it is applied."""
+    coding = side.weight.coding
+    if coding is None:
+        return _peaks(side.with_factors(stored, rows)) * 1e-5  # folding in another order
+    if coding.dtype in ("float16", "bfloat16"):
+        limits = torch.finfo(getattr(torch, coding.dtype))
+        return side.with_factors((stored.abs() + limits.smallest_normal) * limits.eps, rows).abs()
+    if coding.scale is None:
+        return None
+    step = side.weight.per_element(coding.scale, rows).abs()
+    if parts := re.search(r"e(\d)m(\d)", coding.dtype):
+        smallest_normal = 2.0 ** (2 - 2 ** (int(parts[1]) - 1))
+        step = (stored.abs() + step * smallest_normal) / 2 ** int(parts[2])
+    elif not coding.is_uniform:
+        step = step * _CODEBOOK_STEP
+    return side.with_factors(step, rows).abs()
+
+
+def _levels(weight: StoredWeight, stored: Tensor, rows: slice) -> Tensor | None:
+    """The stored integers; for other codes, the values without their scale."""
+    coding = weight.coding
+    if coding is None or coding.scale is None:
+        return None
+    levels = (stored / weight.per_element(coding.scale, rows)).nan_to_num_(0, 0, 0)
+    if coding.zero_point is not None:
+        levels += weight.per_element(coding.zero_point, rows).nan_to_num(0, 0, 0)
+    return levels.round_() if coding.is_uniform else levels
+
+
+def _describe(weight: StoredWeight, level_range: tuple[float, float] | None) -> Quantization | None:
+    coding = weight.coding
+    if coding is None:
+        return None
+    granularity, group_size, axis = _blocks(weight, coding)
+    setting = Quantization(
+        dtype=coding.dtype,
+        granularity=granularity,
+        bits=coding.bits,
+        symmetric=coding.symmetric,
+        group_size=group_size if granularity == "per-group" else None,
+        axis=axis,
+    )
+    if coding.scale is None or level_range is None:
+        return setting
+    zero_point = torch.zeros(1) if coding.zero_point is None else coding.zero_point.nan_to_num(0, 0, 0)
+    bits, (low, high) = coding.bits, level_range
+    if coding.is_uniform:
+        span = high - low if zero_point.any() else max(high - low, 2 * max(high, -low) - 1)
+        bits = min(max(int(span), 1).bit_length(), bits or 32)
+    is_centred = not zero_point.any() or (
+        "uint" in coding.dtype and bool((zero_point == 2 ** ((bits or 8) - 1)).all())
+    )
+    return setting.replace(
+        bits=bits,
+        symmetric=is_centred if coding.symmetric is None else coding.symmetric,
+        scale=float(coding.scale.abs().nan_to_num().max()),
+        zero_point=int(zero_point) if zero_point.numel() == 1 else None,
+    )
+
+
+def _blocks(weight: StoredWeight, coding: Coding) -> tuple[Granularity, int | None, Axis | None]:
+    """How the values that share a scale lie, and how many they are."""
+    scale, shape = coding.scale, weight.shape
+    if scale is None:
+        return (
+            coding.granularity(weight.matrix_shape),
+            coding.group_size,
+            coding.axis if coding.group_size else None,
+        )
+    if scale.numel() == 1:
+        return "per-tensor", None, None
+    if weight.layout == "transposed-conv":
+        (outputs, inputs), along_outputs = (shape[1], shape[0]), scale.shape[1]
+    elif weight.layout == "in-first":
+        (outputs, inputs), along_outputs = weight.matrix_shape, scale.numel() // scale.shape[-2]
+    else:
+        (outputs, inputs), along_outputs = (shape[0], math.prod(shape[1:2])), len(scale)
+    along_inputs, size = scale.numel() // along_outputs, weight.count // scale.numel()
+    if along_outputs == outputs:
+        return "per-channel" if along_inputs == 1 else "per-group", size, "inputs"
+    if along_inputs == inputs:
+        return "per-channel" if along_outputs == 1 else "per-group", size, "outputs"
+    return "per-group", size, None

@@ -1,0 +1,21 @@
+"""Weights from a GGUF file. transformers makes them float, and nsreport's loader marks what they were."""
+
+from dataclasses import replace
+from typing import Any
+
+from nsreport.models.gguf_files import GGUF_MARK, GgufType
+from nsreport.runtimes.torch.readers.reader import Reader
+from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
+
+
+class Gguf(Reader):
+    flow, mark = "gguf", GGUF_MARK
+
+    def weight(self, tensor: Any) -> StoredWeight | None:
+        stored: GgufType = getattr(tensor, GGUF_MARK)
+        coding = Coding(
+            stored.name, group_size=stored.block_size, axis="inputs" if stored.block_size else None
+        )
+        packed = StoredWeight("", tensor, coding).bytes
+        scale_bytes = round(tensor.numel() * stored.bytes_per_weight) - packed
+        return StoredWeight("", tensor, replace(coding, scale_bytes=scale_bytes), held=bytes_in(tensor))
