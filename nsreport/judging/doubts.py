@@ -1,10 +1,13 @@
 """Signs that the pairing or the shares are wrong. The shares' sum alone cannot show that."""
 
 from nsreport.report.schema import Layer, Measurement
+from nsreport.report.sums import sqnr_db
 from nsreport.wording import listed
 
 # Float32 arithmetic in another order stays above this; so does half precision when both sides use it.
 _FLOAT_NOISE_DB = 60
+# An error this small is in the last bits of float32, and adding a part of it to a value does nothing.
+_LAST_BITS_DB = 110
 _UNEXPLAINED = 0.15
 _CANCELLING = -0.5
 
@@ -21,12 +24,15 @@ def doubts_about(measurement: Measurement) -> list[str]:
             f"Float layers with equal weights show local error: {listed(suspects)}. Their code or constants "
             "differ, or they carry the error of an op before them that did not pair."
         )
-    if negative := [layer.name for layer in layers if (layer.share or 0) < _CANCELLING]:
+    blame = measurement.blame
+    if blame and sqnr_db(blame.signal, blame.error) > _LAST_BITS_DB:
+        blame = None
+    if blame and (negative := [layer.name for layer in layers if (layer.share or 0) < _CANCELLING]):
         doubts.append(
             f"Large shares cancel: the error of {listed(negative)} undoes that of other layers. A scale "
             "moved from one layer to another does that; read those layers' figures together."
         )
-    unexplained = measurement.blame.unexplained if measurement.blame else None
+    unexplained = blame.unexplained if blame else None
     if unexplained is not None and abs(unexplained) > _UNEXPLAINED:
         doubts.append(f"The shares do not add up: they explain {1 - unexplained:.0%} of the outputs' error.")
     if missing := [

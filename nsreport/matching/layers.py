@@ -10,7 +10,7 @@ from nsreport.graph.ops import Graph, Grid, Op, Operand
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import Chain
 from nsreport.matching.names import name_ops, numbered
-from nsreport.matching.pairing import CANDIDATE, REFERENCE, Link, PairedBy, Pairing
+from nsreport.matching.pairing import CANDIDATE, REFERENCE, Link, Linked, PairedBy, Pairing
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
 
@@ -69,8 +69,11 @@ def match(
     reference: Graph, candidate: Graph, patterns: Patterns, rules: BackendRules, idle: Container[str] = ()
 ) -> Matching:
     """`idle` has the paths of the reference's modules that have weights and did not run."""
-    pairing = Pairing(Wiring(reference), Wiring(candidate), patterns, idle)
-    names = name_ops(reference), name_ops(candidate)
+    return matching_of(Pairing(Wiring(reference), Wiring(candidate), patterns, idle), rules)
+
+
+def matching_of(pairing: Linked, rules: BackendRules) -> Matching:
+    names = name_ops(pairing.wirings[REFERENCE].graph), name_ops(pairing.wirings[CANDIDATE].graph)
     builder = _PairBuilder(pairing, names, rules)
     strays = [
         Stray(
@@ -94,7 +97,7 @@ def _no_counterpart(op: Op, other: str) -> str:
 
 class _PairBuilder:
     def __init__(
-        self, pairing: Pairing, names: tuple[dict[int, str], dict[int, str]], rules: BackendRules
+        self, pairing: Linked, names: tuple[dict[int, str], dict[int, str]], rules: BackendRules
     ) -> None:
         self._pairing, self._op_names, self._rules = pairing, names, rules
         self._reference, self._candidate = pairing.wirings
@@ -127,7 +130,7 @@ class _PairBuilder:
         inputs = self._inputs(link)
         input_grid, gridded = self._input_grid(candidate)
         narrower = bool(candidate.ops) and _bits(candidate.values[0]) < _bits(reference.values[0])
-        quantized = narrower or bool(input_grid or candidate.grid)
+        quantized = narrower or link.rounds_inside or bool(input_grid or candidate.grid)
         quantized |= any(op.quantized_weights or op.halved_weights for op in candidate.ops)
         owner = self._owner(link)
         return Pair(
@@ -190,7 +193,12 @@ class _PairBuilder:
         ours, theirs = (self._outer_operands(link, side) for side in (REFERENCE, CANDIDATE))
         if len(ours) != len(theirs):
             return []
-        if len(ours) == 2 and ours[0][2] is not ours[1][2] and ours[0][2] is theirs[1][2]:
+        if (
+            link.operands is None
+            and len(ours) == 2
+            and ours[0][2] is not ours[1][2]
+            and ours[0][2] is theirs[1][2]
+        ):
             theirs.reverse()  # a + b against b + a
         pairs = []
         for (left, ours_operand, source), (right, their_operand, their_source) in zip(
@@ -206,12 +214,14 @@ class _PairBuilder:
     def _outer_operands(self, link: Link, side: int) -> list[tuple[Op, Operand, Link | None]]:
         wiring, chain = self._pairing.wirings[side], link.chains[side]
         inner = {op.index for op in chain.ops}
-        return [
-            (op, operand, self._pairing.link_of[side].get(wiring.source(operand).index))
+        outer = [
+            (op, operand)
             for op in chain.ops
             for operand in op.real_operands
             if wiring.source(operand).index not in inner and operand.argument != "keyword"
         ]
+        chosen = outer if link.operands is None else [each[side] for each in link.operands]
+        return [(op, each, self._pairing.link_of[side].get(wiring.source(each).index)) for op, each in chosen]
 
     def _unchanged_from(self, operand: Operand, side: int) -> Link | None:
         """The layer whose output this operand is, with the same numbers."""

@@ -85,6 +85,7 @@ class Inventory:
             candidate_ops=[
                 op.function for op in (*pair.candidate.ops, *pair.candidate.steps[:1]) if op.kind != "input"
             ],
+            nodes=self.candidate.node_names(pair),
             paired_by=pair.paired_by,
             scale_owner=pair.scale_owner,
             fixed_range=grid is not None

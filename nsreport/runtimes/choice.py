@@ -1,7 +1,6 @@
 """Which runtime runs a model."""
 
 from nsreport.config.options import Options
-from nsreport.errors import SpecError
 from nsreport.inputs.parameters import Parameters
 from nsreport.models.exported import Exported, Model
 from nsreport.runtimes.aotinductor import AotInductorRunner
@@ -21,4 +20,6 @@ def runner_for(model: Model, role: str, options: Options, parameters: Parameters
         return ExecuTorchRunner(model, role, parameters or Parameters())
     if model.runtime == "aotinductor":
         return AotInductorRunner(model, role, parameters or Parameters())
-    raise SpecError(f"The {role} is an ONNX model, which nsreport cannot run.")
+    from nsreport.runtimes.onnx.runner import OnnxRunner  # it imports the extra
+
+    return OnnxRunner(model, role, parameters or Parameters())

@@ -104,6 +104,10 @@ class Runner(ABC):
         """The weights that a layer really applies, and the bytes that it stores."""
         return list(traced), sum(weight.bytes for weight in traced)
 
+    def node_names(self, pair: Pair) -> list[str]:
+        """What the runtime's own tools call the layer, where that is not its name in the reference."""
+        return []
+
     # A model with state needs to know where in the inputs it is.
 
     @property

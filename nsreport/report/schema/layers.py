@@ -127,7 +127,9 @@ class MeasuredLayer(Record):
     """The names of the reference's ops that the layer fuses."""
     candidate_ops: list[str] = []
     """The functions that the candidate calls for them."""
-    paired_by: Literal["scope", "dataflow", "position", "identity"] = "scope"
+    nodes: list[str] = []
+    """In an ONNX file, the names that the layer's nodes had before they were quantized."""
+    paired_by: Literal["scope", "dataflow", "position", "identity", "weights", "values"] = "scope"
     scale_owner: str | None = None
     """The layer whose scale this one inherits."""
     fixed_range: bool = False

@@ -50,6 +50,10 @@ Flow = Literal[
     "compressed-tensors",
     "brevitas",
     "gguf",
+    "onnx-static",
+    "onnx-dynamic",
+    "onnx-blocks",
+    "onnx-float16",
 ]
 
 # In such a report, the doubts that arose while the models ran start with these words.

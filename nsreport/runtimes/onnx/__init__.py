@@ -1,0 +1,6 @@
+"""ONNX Runtime as a full runtime. Only a run with an ONNX model imports this folder."""
+
+import os
+
+# Its wheels send telemetry unless this is set before the import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

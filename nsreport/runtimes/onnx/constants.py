@@ -1,0 +1,146 @@
+"""The tensors of a file that no input reaches, and the real numbers that they stand for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from torch import Tensor
+
+from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of, outputs_of
+from nsreport.runtimes.onnx.sessions import Workshop
+from nsreport.runtimes.weights import Coding
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Real values, and how they were stored. A scale has the values' axes, with an entry for each block."""
+
+    values: Tensor
+    coding: Coding | None = None
+
+    def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Decoded":
+        """`change` must take the scales as well as it takes the values."""
+        coding = self.coding
+        if coding and coding.scale is not None:
+            zero_point = None if coding.zero_point is None else change(coding.zero_point)
+            coding = Coding(coding.dtype, change(coding.scale), zero_point)
+        return Decoded(change(self.values), coding)
+
+    def times(self, factor: float) -> "Decoded":
+        coding = self.coding
+        if factor == 1:
+            return self
+        if coding and coding.scale is not None:
+            coding = Coding(coding.dtype, coding.scale * factor, coding.zero_point)
+        return Decoded(self.values * factor, coding)
+
+
+def floats(array: Any) -> Tensor:
+    return torch.from_numpy(np.array(array, dtype=np.float32))
+
+
+class Constants:
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop = workshop
+        self._producers: dict[str, NodeProto] = {}
+        self.nodes: list[NodeProto] = []
+        for node in workshop.nodes:
+            if not node.op_type.startswith(_RANDOM) and all(name in self for name in inputs_of(node)):
+                self.nodes.append(node)
+                self._producers |= dict.fromkeys(outputs_of(node), node)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._workshop.initializers or name in self._producers
+
+    def array(self, name: str) -> Any:
+        tensor, node = self._workshop.initializers.get(name), self._producers.get(name)
+        if node is not None and node.op_type == "Identity":
+            return self.array(node.input[0])
+        if node is not None and node.op_type == "Constant":
+            tensor = attribute(node, "value")
+        if tensor is None:
+            return self._workshop.part(self.nodes, {}, [name]).run(None, {})[0]
+        if tensor.data_location == TensorProto.EXTERNAL:  # reading would put the data into the model
+            tensor = TensorProto.FromString(tensor.SerializeToString())
+        return numpy_helper.to_array(tensor, str(self._workshop.file.folder or ""))
+
+    def is_coded(self, name: str) -> bool:
+        """Whether the constant has been through integers."""
+        node = self._producers.get(name)
+        return node is not None and (
+            node.op_type == "DequantizeLinear" or any(map(self.is_coded, node.input))
+        )
+
+    def decoded(self, name: str) -> Decoded:
+        node = self._producers.get(name)
+        op_type = None if node is None else node.op_type
+        if node is None or op_type == "Constant":
+            array = self.array(name)
+            if array.dtype == np.float16:
+                return Decoded(torch.from_numpy(array.copy()), Coding("float16"))
+            return Decoded(floats(array), Coding("bfloat16") if array.dtype.name == "bfloat16" else None)
+        if op_type == "DequantizeLinear":
+            axis, block = attribute(node, "axis", 1), attribute(node, "block_size", 0)
+            return self.dequantized(node.input[0], node.input[1], input_at(node, 2), axis, block)
+        if op_type == "Transpose":
+            order = attribute(node, "perm")
+            return self.decoded(node.input[0]).rearranged(
+                lambda t: t.permute(order or [*range(t.ndim)][::-1])
+            )
+        if op_type in ("Identity", "Cast"):
+            inner = self.decoded(node.input[0])
+            if attribute(node, "to") == TensorProto.FLOAT16 and not inner.coding:
+                return Decoded(inner.values.half(), Coding("float16"))
+            return Decoded(inner.values.float(), inner.coding) if op_type == "Cast" else inner
+        values = floats(self.array(name))
+        # After any other op, one scale for the whole still holds, and several do not.
+        coding = next((self.decoded(each).coding for each in node.input if self.is_coded(each)), None)
+        if coding and coding.scale is not None and coding.scale.numel() == 1 and op_type == "Reshape":
+            return Decoded(values, Decoded(coding.scale, coding).rearranged(_with_axes(values.ndim)).coding)
+        return Decoded(values, Coding(coding.dtype) if coding else None)
+
+    def dequantized(self, name: str, scale: str, zero_point: str, axis: int, block: int = 0) -> Decoded:
+        levels, dtype = self._levels(name)
+        parts = [floats(self.array(each)) if each else None for each in (scale, zero_point)]
+        return from_levels(levels, dtype, parts[0], parts[1], axis, block)
+
+    def _levels(self, name: str) -> tuple[Tensor, str]:
+        node = self._producers.get(name)
+        if node is None or node.op_type != "QuantizeLinear":
+            array = self.array(name)
+            return floats(array), array.dtype.name
+        # A file from quantization-aware training keeps float weights. NumPy cannot be handed 4-bit results.
+        cast = helper.make_node("Cast", [name], [f"{name}/levels"], to=TensorProto.FLOAT)
+        levels = self._workshop.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]
+        return floats(levels), self.array(node.input[2]).dtype.name if input_at(node, 2) else "uint8"
+
+
+def from_levels(
+    levels: Tensor, dtype: str, scale: Tensor | None, zero_point: Tensor | None, axis: int, block: int = 0
+) -> Decoded:
+    """Overwrites `levels`."""
+    parts = [
+        torch.ones(()) if scale is None else scale,
+        torch.zeros(()) if zero_point is None else zero_point,
+    ]
+    if not block:
+        along = [-1 if levels.ndim and each == axis % levels.ndim else 1 for each in range(levels.ndim)]
+        parts = [part.reshape(along) for part in parts]
+    scale, zero_point = torch.broadcast_tensors(*parts)
+    if not block:
+        return Decoded(levels.sub_(zero_point).mul_(scale), Coding(dtype, scale, zero_point))
+    length = levels.shape[axis]
+    steps, zeros = (t.repeat_interleave(block, axis).narrow(axis, 0, length) for t in (scale, zero_point))
+    is_even = length % block == 0 or length < block
+    return Decoded(
+        levels.sub_(zeros).mul_(steps), Coding(dtype, scale, zero_point) if is_even else Coding(dtype)
+    )
+
+
+def _with_axes(count: int) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.reshape([1] * count)

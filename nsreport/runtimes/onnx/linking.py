@@ -1,0 +1,328 @@
+"""Pairs a file's ops with the reference's, while the reference runs.
+
+Each layer that pairs has its output replaced by the file's. So the next op of the reference gets the very
+values that its counterpart got, and the two results agree however wrong the layers before them are.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.graph import kinds
+from nsreport.graph.ops import Op
+from nsreport.matching.alignment import same_shape
+from nsreport.matching.chains import Chain, chain_of
+from nsreport.matching.pairing import Link, PairedBy
+from nsreport.runtimes.interface import Trace
+from nsreport.runtimes.onnx.agreement import NEAR_DB, SAME_DB, Agreement
+from nsreport.runtimes.onnx.anchors import Anchors, recurrent_run
+from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.regions import Territory
+from nsreport.runtimes.onnx.tapping import RecurrentTap, Tap
+from nsreport.runtimes.tensors import real_tensors, real_values
+from nsreport.runtimes.torch.interceptor import Call, Listener
+
+_SAME_KIND_BONUS_DB = 6
+_CLAMPS = ("relu", "relu6", "hardtanh", "clamp")
+
+
+@dataclass(frozen=True)
+class _Anchored:
+    """A layer with weights, until the reference reaches the last op that the file has folded."""
+
+    ours: list[Op]
+    theirs: list[Op]
+
+
+class Linker(Listener):
+    def __init__(
+        self,
+        traces: tuple[Trace, Trace],
+        file: FileGraph,
+        arrays: Mapping[str, Any],
+        positions: Mapping[str, int | None],
+    ) -> None:
+        """`arrays` has every tensor of the file, on the batch that the reference is about to get."""
+        self.links: list[Link] = []
+        self.taps: dict[int, Tap] = {}
+        self.reasons: tuple[dict[int, str], dict[int, str]] = ({}, {})
+        self.ours, self.theirs = self.sides = Territory(traces[0].graph), Territory(traces[1].graph)
+        self._traces, self._file, self._arrays = traces, file, arrays
+        self._anchors = Anchors(traces, self.sides)
+        self._by_key = {op.key: op for op in self.ours.ops}
+        fed = {positions[op.scope.path]: op for op in self.theirs.ops if op.kind == "input"}
+        inputs = [op for op in self.ours.ops if op.kind == "input"]
+        self._inputs = {op.index: fed[at] for at, op in enumerate(inputs) if at in fed}
+        self._agreement = Agreement(self.sides, file, arrays)
+        self._shapes: dict[int, tuple[int, ...]] = {}
+        self._anchored: dict[int, _Anchored] = {}
+        self._folded: set[int] = set()
+        self._replacements: dict[int, Tap] = {}
+
+    def before(self, call: Call) -> None:
+        op = self._by_key.get(call.key)
+        if op is not None and op.computes:
+            self._agreement.remember(op, call.tensors())
+
+    def after(self, call: Call, result: Any) -> Any:
+        op, tensors = self._by_key.get(call.key), real_tensors(result)
+        if op is None or not tensors or tensors[0].is_nested:
+            return result
+        self._shapes[op.index] = tuple(tensors[0].shape)
+        if self.ours.is_open(op):
+            self._visit(op, [tensor.detach() for tensor in tensors])
+        if tap := self._replacements.pop(op.index, None):
+            for ours, theirs in zip(tensors, tap.read(self._file, self._arrays), strict=False):
+                if not ours.is_quantized and 0 not in ours.stride() and ours.numel() == theirs.numel():
+                    ours.data.copy_(real_values(theirs).reshape(ours.shape))
+        return result
+
+    def returned(self, result: Any) -> None:
+        ends = [[side.ops[index] for index in side.wiring.graph.outputs] for side in self.sides]
+        if [len(each) for each in ends] == [1, 1]:
+            self._link_leftovers(ends[0][0], ends[1][0])
+
+    def _visit(self, op: Op, values: list[Tensor]) -> None:
+        if op.kind == "input":
+            if other := self._inputs.get(op.index):
+                self._link([op], op, [other], other, "dataflow")
+            return
+        if op in self._anchors:
+            self._anchor(op, values)
+        if anchored := self._anchored.pop(op.index, None):
+            self._link_anchored(anchored, values[0])
+        elif op.index in self._folded or not self.ours.is_open(op) or op in self._anchors:
+            return
+        elif len(values) == 1 and (op.computes or op.kind in kinds.RESHAPES):
+            self._link_by_values(op, values[0])
+
+    # Layers with weights
+
+    def _anchor(self, op: Op, values: list[Tensor]) -> None:
+        found = self._anchors.claim(op, lambda other: self._agreement.input_db(op, other))
+        if isinstance(found, str):
+            self.reasons[0][op.index] = found
+            self.ours.settle(op)
+            self.ours.passed.add(op.index)
+            return
+        operands = self.ours.live_operands(op), self.theirs.live_operands(found)
+        if operands[0] and operands[1]:
+            self._link_leftovers(
+                self.ours.ops[operands[0][0].producer], self.theirs.ops[operands[1][0].producer]
+            )
+        self.ours.settle(op)
+        self.theirs.settle(found)
+        if op.kind in kinds.RECURRENT:
+            self._link_recurrent(op, found, values)
+            return
+        theirs = [found, *self._bias_after(op, found)]
+        folded = self._anchors.folded_after(op, found, theirs[-1])
+        self._folded.update(each.index for each in folded)
+        self._anchored[(folded or [op])[-1].index] = _Anchored([op, *folded], theirs)
+
+    def _bias_after(self, op: Op, other: Op) -> list[Op]:
+        """The node that adds the bias, or a folded norm's shift, where the file's product adds none."""
+        has_bias = op.arguments.get("bias") is not None or "addmm" in op.function
+        adds_later = any(k.kind == "add" and len(k.operands) == 1 for k in self.ours.wiring.readers(op))
+        reader = self.theirs.wiring.sole_reader(other, kinds.TRANSPARENT)
+        if (adds_later and not has_bias) or other.arguments["bias"] or op.kind == "embedding":
+            return []
+        is_bias = reader and reader.kind == "add" and len(reader.operands) == 1 and not reader.has_weights
+        return [reader] if reader and is_bias else []
+
+    def _link_anchored(self, anchored: _Anchored, values: Tensor) -> None:
+        ours, theirs = anchored.ours, anchored.theirs
+        end = theirs[-1]
+        moved = [each for each in self.theirs.glue_after(end) if each.kind not in kinds.TRANSPARENT]
+        if self._agreement.result_db(values, end) < NEAR_DB:
+            # Perhaps the same numbers in another order, or else a fault, which must stay a pair.
+            agreeing = next(
+                (each for each in moved if self._agreement.result_db(values, each) >= NEAR_DB), None
+            )
+            is_in_order = same_shape(values.shape, end.result.shape) and (
+                values.shape == end.result.shape or self._agreement.input_db(ours[0], theirs[0]) >= NEAR_DB
+            )
+            if agreeing is None and not is_in_order:
+                shapes = f"{list(values.shape[1:])} in the reference and {list(end.result.shape[1:])}"
+                self._refuse(ours, theirs, f"a sample's output is {shapes} in the file")
+                return
+            end = agreeing or end
+        self._link(ours, ours[-1], theirs, end, "weights", folded=tuple(ours[1:]))
+
+    def _link_recurrent(self, op: Op, first: Op, values: list[Tensor]) -> None:
+        run = recurrent_run(self.theirs, first, self._traces[0].weights[op.index], self._traces[1])
+        outputs = [self._file.operations[each.index].outputs for each in run]
+        self._anchors.waiting -= {each.index for each in run}
+        taps = [
+            RecurrentTap(
+                (outputs[-1][0], *(names[at] for at in range(1, len(values)) for names in outputs)),
+                len(run),
+                batch_first,
+            )
+            for batch_first in (False, True)
+            if run and all(len(names) >= len(values) for names in outputs)
+        ]
+        shapes = [each.shape for each in values]
+        if len(run) == 1 and [result.shape for result in first.results] == shapes:  # another ONNX file's node
+            self._link([op], op, run, first, "weights", tap=Tap(tuple(outputs[0])))
+            return
+        fitting = [
+            tap for tap in taps if [each.shape for each in tap.read(self._file, self._arrays)] == shapes
+        ]
+        if not fitting:
+            self._refuse([op], run or [first], "the file's recurrent layers have other sizes")
+            return
+        is_batch_first = bool(op.arguments.get("batch_first"))
+        tap = next((each for each in fitting if each.batch_first == is_batch_first), fitting[0])
+        self._link([op], op, run, run[-1], "weights", tap=tap)
+
+    def _refuse(self, ours: Sequence[Op], theirs: Sequence[Op], reason: str) -> None:
+        for side, reasons, ops in zip(self.sides, self.reasons, (ours, theirs), strict=True):
+            side.passed.update(op.index for op in ops)
+            reasons.update({op.index: reason for op in ops})
+
+    # Other layers
+
+    def _link_by_values(self, op: Op, values: Tensor) -> None:
+        ours = self.ours.up_to(op)
+        if not ours or any(each.index in self._folded or each in self._anchors for each in ours):
+            return
+        sources = self.ours.sources(op)
+        # A module that is taken whole has layers with weights inside.
+        is_whole = op.opaque or (op.has_weights and op.kind == "attention")
+        reserved = {each.index for anchored in self._anchored.values() for each in anchored.theirs}
+        barriers = reserved if is_whole else reserved | self._anchors.waiting
+        starts = self.links[max(sources)].chains[1] if sources else None
+        pool = self.theirs.after((*starts.ops, *starts.values), barriers) if starts else []
+        ranked, same_kind = [], []
+        for other in pool:
+            theirs = self.theirs.up_to(other) if self._may_end_at(other, values) else []
+            if not theirs or self.theirs.sources(other) != sources:
+                continue
+            is_same_kind = other.kind == op.kind and op.computes and other.result.shape == values.shape
+            is_alone = len(ours) == len(theirs) == 1
+            if is_same_kind and (is_alone or len(sources) > 1):
+                same_kind.append((other, theirs))
+            is_rounded = self.theirs.rounds(theirs) or self.ours.rounds(ours) or _is_half(values, theirs)
+            agreement_db = self._agreement.result_db(values, other, op.index in self.ours.wiring.maskable)
+            if agreement_db >= (NEAR_DB if is_rounded else SAME_DB):
+                rank = min(agreement_db, SAME_DB) + _SAME_KIND_BONUS_DB * (is_same_kind and is_alone)
+                ranked.append(((rank, other.result.shape == values.shape, -other.index), other, theirs))
+        if ranked:
+            _, other, theirs = max(ranked, key=lambda each: each[0])
+            self._link(ours, op, theirs, other, "values")
+        elif same_kind and all(same_kind[0][0] in theirs for _, theirs in same_kind):
+            # The first op of its kind on the same operands, and yet other results: a fault.
+            other, theirs = same_kind[0]
+            self._link(ours, op, theirs, other, "dataflow")
+
+    def _may_end_at(self, other: Op, values: Tensor) -> bool:
+        is_real = other.results[0].real and other.kind not in kinds.TRANSPARENT
+        return is_real and same_shape(values.shape, other.results[0].shape)
+
+    def _link_leftovers(self, *ends: Op) -> None:
+        """Both give one layer its input, so whatever is still open before them does the same job."""
+        ours_end, theirs_end = (
+            list(side.wiring.upstream(end.index, kinds.TRANSPARENT))[-1]
+            for side, end in zip(self.sides, ends, strict=True)
+        )
+        ours = self.ours.up_to(ours_end) if self.ours.is_open(ours_end) else []
+        theirs = self.theirs.up_to(theirs_end) if self.theirs.is_open(theirs_end) else []
+        if any(op.kind in kinds.WEIGHTED for op in (*ours, *theirs)) or not (ours or theirs):
+            return
+        if self._shapes.get(ours_end.index) != theirs_end.result.shape:
+            return
+        if any(len(end.results) > 1 for end in (ours_end, theirs_end)):
+            return
+        if ours and theirs:
+            if self.ours.sources(ours_end) == self.theirs.sources(theirs_end):
+                self._link(ours, ours_end, theirs, theirs_end, "position")
+            return
+        # Ops that only one side has are paired with the identity, so that they can be blamed.
+        side, lone, end = (0, ours, ours_end) if ours else (1, theirs, theirs_end)
+        territory = self.sides[side]
+        layer = self.sides[1 - side].layer_of.get((theirs_end if ours else ours_end).index)
+        if layer is None or territory.sources(end) != {layer} or end is not lone[-1]:
+            return
+        if all(op.kind in kinds.ELEMENTWISE for op in lone) and all(
+            territory.wiring.source(operand, kinds.TRANSPARENT).computes
+            or territory.wiring.source(operand, kinds.TRANSPARENT).kind == "input"
+            for op in lone
+            for operand in territory.live_operands(op)
+        ):
+            kept = Chain((), self.links[layer].chains[1 - side].values)
+            own = chain_of(territory.wiring, tuple(lone))
+            self._add(Link((own, kept) if ours else (kept, own), "identity", operands=()))
+
+    # Making a pair
+
+    def _link(
+        self,
+        ours: list[Op],
+        ours_end: Op,
+        theirs: list[Op],
+        theirs_end: Op,
+        paired_by: PairedBy,
+        *,
+        folded: tuple[Op, ...] = (),
+        tap: Tap | None = None,
+    ) -> None:
+        is_rounded = self.theirs.rounds(theirs)
+        chain = _chain(self.theirs, theirs, theirs_end, is_rounded)
+        clamp = self.ours.wiring.sole_reader(ours_end) if ours_end.computes and theirs_end.computes else None
+        if clamp is not None and clamp.kind in _CLAMPS and len(clamp.operands) == 1 and not tap:
+            clamps = [k for k in self.theirs.wiring.readers(theirs_end) if k.kind in _CLAMPS]
+            if chain.grid and not clamps:  # the range of the grid does its work
+                ours, ours_end = [*ours, clamp], clamp
+            elif (
+                not chain.grid
+                and len(clamps) == 1
+                and clamps[0] is self.theirs.wiring.sole_reader(theirs_end)
+            ):
+                longer = _chain(self.theirs, [*theirs, clamps[0]], clamps[0], is_rounded)
+                if longer.grid:
+                    ours, ours_end, chain = [*ours, clamp], clamp, longer
+        own = _chain(self.ours, ours, ours_end, False)
+        if paired_by != "weights" and len(ours) > 1:
+            # A layer is named after the op that the file has too, or else after its last.
+            work = [op for op in ours if op.kind not in _CLAMPS] or ours
+            base = next((op for op in work if op.kind == theirs[0].kind and len(theirs) == 1), work[-1])
+            own = replace(own, ops=(base, *(op for op in ours if op is not base)))
+        operands = self._agreement.operands(own.ops, chain.ops)
+        self._add(Link((replace(own, folded=folded), chain), paired_by, operands, is_rounded), tap)
+
+    def _add(self, link: Link, tap: Tap | None = None) -> None:
+        ours, theirs = link.chains
+        value = theirs.values[0]
+        tap = self.taps.setdefault(
+            value.index, tap or Tap(tuple(self._file.operations[value.index].outputs[:1]))
+        )
+        self._replacements |= {op.index: tap for op in ours.values}
+        for side, chain in zip(self.sides, link.chains, strict=True):
+            side.layer_of |= {op.index: len(self.links) for op in chain.ops}
+            side.owned_steps.update(step.index for step in chain.steps)
+        self._anchors.waiting -= {op.index for op in theirs.ops}
+        self.links.append(link)
+        self._agreement.forget_settled()
+
+
+def _chain(side: Territory, ops: Sequence[Op], end: Op, is_rounded: bool) -> Chain:
+    """It owns the quantize step after it if it is quantized itself, as every runtime's layers do."""
+    wiring = side.wiring
+    is_quantized = is_rounded or ops[0].kind == "input" or any(map(wiring.is_quantized, ops))
+    if not end.computes and end.kind != "input":
+        steps = [op for op in wiring.upstream(end.index) if op.kind == "quantize"]
+        return Chain(tuple(ops), (end,), tuple(steps[-1:]))
+    owns_steps = is_quantized and not ops[0].input_grid and not end.grid and not wiring.has_integer_kernels
+    steps = wiring.quantize_steps(end) if owns_steps else []
+    values = wiring.real_results(steps)
+    return Chain(tuple(ops), tuple(values), tuple(steps)) if values else Chain(tuple(ops), (end,))
+
+
+def _is_half(values: Tensor, theirs: Sequence[Op]) -> bool:
+    return values.dtype in (torch.float16, torch.bfloat16) or any(
+        op.result.dtype == "float16" for op in theirs
+    )

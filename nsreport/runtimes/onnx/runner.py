@@ -1,0 +1,218 @@
+"""An ONNX model. The gate gets a plain session, and the layers come from a twin with taps."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from nsreport.errors import ComparisonError, InputError, NsreportError, is_out_of_memory
+from nsreport.graph.ops import Graph, Key
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import map_tensors
+from nsreport.inputs.parameters import Parameters
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.layers import Pair
+from nsreport.matching.patterns import Patterns
+from nsreport.models.exported import Exported
+from nsreport.runtimes.interface import Description, NoLayers, Runner, Taps, Trace
+from nsreport.runtimes.onnx import overflow
+from nsreport.runtimes.onnx.describing import description_of, node_names
+from nsreport.runtimes.onnx.feeds import Feed, Feeder
+from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.linking import Linker
+from nsreport.runtimes.onnx.sessions import Workshop, open_session, plain_words
+from nsreport.runtimes.onnx.signedness import with_unsigned_activations
+from nsreport.runtimes.onnx.stepping import Stepper, channel_factors
+from nsreport.runtimes.onnx.tapping import Tap
+from nsreport.runtimes.onnx.unfusing import unfuse
+from nsreport.runtimes.torch.interceptor import Listener, Opaque
+from nsreport.runtimes.torch.runner import TorchRunner
+
+# Pairing holds every tensor of the file at once, so it takes only the start of a batch.
+_PAIRING_SAMPLES = 4
+
+
+class OnnxRunner(Runner):
+    taps_change_results = True
+
+    def __init__(self, model: Exported, role: str, parameters: Parameters) -> None:
+        super().__init__(model, role)
+        self.opaque: Opaque = {}
+        assert model.onnx is not None
+        self._source = model.onnx
+        self._session = open_session(self._source)
+        self._workshop = Workshop(self._source)
+        self._feeder = Feeder(self._workshop.inputs, role, parameters)
+        self._file: FileGraph | None = None
+        self._graph: Graph
+        self._taps: dict[Key, Tap] = {}
+        self._risky: dict[Key, overflow.RiskyKernel] = {}
+        self._twin: tuple[list[str], Any] = ([], None)
+        self._twin_nodes: list[Any] = []
+        self._stepper: Stepper | None = None
+
+    def run_plain(self, batch: Batch, index: int) -> Any:
+        return self._result(self._run(self._session, batch, index))
+
+    def describe(
+        self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
+    ) -> Description:
+        if not isinstance(reference, TorchRunner | OnnxRunner):
+            raise NoLayers("The reference cannot be watched, so the layers have nothing to be compared with.")
+        ours = reference.trace(batch, index, reference.opaque)
+        file = self._lifted(weight.count for weights in ours.weights.values() for weight in weights)
+        try:
+            probe = file.workshop.whole(file.tensors, optimised=False)
+        except NsreportError as error:
+            raise NoLayers(f"The file's tensors cannot be tapped. {error}") from error
+        found = None
+        if batch.size > _PAIRING_SAMPLES:
+            with suppress(NsreportError):  # a fixed batch size, or a first axis that is not the samples
+                found = self._link(reference, ours, probe, _start_of(batch), index, is_whole=False)
+        found = found or self._link(reference, ours, probe, batch, index, is_whole=True)
+        assert found is not None
+        linker, theirs = found
+        described = description_of(linker, (ours, self._with_result(theirs, batch, index)), file, rules)
+        self._graph, wiring = theirs.graph, described.matching.wirings[1]
+        self._taps = {self._graph.ops[at].key: tap for at, tap in linker.taps.items()}
+        self._twin_nodes = with_unsigned_activations(file)
+        self._risky = {
+            pair.candidate.ops[0].key: kernel
+            for pair in described.matching.pairs
+            if (kernel := overflow.risky_kernel(pair, theirs, wiring, file))
+        }
+        return Description(described.traces, described.matching, described.flow, reference.opaque)
+
+    def run_with_taps(self, batch: Batch, index: int, taps: Taps) -> tuple[Any, bool]:
+        file = self._lifted()
+        outputs = {key: tap for key, tap in self._taps.items() if key in taps.outputs}
+        inputs = {
+            (key, position): file.operations[key.call].inputs[position]
+            for key, positions in taps.inputs.items()
+            for position in positions
+        }
+        names = [*(name for tap in outputs.values() for name in tap.tensors), *inputs.values()]
+        names = sorted({*names, *(kernel.input for kernel in self._risky.values())})
+        feed = self._feed(batch, index).arrays
+        if self._twin[1] is None or self._twin[0] != names:
+            made = [name for name in names if name not in feed]
+            # The optimiser of ONNX Runtime 1.32 can crash the process on a float16 graph with taps.
+            optimised = all(op.result.dtype != "float16" for op in self._graph.ops)
+            self._twin = names, file.workshop.whole(made, optimised=optimised, nodes=self._twin_nodes)
+        arrays = {name: array.copy() for name, array in feed.items()} | self._run(self._twin[1], batch, index)
+        for key, kernel in self._risky.items():
+            if key in taps.kernels and (
+                energy := overflow.kernel_error(kernel, file, self._twin_nodes, arrays)
+            ):
+                taps.kernel_error(key, energy)
+        for (key, position), name in inputs.items():
+            taps.input(key, position, file.as_tensor(name, arrays[name]))
+        result = self._result(arrays)
+        uses = [name for tap in outputs.values() for name in tap.tensors]
+        for key, tap in outputs.items():
+            taps.output(key, tap.read(file, arrays))
+            for name in tap.tensors:  # the log has its own copy now
+                uses.remove(name)
+                if name not in uses:
+                    del arrays[name]
+        return result, True
+
+    def node_names(self, pair: Pair) -> list[str]:
+        return node_names(pair, self._lifted())
+
+    # As the reference of another ONNX file.
+
+    def trace(self, batch: Batch, index: int, hidden: Opaque) -> Trace:
+        file = self._lifted()
+        traced = self._traced(
+            self._run(file.workshop.whole(file.tensors, optimised=False), batch, index, True)
+        )
+        self._graph = traced.graph
+        factors = channel_factors(traced.graph, file)
+        return self._with_result(Trace(traced.graph, None, traced.weights, factors), batch, index)
+
+    def run(
+        self, batch: Batch, index: int, listener: Listener, hidden: Opaque
+    ) -> tuple[Any, tuple[Key, ...]]:
+        self._stepper = self._stepper or Stepper(self._lifted())
+        feed = self._feed(batch, index).arrays
+        self._stepper.run(self._graph, feed, listener)
+        result = self.run_plain(batch, index)
+        listener.returned(result)
+        return result, self._graph.path
+
+    def _lifted(self, weight_counts: Iterable[int] = ()) -> FileGraph:
+        if self._file is None:
+            unfuse(self._workshop, set(weight_counts))
+            self._file = FileGraph(self._workshop)
+        return self._file
+
+    def _link(
+        self,
+        reference: "TorchRunner | OnnxRunner",
+        ours: Trace,
+        probe: Any,
+        batch: Batch,
+        index: int,
+        is_whole: bool,
+    ) -> tuple[Linker, Trace] | None:
+        """None if a part of the batch takes another path through the reference than the whole did."""
+        arrays = self._run(probe, batch, index, True)
+        theirs = self._traced(arrays)
+        linker = Linker((ours, theirs), self._lifted(), arrays, self._feed(batch, index).positions)
+        _, path = reference.run(batch, index, linker, reference.opaque)
+        return (linker, theirs) if is_whole or path == ours.graph.path else None
+
+    def _traced(self, arrays: dict[str, Any]) -> Trace:
+        graph, weights = self._lifted().plain(arrays)
+        return Trace(graph, None, weights)
+
+    def _with_result(self, traced: Trace, batch: Batch, index: int) -> Trace:
+        digest = torch.frombuffer(bytearray(self._source.digest()), dtype=torch.uint8)
+        return Trace(traced.graph, self.run_plain(batch, index), traced.weights, traced.factors, [digest])
+
+    def _feed(self, batch: Batch, index: int) -> Feed:
+        feed = self._feeder.feed(batch, index)
+        self.notes |= dict.fromkeys(filter(None, [feed.note]))
+        return feed
+
+    def _run(self, session: Any, batch: Batch, index: int, with_inputs: bool = False) -> dict[str, Any]:
+        feed = self._feed(batch, index).arrays
+        with self._explaining(feed, index):
+            arrays = dict(
+                zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True)
+            )
+        return feed | arrays if with_inputs else arrays
+
+    def _result(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """A cache goes under the name by which PyTorch's is known."""
+        result: dict[str, Any] = {}
+        for name in self._workshop.outputs:
+            array = arrays[name]
+            is_numbers = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+            holder = result.setdefault("past_key_values", {}) if name.startswith("present.") else result
+            holder[name] = torch.tensor(array) if is_numbers else array
+        return result
+
+    @contextmanager
+    def _explaining(self, feed: dict[str, Any], index: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its errors share no base class
+            types = ", ".join(f"{array.dtype}{list(array.shape)}" for array in feed.values())
+            if is_out_of_memory(error) or "bad_alloc" in str(error):
+                raise ComparisonError(
+                    f"Out of memory while the {self.role} ran batch {index} ({types}). Lower `--batch-size`."
+                ) from error
+            raise InputError(
+                f"The {self.role} fails on batch {index} ({types}): {plain_words(error)}\nCheck the inputs' "
+                "order and their values. An export may also have fixed a shape that it declares as dynamic."
+            ) from error
+
+
+def _start_of(batch: Batch) -> Batch:
+    size = batch.size
+    given = batch.args, dict(batch.kwargs)
+    return Batch(*map_tensors(lambda t: t[:_PAIRING_SAMPLES] if t.ndim and len(t) == size else t, given))

@@ -1,0 +1,76 @@
+"""Runs a file one operation at a time, so that a listener can read and replace its values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsreport.graph.ops import Graph, Op
+from nsreport.runtimes.onnx.constants import floats
+from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.nodes import attribute
+from nsreport.runtimes.tensors import real_values
+from nsreport.runtimes.torch.interceptor import Call, Listener
+
+
+class Stepper:
+    def __init__(self, file: FileGraph) -> None:
+        self._file = file
+        self._sessions: dict[int, Any] = {}
+        self._last_use = {name: at for at, each in enumerate(file.operations) for name in each.inputs}
+
+    def run(self, graph: Graph, feed: Mapping[str, Any], listener: Listener) -> None:
+        arrays: dict[str, Any] = {}
+        for op, operation in zip(graph.ops, self._file.operations, strict=True):
+            operands = tuple(self._tensor(name, arrays[name]) for name in operation.inputs)
+            call = Call(op.key, op.kinds, op.function, torch.clone, operands, {}, op.scope)
+            listener.before(call)
+            if operation.node is None:
+                made = [feed[operation.name].copy()]
+            else:
+                made = self._step(op, {name: arrays[name] for name in operation.inputs})
+            results = tuple(map(self._tensor, operation.outputs, made))
+            for name, array, tensor in zip(
+                operation.outputs, made, listener.after(call, results), strict=True
+            ):
+                arrays[name] = self._array(name, array, tensor)
+            for name in operation.inputs:
+                if self._last_use[name] == op.index:
+                    arrays.pop(name, None)
+
+    def _step(self, op: Op, given: dict[str, Any]) -> list[Any]:
+        if op.index not in self._sessions:
+            file, operation = self._file, self._file.operations[op.index]
+            nodes = [*file.constants.nodes, *operation.nodes]
+            self._sessions[op.index] = file.workshop.part(nodes, given, operation.outputs)
+        made: list[Any] = self._sessions[op.index].run(None, given)
+        return made
+
+    def _tensor(self, name: str, array: Any) -> Tensor:
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            return torch.zeros((), dtype=torch.bool)  # it keeps the operands' positions
+        tensor = self._file.as_tensor(name, array)
+        return real_values(tensor) if tensor.is_quantized else tensor
+
+    def _array(self, name: str, original: Any, tensor: Tensor) -> Any:
+        grid = self._file.read.get(name)
+        if grid and grid.scale:
+            levels = (tensor / grid.scale).round_().add_(grid.zero_point).nan_to_num_()
+            return levels.clamp_(grid.quant_min, grid.quant_max).numpy().astype(original.dtype)
+        return tensor.contiguous().numpy() if tensor.is_floating_point() else original
+
+
+def channel_factors(graph: Graph, file: FileGraph) -> dict[int, Tensor]:
+    """What each op that another file may have folded into its weights multiplies the channels by."""
+    factors = {}
+    for op, operation in zip(graph.ops, file.operations, strict=True):
+        node, names = operation.node, file.constant_inputs(operation)
+        if node is not None and op.kind == "batch_norm" and len(names) == 4:
+            gain, variance = (floats(file.constants.array(names[at])) for at in (0, 3))
+            factors[op.index] = gain / (variance + attribute(node, "epsilon", 1e-5)).sqrt()
+        elif op.kind in ("mul", "div") and len(names) == 1 and op.result.real and not op.has_weights:
+            factor = file.constant(operation, names[0]).tensor.flatten().float()
+            factors[op.index] = factor if op.kind == "mul" else 1 / factor
+    return factors
