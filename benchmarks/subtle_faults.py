@@ -55,7 +55,7 @@ def weakened(module, kind, strength, seed):
 def stale_rows(embedding, rows, strength, seed):
     kept = embedding.weight.data[rows].clone()
     noise = torch.randn(kept.shape, generator=torch.Generator().manual_seed(seed))
-    embedding.weight.data[rows] += 3 * strength * kept.std() * noise
+    embedding.weight.data[rows] += 2 * strength * kept.std() * noise
     try:
         yield
     finally:
@@ -104,13 +104,19 @@ class Subject:
 
     def strength_for(self, fault):
         low, high = math.log(0.005), math.log(2)
-        for _ in range(7):
-            middle = (low + high) / 2
+        with fault(math.exp(high)):
+            if self.drop_db() < LEAST_DB:
+                return None
+        middle = (low + high) / 2
+        for _ in range(5):
             with fault(math.exp(middle)):
                 drop_db = self.drop_db()
             if LEAST_DB <= drop_db <= MOST_DB:
                 return math.exp(middle)
             low, high = (middle, high) if drop_db < LEAST_DB else (low, middle)
+            # The added error grows about as the square of the strength.
+            added = max(10 ** (drop_db / 10) - 1, 0.05)
+            middle = min(max(middle - math.log(added) / 2, (3 * low + high) / 4), (low + 3 * high) / 4)
         return None
 
     def harmless_change(self, besides):
@@ -172,8 +178,8 @@ def resnet_subjects():
 
 def distilbert_subjects():
     models = text.float_model(), text.int8_model()
-    yield Subject(*models, sentences(64, 32, 8), 3), {ALONE: 7, BESIDE: 7}
-    yield Subject(*models, sentences(64, 48, 4), 4), {RARE: 4}
+    yield Subject(*models, sentences(64, 32, 8), 3), {ALONE: 6, BESIDE: 6}
+    yield Subject(*models, sentences(64, 40, 4), 4), {RARE: 3}
 
 
 if __name__ == "__main__":
@@ -186,7 +192,9 @@ if __name__ == "__main__":
                 name, kind, run = subject.trial(setting)
                 for group in (title, setting, "all"):
                     hits[group].update(["faults"], **{label: x == name for label, x in firsts(run).items()})
-                if run.change.culprits[:1] != [name]:
-                    print(f"  missed {kind} at {name}, {setting}: {run.change.culprits[:3]}", flush=True)
+                outcome = (
+                    "found" if run.change.culprits[:1] == [name] else f"MISSED {run.change.culprits[:3]}"
+                )
+                print(f"  {kind} at {name}, {setting}, {run.change.drop_db:.1f} dB: {outcome}", flush=True)
     for group, counts in hits.items():
         print(f"{group}: {dict(counts)}")

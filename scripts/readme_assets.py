@@ -1,4 +1,4 @@
-"""Runs the demo, and makes the README's screenshot and sample comment from its report."""
+"""Runs the demo, and makes the README's screenshot and the sample comments from its report."""
 
 import shutil
 import subprocess
@@ -30,7 +30,7 @@ def with_sample(readme: str, comment: str) -> str:
     before, _, rest = readme.partition(START)
     _, end, after = rest.partition(END)
     if not end:
-        sys.exit(f"README.md needs the lines {START} and {END}.")
+        sys.exit(f"The page needs the lines {START} and {END}.")
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in comment.splitlines())
     return f"{before}{START}\n\n{quoted}\n{END}{after}"
 
@@ -47,13 +47,14 @@ def save_screenshot(chromium: str, html: Path, image: Path) -> None:
 
 def main() -> None:
     chromium = find_chromium() or sys.exit("Install Chromium and put it on PATH.")
-    readme = ROOT / "README.md"
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-m", "nsreport", "demo", "--out", "out"], cwd=folder, check=True)
         out = Path(folder) / "out"
         save_screenshot(chromium, out / "report.html", ROOT / "docs/images/report.png")
-        text = with_sample(readme.read_text("utf-8"), (out / "comment.md").read_text("utf-8"))
-    readme.write_text(text, "utf-8")
+        comment = (out / "comment.md").read_text("utf-8")
+    top = comment.partition("<details>")[0].rstrip()
+    for page, sample in ((ROOT / "README.md", top), (ROOT / "docs/sample-comment.md", comment)):
+        page.write_text(with_sample(page.read_text("utf-8"), sample), "utf-8")
 
 
 if __name__ == "__main__":
