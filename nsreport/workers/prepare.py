@@ -48,7 +48,7 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=place.working_folder,
-        env=place.environment(_environment(scratch)),
+        env=place.environment(_environment(scratch) | {"NSREPORT_SEED": str(workers.options.seed)}),
         start_new_session=True,
     )
     printer = threading.Thread(target=_forward_and_keep, args=(process.stdout, tail), daemon=True)

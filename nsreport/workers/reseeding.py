@@ -9,6 +9,7 @@ from nsreport.judging.figures import judge_measurement
 from nsreport.progress import Progress
 from nsreport.report.schema import Measurement
 from nsreport.workers.jobs import MeasureHead
+from nsreport.workers.prepare import run_prepare
 from nsreport.workers.processes import open_workers
 
 
@@ -20,10 +21,14 @@ def measure_seeds(options: Options, count: int, progress: Progress) -> dict[str,
     options = options.replace(baseline=truth, reference=None, shard=None, blame_batches=0)
     found: defaultdict[str, dict[int, Measurement]] = defaultdict(dict)
     with open_workers(options, progress) as workers:
-        for backend in workers.backends:
-            for seed in ((options.seed + number) % 2**32 for number in range(count)):
-                run = replace(workers, options=options.replace(seed=seed)).run(MeasureHead(None), backend)
+        for number in range(count):
+            seed = (options.seed + number) % 2**32
+            seeded = replace(workers, options=options.replace(seed=seed))
+            run_prepare(seeded)
+            for backend in workers.backends:
+                run = seeded.run(MeasureHead(None), backend)
                 if run.current is None:
                     raise ComparisonError(f"With seed {seed}, the models could not be measured. {run.error}")
                 found[backend or run.backend][seed] = judge_measurement(run.current, options.seed)
+        run_prepare(workers)  # leaves the files that `build` would
     return found

@@ -43,8 +43,10 @@ def test_the_quantile_is_students(freedom):
 
 
 def test_each_seed_builds_the_candidate_again_on_the_same_inputs(tmp_path):
-    code, printed = Project.create(tmp_path, {"models.py": MODELS}).run("noise", *SPECS, "--seeds", "3")
+    project = Project.create(tmp_path, {"models.py": MODELS})
+    code, printed = project.run("noise", *SPECS, "--seeds", "3", "--prepare", "echo $NSREPORT_SEED >> seeds")
     assert code == 0, printed
+    assert (project.root / "seeds").read_text().split() == ["0", "1", "2", "0"]
     exec(MODELS, names := {})
     torch.manual_seed(0)
     batches, figures = names["batches"](), []
