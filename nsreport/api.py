@@ -42,6 +42,7 @@ def compare(
     min_metric: float | None = None,
     max_metric_drop: float | None = None,
     max_metric_loss: float | None = None,
+    local_batches: int | str | None = None,
     blame_batches: int | None = None,
     skip: Sequence[str | type] = (),
     patterns: Sequence[str] = (),

@@ -41,7 +41,8 @@ def numeric_suite_results(
     """
     if name_a == name_b:
         raise ConfigError(f"Both models are named `{name_a}`. Give them different names.")
-    options, wanted = Options(blame_batches=0), [keep] if isinstance(keep, str) else keep
+    options = Options(local_batches="all" if shadow else 1, blame_batches=0)
+    wanted = [keep] if isinstance(keep, str) else keep
     with (
         use_engine(backend) as engine,
         read_batches(inputs, options, model_a) as (batches, _),

@@ -210,6 +210,15 @@ class Options(BaseModel):
     backend_config: Annotated[
         str | None, Row("SPEC", "A BackendConfig to use in place of the engine's.", SPEC | AT_BASE)
     ] = None
+    local_batches: Annotated[
+        int | Literal["all"] | None,
+        Row(
+            "N|all",
+            "Batches to spend on local SQNR. Default: 8, and those that stand out.",
+            COMPARE | TUNE,
+            parse=values.parse_batch_count,
+        ),
+    ] = None
     blame_batches: Annotated[
         int | None, Row("N", "Batches to spend on blame; 0 turns it off.", COMPARE | TUNE), Field(ge=0)
     ] = None

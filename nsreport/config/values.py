@@ -60,6 +60,13 @@ def parse_shard(value: object) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def parse_batch_count(value: object) -> object:
+    text = str(value).strip().lower()
+    if text != "all" and not (re.fullmatch(r"[0-9]{1,9}", text) and int(text)):
+        raise ValueError("expected a number of batches from 1 up, or `all`")
+    return text if text == "all" else int(text)
+
+
 def parse_size(value: object) -> int:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if match:

@@ -116,20 +116,22 @@ def _with_culprits(
 ) -> Change:
     """`is_blamed` if the shares are about the output that dropped."""
     has_shares = is_blamed and all(m.blame and m.blame.method == "gradient" for m in (previous, current))
-    ranked_by: Literal["share", "local-error"] = "share" if has_shares else "local-error"
-    old, new = _harm(previous, has_shares), _harm(current, has_shares)
-    growths = {name: harm - old.get(names.get(name, ""), 0) for name, harm in new.items()}
-    total = sum(new.values()) - sum(old.values()) if has_shares else sum(g for g in growths.values() if g > 0)
     notes = []
     if has_shares and previous.blame and current.blame:
         sampled_db = sqnr_db(previous.blame.signal, previous.blame.error) - sqnr_db(
             current.blame.signal, current.blame.error
         )
         if sampled_db < (change.drop_db or 0) / 2 and len(current.blame.batches) < current.batches:
+            # Local errors that cover every batch cannot miss it.
+            has_shares = any(m.sampling and len(m.sampling.batches) < m.batches for m in (previous, current))
             notes.append(
                 f"The batches that the blame used show a drop of only {sampled_db:.1f} dB, so other samples "
-                "carry most of it. Raise --blame-batches to find the layers."
+                "carry most of it." + (" Raise --blame-batches to find the layers." if has_shares else "")
             )
+    ranked_by: Literal["share", "local-error"] = "share" if has_shares else "local-error"
+    old, new = _errors(previous, has_shares), _errors(current, has_shares)
+    growths = {name: error - old.get(names.get(name, ""), 0) for name, error in new.items()}
+    total = sum(new.values()) - sum(old.values()) if has_shares else sum(g for g in growths.values() if g > 0)
     suspects = [name for name, growth in growths.items() if total > 0 and growth >= _CULPRIT_PART * total]
     changed = _changed_layers(current, rows, min(_LOCAL_CHANGE_DB, 0.9 * (change.drop_db or 0)))
     culprits = sorted((name for name in suspects if name in changed), key=lambda name: -growths[name])
@@ -141,17 +143,17 @@ def _with_culprits(
     return change.replace(culprits=culprits, layers=layers, ranked_by=ranked_by, notes=notes)
 
 
-def _harm(measurement: Measurement, has_shares: bool) -> dict[str, float]:
+def _errors(measurement: Measurement, has_shares: bool) -> dict[str, float]:
     """Each layer's error relative to the signal: at the outputs if there are shares, else its own."""
     blame = measurement.blame
     if has_shares and blame:
         relative_error = blame.error / blame.signal if blame.signal else blame.error
         return {layer.name: (layer.share or 0) * relative_error for layer in measurement.layers}
-    harm: defaultdict[str, float] = defaultdict(float)
+    errors: defaultdict[str, float] = defaultdict(float)
     for layer in measurement.layers:
         if layer.local_sqnr_db is not None:
-            harm[layer.scale_owner or layer.name] += local_noise(layer)
-    return harm
+            errors[layer.scale_owner or layer.name] += local_noise(layer)
+    return errors
 
 
 def _changed_layers(current: Measurement, rows: Mapping[str, LayerChange], least_db: float) -> set[str]:

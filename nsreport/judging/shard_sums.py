@@ -5,7 +5,7 @@ from functools import reduce
 
 from nsreport.errors import ReportError
 from nsreport.report.ordering import interleave
-from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput, MeasuredTwin
+from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput, MeasuredTwin, Sampling
 from nsreport.report.sums import add, add_optional, add_scores
 
 
@@ -34,6 +34,7 @@ def _merge(left: Measured, right: Measured) -> Measured:
         layers=layers,
         keeps_state=left.keeps_state or right.keeps_state,
         unmatched=list(unmatched.values()),
+        sampling=_sampling(left.sampling, right.sampling) if left.sampling and right.sampling else None,
         blame=add_optional(*blames),
         accuracy=add_optional(left.accuracy, right.accuracy),
         metrics=add_scores(left.metrics, right.metrics),
@@ -41,6 +42,12 @@ def _merge(left: Measured, right: Measured) -> Measured:
         notes=list(dict.fromkeys(left.notes + right.notes)),
         observed_doubts=list(dict.fromkeys(left.observed_doubts + right.observed_doubts)),
     )
+
+
+def _sampling(left: Sampling, right: Sampling) -> Sampling:
+    both = add(left, right)
+    weights = sorted(both.weights, key=lambda each: each.batch)
+    return Sampling(batches=sorted(both.batches), added=sorted(both.added), weights=weights)
 
 
 def _outputs(left: Sequence[MeasuredOutput], right: Sequence[MeasuredOutput]) -> list[MeasuredOutput | None]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
 from nsreport.report.ranking import has_harms
-from nsreport.report.schema import Measurement, Report, Run
+from nsreport.report.schema import Measurement, Report, Run, Sampling
 
 # Sums added in another order, as in merged shards, differ by far less than these.
 _TOLERANCE_DB = 0.01
@@ -44,7 +44,10 @@ def options_to_repeat(report: Report) -> Options:
         )
     # The ref may have moved since. The rest has no bearing on the figures.
     changes = {"base_ref": report.base.commit if report.base else None, "suggest": False}
-    return Options.model_validate({**report.options, **changes, "notes": None, "templates": None})
+    # A report that does not record the option took every batch.
+    return Options.model_validate(
+        {"local_batches": "all", **report.options, **changes, "notes": None, "templates": None}
+    )
 
 
 def new_failure(recorded: Report, found: Report) -> str | None:
@@ -66,9 +69,8 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
     for old, new in zip(recorded.runs, found.runs, strict=True):
         if old.current is None:
             continue
-        with_shares = all(_blamed(a) == _blamed(b) for _, a, b in _sides(old, new))
-        blamed = ["share", "harm"] if has_harms(old.current.layers) else ["share"]
-        before, after = (_run_figures(run, blamed if with_shares else []) for run in (old, new))
+        keys = _sampled_alike(old, new)
+        before, after = _run_figures(old, keys), _run_figures(new, keys)
         # A report that records no readings has no figures for labels or probabilities.
         is_complete = all(output.reading for output in old.current.outputs)
         for name in before | after:
@@ -109,12 +111,28 @@ def _sides(old: Run, new: Run) -> list[tuple[str, Measurement | None, Measuremen
     return [("current", old.current, new.current), ("previous", old.previous, new.previous)]
 
 
-def _blamed(measurement: Measurement | None) -> list[int]:
-    """Merged shards blame other batches than one run does, and then the shares cannot be compared."""
-    return sorted(measurement.blame.batches) if measurement and measurement.blame else []
+def _sampled_alike(old: Run, new: Run) -> list[str]:
+    """The layers' figures that rest on the same batches. Merged shards may have added others than one run."""
+    pairs = [(_sample_of(a), _sample_of(b)) for _, a, b in _sides(old, new)]
+    keys = ["local_sqnr_db"] if all(ours[0] == theirs[0] for ours, theirs in pairs) else []
+    if all(ours[1] == theirs[1] for ours, theirs in pairs):
+        keys += ["share", "harm"] if old.current and has_harms(old.current.layers) else ["share"]
+    return keys
 
 
-def _run_figures(run: Run, of_the_blame: Sequence[str]) -> _Figures:
+def _sample_of(measurement: Measurement | None) -> tuple[dict[int, float], dict[int, float]]:
+    """The weight of each batch in the local figures, and in the blame."""
+    if measurement is None:
+        return {}, {}
+    sampling = measurement.sampling or Sampling(batches=list(range(measurement.batches)))
+    local, blame = (
+        {each.batch: getattr(each, key) for each in sampling.weights} for key in ("local", "blame")
+    )
+    blamed = measurement.blame.batches if measurement.blame else []
+    return {i: local.get(i, 1) for i in sampling.batches}, {i: blame.get(i, 1) for i in blamed}
+
+
+def _run_figures(run: Run, sampled: Sequence[str]) -> _Figures:
     sides = [("", run.current), ("previous ", run.previous)]
     figures = {prefix + key: value for prefix, m in sides if m for key, value in _output_figures(m).items()}
     if run.change:
@@ -123,8 +141,7 @@ def _run_figures(run: Run, of_the_blame: Sequence[str]) -> _Figures:
         for layer in measurement.layers if measurement else []:
             name = f"{prefix}layer `{layer.name}`"
             figures[f"{name} cumulative_sqnr_db"] = layer.cumulative_sqnr_db
-            figures[f"{name} local_sqnr_db"] = layer.local_sqnr_db
-            figures |= {f"{name} {key}": getattr(layer, key) for key in of_the_blame}
+            figures |= {f"{name} {key}": getattr(layer, key) for key in sampled}
             for position, given in enumerate(layer.inputs):
                 figures[f"{name} input {position} sqnr_db"] = given.sqnr_db
             for weight in layer.weights:

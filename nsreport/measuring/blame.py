@@ -27,19 +27,6 @@ from nsreport.runtimes.differences import energy
 _STEPS = {2: 0.04, 6: 0.1, 18: 0.1, 54: 0.1}
 # Two grids that agree this well have converged, and the rest is error that no gradient reaches.
 _CONVERGED = 0.01
-_MOST_DEFAULT_BATCHES = 4
-_DEFAULT_SAMPLES = 32
-
-
-def blame_batches(count: int, batch_size: int, asked: int | None) -> set[int]:
-    """Indices spread evenly over the inputs."""
-    wanted = (
-        min(math.ceil(_DEFAULT_SAMPLES / max(batch_size, 1)), _MOST_DEFAULT_BATCHES)
-        if asked is None
-        else asked
-    )
-    wanted = min(wanted, count)
-    return {(2 * i + 1) * count // (2 * wanted) for i in range(wanted)}
 
 
 def why_no_gradient(plan: Plan) -> str | None:

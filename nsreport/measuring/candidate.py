@@ -9,8 +9,9 @@ from nsreport.measuring.layer_meter import LayerMeter
 from nsreport.measuring.metrics import Scorer
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.passes import BatchRun, Watcher
+from nsreport.measuring.sampling import BatchErrors, Spread
 from nsreport.measuring.twin import TwinMeter
-from nsreport.report.schema import Measured, MeasuredOutput
+from nsreport.report.schema import Measured, MeasuredOutput, Sampling
 from nsreport.runtimes.interface import NoLayers, Runner
 
 
@@ -21,6 +22,7 @@ class Candidate:
         first_result: Any,
         watcher: Watcher,
         first: Batch,
+        spread: Spread,
         options: Options,
         scorer: Scorer,
         head: Sequence[MeasuredOutput] | None,
@@ -32,6 +34,7 @@ class Candidate:
         """The one whose plain outputs are judged."""
         self.layers: LayerMeter | None = None
         self.why_no_layers: str | None = None
+        self.errors = BatchErrors()
         self._runners, self._scorer = list(dict.fromkeys([reference, self.runner, self.gated])), scorer
         results = first_result, self.runner.start(first)
         try:
@@ -42,7 +45,7 @@ class Candidate:
         else:
             results = description.traces[0].result, description.traces[1].result
             self._outputs = OutputMeter(reference.model, results, first, options, head)
-            self.layers = LayerMeter(watcher, description, self._outputs, first.size)
+            self.layers = LayerMeter(watcher, description, self._outputs, spread, first.size)
         self._twin: TwinMeter | None = None
         if shipped or (self.layers and self.runner.taps_change_results):
             self._twin = TwinMeter(self._outputs)
@@ -53,6 +56,8 @@ class Candidate:
         """Gives the results that are judged: the reference's, and that of what ships."""
         results = run.results
         outputs = (self._twin.outputs if self._twin else self._outputs).add(results, run.batch, run.index)
+        for pair, sums in outputs:
+            self.errors.add(run.index, pair.name, sums)
         if self.layers and run.tapped:
             self.layers.add(run, run.tapped, outputs)
         if self._twin:
@@ -62,7 +67,7 @@ class Candidate:
         self._scorer.add(results, run.batch, run.index)
         return results
 
-    def measured(self) -> Measured:
+    def measured(self, sampling: Sampling) -> Measured:
         outputs, runners = self._outputs, self._runners
         measured = Measured(
             samples=outputs.samples,
@@ -80,4 +85,4 @@ class Candidate:
             is_own_reference=runners[0].model is self.gated.model,
             twin=self._twin.measured() if self._twin else None,
         )
-        return self.layers.complete(measured) if self.layers else measured
+        return self.layers.complete(measured, sampling) if self.layers else measured

@@ -11,14 +11,14 @@ from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring import digests
-from nsreport.measuring.blame import blame_batches
 from nsreport.measuring.candidate import Candidate
 from nsreport.measuring.metrics import Metrics, Scorer
 from nsreport.measuring.passes import Watcher, run_batch
+from nsreport.measuring.sampling import Spread, choose_sample
 from nsreport.measuring.store import Store
 from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
-from nsreport.report.schema import Measured, MeasuredOutput, Sums
+from nsreport.report.schema import Measured, MeasuredOutput, Sampling, Sums
 from nsreport.report.sums import add
 from nsreport.runtimes.choice import runner_for
 from nsreport.runtimes.interface import SHIPPED, Runner
@@ -31,6 +31,7 @@ class Comparison:
     candidates: Sequence[Candidate]
     batches: Sequence[Batch]
     options: Options
+    spread: Spread
 
     @property
     def indices(self) -> range:
@@ -38,34 +39,58 @@ class Comparison:
         shard, shards = self.options.shard or (1, 1)
         return range(shard - 1, len(self.batches), shards)
 
-    def measure(self, progress: Progress = silent, sketches: Path | None = None) -> list[Measured]:
-        batches, indices = self.batches, self.indices
-        runners = [
-            self.reference,
-            *dict.fromkeys(r for each in self.candidates for r in (each.runner, each.gated)),
-        ]
+    @property
+    def runners(self) -> list[Runner]:
+        theirs = (runner for each in self.candidates for runner in (each.runner, each.gated))
+        return [self.reference, *dict.fromkeys(theirs)]
+
+    def measure(
+        self, progress: Progress = silent, sketches: Path | None = None, sampling: Sampling | None = None
+    ) -> list[Measured]:
+        """All candidates are sampled alike: as `sampling` says, or else by the first one's error."""
+        self._run_every_batch(progress, sketches)
+        if sampling is None:
+            first = self.candidates[0]
+            other_paths = first.layers.other_paths() if first.layers else []
+            sampling = choose_sample(self.spread, self.indices, first.errors.outstanding(), other_paths)
+        self._run_again(sampling.added, progress)
+        for runner in self.runners:
+            runner.finish(self.batches)
+        return [candidate.measured(sampling) for candidate in self.candidates]
+
+    def _run_every_batch(self, progress: Progress, sketches: Path | None) -> None:
         watched = [each.layers.watcher if each.layers else each.runner for each in self.candidates]
-        # Chosen among all the batches, so that shards together blame what one run would.
-        blamed = blame_batches(len(batches), batches[0].size, self.options.blame_batches)
-        for each in self.candidates:
-            if each.layers:
-                each.layers.batches = len(blamed)
-        for done, index in enumerate(indices):
-            progress("Measuring", done, len(indices))
-            for runner in runners:
-                runner.before_batch(batches, index)
-            runs = run_batch(self.reference, watched, batches[index], index, index in blamed)
-            for candidate, run in zip(self.candidates, runs, strict=True):
-                results = candidate.add(run)
-                if sketches is not None and candidate is self.candidates[0]:
-                    digests.save_sketches(sketches, index, run.batch.size, *results)
-                del run, results  # or their tensors would live through the next batch
-            for runner in runners:
-                runner.after_batch(batches, index, is_shard=len(indices) < len(batches))
-        progress("Measuring", len(indices), len(indices))
+        for done, index in enumerate(self.indices):
+            progress("Measuring", done, len(self.indices))
+            with self._at(index, self.runners) as batch:
+                runs = run_batch(self.reference, watched, batch, index, index in self.spread.blamed)
+                for candidate in self.candidates:
+                    results = candidate.add(next(runs))
+                    if sketches is not None and candidate is self.candidates[0]:
+                        digests.save_sketches(sketches, index, batch.size, *results)
+                    del results  # or its tensors would live through the next batch
+                del runs
+        progress("Measuring", len(self.indices), len(self.indices))
+
+    def _run_again(self, indices: Sequence[int], progress: Progress) -> None:
+        meters = [each.layers for each in self.candidates if each.layers]
+        watchers = [meter.watcher for meter in meters]
+        for done, index in enumerate(indices if meters else ()):
+            progress("Measuring the batches that stand out", done, len(indices))
+            with self._at(index, [self.reference, *(watcher.candidate for watcher in watchers)]) as batch:
+                runs = run_batch(self.reference, watchers, batch, index, bool(self.spread.blamed))
+                for meter in meters:
+                    meter.add_again(next(runs))
+                del runs
+
+    @contextmanager
+    def _at(self, index: int, runners: Sequence[Runner]) -> Iterator[Batch]:
+        """The batch, with each model in the state that the batches before it leave."""
         for runner in runners:
-            runner.finish(batches)
-        return [candidate.measured() for candidate in self.candidates]
+            runner.before_batch(self.batches, index)
+        yield self.batches[index]
+        for runner in runners:
+            runner.after_batch(self.batches, index, is_shard=len(self.indices) < len(self.batches))
 
 
 def measure_models(
@@ -118,7 +143,7 @@ def measure_base(
         shipped,
     ) as opened:
         runners, drift = (opened.reference, opened.candidates[0].gated), Sums()
-        is_unchanged = _same_models(opened.candidates[0].measured(), head)
+        is_unchanged = _same_models(opened.candidates[0].measured(Sampling()), head)
         for done, index in enumerate(opened.indices):
             progress("Comparing the base's outputs", done, len(opened.indices))
             batch, results = batches[index], [None, None]
@@ -127,7 +152,7 @@ def measure_base(
                 results[position] = runner.run_plain(batch, index)
             distance, is_same = digests.compare_sketches(sketches, index, batch.size, *results)
             drift, is_unchanged = add(drift, distance), is_unchanged and is_same
-        return head if is_unchanged else opened.measure(progress)[0], drift
+        return head if is_unchanged else opened.measure(progress, sampling=head.sampling)[0], drift
 
 
 def _same_models(base: Measured, head: Measured) -> bool:
@@ -157,6 +182,7 @@ def open_comparison(
     if not batches:
         raise InputError("The inputs have no batches. Give at least one.")
     rules, first = rules_for(engine_of(backend), backend_config), batches[0]
+    spread = Spread(len(batches), first.size, options)
     with ExitStack() as stack:
         store = Store(options.max_memory)
         stack.callback(store.close)
@@ -178,6 +204,7 @@ def open_comparison(
                 result,
                 Watcher(ours, runner, options, rules, store),
                 first,
+                spread,
                 options,
                 scorer,
                 head,
@@ -186,4 +213,4 @@ def open_comparison(
             for runner, scorer in zip(runners, scorers, strict=True)
         ]
         del result
-        yield Comparison(ours, opened, batches, options)
+        yield Comparison(ours, opened, batches, options, spread)

@@ -89,6 +89,19 @@ def add(left: R, right: R) -> R:
     return left.model_copy(update=merged)  # sums of valid sums, for every layer and batch
 
 
+def scaled(record: R, weight: float) -> R:
+    """With its sums of real numbers multiplied. Counts, and the sum that goes with one, stay as counted."""
+    if weight == 1:
+        return record
+    changed: dict[str, object] = {}
+    for name, value in record.__dict__.items():
+        if isinstance(value, Record):
+            changed[name] = scaled(value, weight)
+        elif isinstance(value, float) and name not in _LARGEST_WINS and name != "levels":
+            changed[name] = coarse(value * weight)
+    return record.model_copy(update=changed)
+
+
 def add_optional(left: R | None, right: R | None) -> R | None:
     return left or right if left is None or right is None else add(left, right)
 

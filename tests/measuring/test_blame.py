@@ -5,7 +5,6 @@ import torch
 from pytest import approx
 from torch import nn
 
-from nsreport.measuring.blame import blame_batches
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import layers, measured, outputs, total_share
@@ -122,9 +121,3 @@ def test_the_number_of_passes_does_not_depend_on_the_number_of_layers():
         return len(calls)
 
     assert passes(2) == passes(20)
-
-
-def test_blame_is_spread_over_the_inputs_and_can_be_turned_off():
-    assert blame_batches(100, 8, None) == {12, 37, 62, 87}
-    assert blame_batches(100, 64, None) == {50}
-    assert (blame_batches(3, 8, 9), blame_batches(3, 8, 0)) == ({0, 1, 2}, set())

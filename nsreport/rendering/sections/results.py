@@ -4,6 +4,7 @@ from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import Lead, lead
 from nsreport.rendering.sections.outputs import reading_line, sample_name
 from nsreport.rendering.sections.runtime_gap import gap_line
+from nsreport.rendering.sections.sampling import sampling_line
 from nsreport.rendering.sections.section import Section, figure, listing, table
 from nsreport.report.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted, listed, name
@@ -83,7 +84,7 @@ def coverage(run: Run) -> str:
     covering = f"Compared {compared} {where}. Quantized: {quantized}{sizes}."
     if run.current.why_no_layers:
         covering = f"Compared only the outputs, {where}."
-    return f"{covering} {reading_line(run.current)}".strip()
+    return " ".join(filter(None, [covering, sampling_line(run.current), reading_line(run.current)]))
 
 
 def samples(measurement: Measurement) -> list[Section]:

@@ -68,6 +68,7 @@ from nsreport.report.schema.report import (
     Run,
     Verdict,
 )
+from nsreport.report.schema.sampling import BatchWeight, Sampling
 from nsreport.report.schema.scores import MOST_FLIPS, Accuracy, Flip, MeasuredAccuracy, Metric, Score
 
 __all__ = [
@@ -80,6 +81,7 @@ __all__ = [
     "Base",
     "BatchDependence",
     "BatchSums",
+    "BatchWeight",
     "Blame",
     "Cause",
     "Change",
@@ -128,6 +130,7 @@ __all__ = [
     "Run",
     "Sample",
     "Sampled",
+    "Sampling",
     "Score",
     "SettingChange",
     "Settings",

@@ -17,6 +17,7 @@ from nsreport.report.schema.outputs import (
     SkippedOutput,
 )
 from nsreport.report.schema.records import Record, Sums
+from nsreport.report.schema.sampling import Sampling
 from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Metric, Score
 
 Cause = Literal[
@@ -152,6 +153,8 @@ class Measured(Record):
     unmatched: list[Unmatched] = []
     batches: int = 0
     flow: Flow = "custom"
+    sampling: Sampling | None = None
+    """Null without layers, and in a stored report whose local figures cover every batch."""
     blame: MeasuredBlame | None = None
     accuracy: MeasuredAccuracy | None = None
     metrics: list[Score] = []
