@@ -7,6 +7,7 @@ from nsreport.judging.causes import find_causes
 from nsreport.judging.chance import sign_test
 from nsreport.judging.doubts import doubts_about
 from nsreport.judging.output_figures import judge_output
+from nsreport.judging.recipes import judge_recipes
 from nsreport.report.schema import (
     Accuracy,
     Blame,
@@ -50,12 +51,14 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
         blame=blame,
         coverage=_coverage(measured),
         worst_samples=worst_samples,
+        recipes=[],
         accuracy=measured.accuracy and _accuracy(measured.accuracy),
         metric=_first_metric(measured),
         twin=twin and Twin.extending(twin, outputs=[judge_output(output, seed) for output in twin.outputs]),
         runtime_gap_db=_runtime_gap_db(twin) if twin else None,
         sample_names=_shown_names(measured, worst_samples),
     )
+    figures = figures.replace(recipes=judge_recipes(measured.recipes, figures, seed))
     return figures.replace(doubts=doubts_about(figures), findings=find_causes(figures))
 
 

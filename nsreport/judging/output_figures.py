@@ -4,6 +4,7 @@ import math
 
 from nsreport.judging import parts
 from nsreport.judging.bootstrap import interval_of
+from nsreport.judging.language_figures import kl_percentiles, perplexity
 from nsreport.report.schema import LeftOut, LeftOutKind, MeasuredOutput, Output, Part, Sums
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
@@ -72,8 +73,11 @@ def _real_figures(output: MeasuredOutput, seed: int) -> dict[str, object]:
         figures["cosine"] = round(max(-1.0, min(1.0, cosine)), 7)
     if sums.rows and role == "multilabel":
         figures["disagreement"] = round(1 - sums.agreeing_rows / sums.rows, 6)
-    elif sums.rows and role != "values":
+    elif sums.rows and (role != "values" or sums.tokens):
         figures["top1_agreement"] = round(sums.agreeing_rows / sums.rows, 6)
     if sums.centred is not None and sums.rows:
-        figures |= {"centred_sqnr_db": figure_db(sums.centred), "kl": significant(sums.kl / sums.rows)}
+        figures["centred_sqnr_db"] = figure_db(sums.centred)
+    if (sums.centred or sums.tokens) and sums.rows:
+        figures |= {"kl": significant(sums.kl / sums.rows), "kl_percentiles": kl_percentiles(sums)}
+        figures["perplexity"] = perplexity(sums.tokens)
     return figures

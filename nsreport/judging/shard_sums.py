@@ -5,7 +5,14 @@ from functools import reduce
 
 from nsreport.errors import ReportError
 from nsreport.report.ordering import interleave
-from nsreport.report.schema import Measured, MeasuredLayer, MeasuredOutput, MeasuredTwin, Sampling
+from nsreport.report.schema import (
+    Measured,
+    MeasuredLayer,
+    MeasuredOutput,
+    MeasuredRecipe,
+    MeasuredTwin,
+    Sampling,
+)
 from nsreport.report.sums import add, add_optional, add_scores
 
 
@@ -37,6 +44,7 @@ def _merge(left: Measured, right: Measured) -> Measured:
         sampling=_sampling(left.sampling, right.sampling) if left.sampling and right.sampling else None,
         blame=add_optional(*blames),
         accuracy=add_optional(left.accuracy, right.accuracy),
+        recipes=[_recipe(*both) for both in zip(left.recipes, right.recipes, strict=True)],
         metrics=add_scores(left.metrics, right.metrics),
         batch_dependence=add_optional(left.batch_dependence, right.batch_dependence),
         notes=list(dict.fromkeys(left.notes + right.notes)),
@@ -68,6 +76,17 @@ def _output(left: MeasuredOutput | None, right: MeasuredOutput | None) -> Measur
     sums = add(left.sums, right.sums)
     batches = sorted(sums.batches, key=lambda each: each.batch)
     return left.replace(sums=sums.replace(batches=batches))
+
+
+def _recipe(left: MeasuredRecipe, right: MeasuredRecipe) -> MeasuredRecipe:
+    return MeasuredRecipe(
+        name=left.name,
+        outputs=list(filter(None, _outputs(left.outputs, right.outputs))),
+        weight_bytes=max(left.weight_bytes, right.weight_bytes),
+        accuracy=add_optional(left.accuracy, right.accuracy),
+        generations=left.generations,
+        latency=left.latency,
+    )
 
 
 def _layer(left: MeasuredLayer | None, right: MeasuredLayer | None) -> MeasuredLayer | None:

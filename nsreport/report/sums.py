@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from itertools import zip_longest
 
+from nsreport.report.kl_bins import add_bins
 from nsreport.report.schema import (
     MOST_DIFFERENCES,
     MOST_FLIPS,
+    MOST_POSITIONS,
     AxisSums,
     Histogram,
     Layer,
@@ -21,7 +23,7 @@ IDENTICAL_DB = 200.0
 EXACT_DB = 100.0
 HISTOGRAM_BINS = 64
 
-_LARGEST_WINS = {"max_error", "available_levels", "steps"}
+_LARGEST_WINS = {"max_error", "max_kl", "available_levels", "steps"}
 _EARLIEST_KEPT = {"flips": MOST_FLIPS, "first": MOST_DIFFERENCES}
 
 
@@ -82,6 +84,11 @@ def add(left: R, right: R) -> R:
             merged[name] = min(ours, theirs)
         elif name == "axes":
             merged[name] = _add_axes(ours, theirs)
+        elif name == "kl_bins":
+            merged[name] = add_bins(ours, theirs)
+        elif name == "worst_positions":
+            ranked = sorted(ours + theirs, key=lambda each: (-each.kl, each.batch, each.index, each.position))
+            merged[name] = ranked[:MOST_POSITIONS]
         elif name in _EARLIEST_KEPT:
             merged[name] = sorted(ours + theirs, key=lambda each: each.batch)[: _EARLIEST_KEPT[name]]
         elif isinstance(ours, (int, float, list)) and not isinstance(ours, bool):

@@ -5,6 +5,8 @@ makes of that. Strings are plain text in which `backticks` mark names. They are 
 """
 
 from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange
+from nsreport.report.schema.language import MOST_POSITIONS, Generation, Perplexity, Position, Token, TokenSums
+from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import (
     Granularity,
     GridEvidence,
@@ -53,6 +55,7 @@ from nsreport.report.schema.outputs import (
     Sample,
     SkippedOutput,
 )
+from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
 from nsreport.report.schema.records import Interval, Record, Sums
 from nsreport.report.schema.report import (
     EXIT_CODES,
@@ -76,6 +79,7 @@ __all__ = [
     "FORMAT",
     "MOST_DIFFERENCES",
     "MOST_FLIPS",
+    "MOST_POSITIONS",
     "Accuracy",
     "AxisSums",
     "Base",
@@ -91,6 +95,7 @@ __all__ = [
     "Fingerprint",
     "Flip",
     "Flow",
+    "Generation",
     "Granularity",
     "GridEvidence",
     "Histogram",
@@ -98,6 +103,7 @@ __all__ = [
     "Interval",
     "LabelDifference",
     "LabelSums",
+    "Latency",
     "Layer",
     "LayerChange",
     "LayerInput",
@@ -111,6 +117,7 @@ __all__ = [
     "MeasuredInput",
     "MeasuredLayer",
     "MeasuredOutput",
+    "MeasuredRecipe",
     "MeasuredRun",
     "MeasuredTwin",
     "Measurement",
@@ -118,10 +125,13 @@ __all__ = [
     "Output",
     "OutputSums",
     "Part",
+    "Perplexity",
+    "Position",
     "Quantization",
     "Reading",
     "Reason",
     "ReasonCode",
+    "Recipe",
     "Record",
     "ReferenceOp",
     "Repair",
@@ -137,6 +147,8 @@ __all__ = [
     "SkippedOutput",
     "Source",
     "Sums",
+    "Token",
+    "TokenSums",
     "Twin",
     "Unmatched",
     "Verdict",

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from nsreport.report.schema.language import Generation
+from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import (
     Layer,
     MeasuredLayer,
@@ -16,6 +18,7 @@ from nsreport.report.schema.outputs import (
     Sample,
     SkippedOutput,
 )
+from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
 from nsreport.report.schema.records import Record, Sums
 from nsreport.report.schema.sampling import Sampling
 from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Metric, Score
@@ -176,6 +179,11 @@ class Measured(Record):
     """Those of `doubts` that arose while the models ran."""
     why_no_layers: str | None = None
     """Set where the candidate was measured on its outputs alone."""
+    generations: list[Generation] = []
+    latency: Latency | None = None
+    recipes: Sequence[MeasuredRecipe] = []
+    failures: list[str] = []
+    """What was asked for beside the figures, and could not be done."""
     twin: MeasuredTwin | None = None
 
 
@@ -184,6 +192,7 @@ class Measurement(Measured):
 
     outputs: list[Output]
     layers: list[Layer]
+    recipes: list[Recipe] = []
     findings: list[Finding] = []
     coverage: Coverage = Coverage()
     blame: Blame | None = None

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from nsreport.report.schema.language import Perplexity, TokenSums
 from nsreport.report.schema.records import Interval, Record, Sums
 
 MOST_DIFFERENCES = 10
@@ -59,6 +60,11 @@ class OutputSums(Record):
     """Predictions: one for each row of classes, or with `multilabel` for each value."""
     agreeing_rows: int = 0
     kl: float = 0
+    kl_bins: list[tuple[int, int]] = []
+    """Pairs of a bin and its number of rows. Bin i holds the rows whose KL is from 2 ** (i / 16)."""
+    max_kl: float = 0
+    tokens: TokenSums | None = None
+    """Set for a causal language model's logits."""
     batches: list[BatchSums] = []
     axes: list[AxisSums] = []
     worst_cosine: float | None = None
@@ -128,6 +134,9 @@ class Output(MeasuredOutput):
     centred_sqnr_db: float | None = None
     top1_agreement: float | None = None
     kl: float | None = None
+    kl_percentiles: dict[str, float] = {}
+    """By `50`, `90`, `99` and `100`. The last is exact, and the others are within about 2%."""
+    perplexity: Perplexity | None = None
     cosine: float | None = None
     max_error: float | None = None
     interval: Interval | None = None

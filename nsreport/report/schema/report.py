@@ -30,6 +30,8 @@ ReasonCode = Literal[
     "shows-nothing",
     "outputs-changed",
     "limit-not-applied",
+    "kl",
+    "grew",
 ]
 
 

@@ -1,0 +1,70 @@
+"""What is measured of a language model: its perplexity, its worst positions and the text that it writes."""
+
+from nsreport.report.schema.records import Interval, Record
+
+MOST_POSITIONS = 10
+
+
+class Token(Record):
+    id: int
+    text: str | None = None
+    """Null without a tokenizer."""
+    probability: float = 0
+
+
+class Position(Record):
+    """A place in a sample, and the token that each model finds likeliest to follow it."""
+
+    kl: float
+    batch: int
+    index: int
+    position: int
+    context_tokens: list[int]
+    """The last few, up to and with this position's."""
+    context_text: str | None = None
+    reference: Token
+    candidate: Token
+
+
+class TokenSums(Record):
+    """Over the real tokens that follow a real token. A loss is minus the log of the token's probability."""
+
+    count: int = 0
+    reference_loss: float = 0
+    candidate_loss: float = 0
+    squared_difference: float = 0
+    """Of the two models' losses."""
+    worst_positions: list[Position] = []
+
+
+class Perplexity(Record):
+    reference: float
+    candidate: float
+    tokens: int
+    ratio_interval: Interval | None = None
+    """Of the candidate's to the reference's, with the tokens taken as independent."""
+
+
+class Generation(Record):
+    """Both models' greedy tokens after one prompt. The texts are null without a tokenizer."""
+
+    batch: int
+    index: int
+    reference_tokens: list[int]
+    candidate_tokens: list[int]
+    prompt_tokens: list[int] = []
+    """The last few."""
+    prompt_text: str | None = None
+    reference_text: str | None = None
+    candidate_text: str | None = None
+    shared_text: str | None = None
+    """What both texts start with, up to the first token that differs."""
+
+    @property
+    def is_same(self) -> bool:
+        return self.reference_tokens == self.candidate_tokens
+
+    @property
+    def shared_tokens(self) -> int:
+        pairs = list(zip(self.reference_tokens, self.candidate_tokens, strict=False))
+        return next((at for at, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
