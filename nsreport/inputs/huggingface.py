@@ -7,13 +7,14 @@ from nsreport.errors import InputError, NsreportError, first_line
 from nsreport.inputs import saved_files
 
 
-def load_tokenizer(name: str, revision: str | None) -> Any:
+def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -> Any:
+    """With `is_local`, nothing is downloaded."""
     if Path(name).is_dir():
         check_files(Path(name), ("tokenizer*", "*.model"), InputError)
     transformers = saved_files.import_extra("transformers", InputError)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=False
+            name, revision=revision, trust_remote_code=False, local_files_only=is_local
         )
     except Exception as problem:
         raise InputError(

@@ -18,7 +18,7 @@ def make_encoder(spec: str | None, model: object) -> Callable[[list[str]], objec
     """A function from lines to a batch, by the value of `--tokenizer`."""
     if spec is None:
         raise InputError("The inputs are text. Pass `--tokenizer` with a Hugging Face name or folder.")
-    tokenizer = _find_tokenizer(spec)
+    tokenizer = find_tokenizer(spec)
     parameters = read_parameters(model)
 
     def encode(lines: list[str]) -> object:
@@ -30,7 +30,7 @@ def make_encoder(spec: str | None, model: object) -> Callable[[list[str]], objec
     return encode
 
 
-def _find_tokenizer(spec: str) -> Any:
+def find_tokenizer(spec: str) -> Any:
     parsed = parse_spec(spec)
     if isinstance(parsed, HubSpec):
         return load_tokenizer(parsed.name, parsed.revision)

@@ -41,34 +41,34 @@ class Candidate:
             description = watcher.describe(first, 0)
         except NoLayers as why:
             self.why_no_layers = str(why)
-            self._outputs = OutputMeter(reference.model, results, first, options, head)
+            self.outputs = OutputMeter(reference, results, first, options, head)
         else:
             results = description.traces[0].result, description.traces[1].result
-            self._outputs = OutputMeter(reference.model, results, first, options, head)
-            self.layers = LayerMeter(watcher, description, self._outputs, spread, first.size)
+            self.outputs = OutputMeter(reference, results, first, options, head)
+            self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)
         self._twin: TwinMeter | None = None
         if shipped or (self.layers and self.runner.taps_change_results):
-            self._twin = TwinMeter(self._outputs)
+            self._twin = TwinMeter(self.outputs)
             plain = shipped.start(first) if shipped else self.runner.run_plain(first, 0)
-            self._outputs = OutputMeter(reference.model, (results[0], plain), first, options, head)
+            self.outputs = OutputMeter(reference, (results[0], plain), first, options, head)
 
     def add(self, run: BatchRun) -> tuple[Any, Any]:
         """Gives the results that are judged: the reference's, and that of what ships."""
         results = run.results
-        outputs = (self._twin.outputs if self._twin else self._outputs).add(results, run.batch, run.index)
+        outputs = (self._twin.outputs if self._twin else self.outputs).add(results, run.batch, run.index)
         for pair, sums in outputs:
             self.errors.add(run.index, pair.name, sums)
         if self.layers and run.tapped:
             self.layers.add(run, run.tapped, outputs)
         if self._twin:
             results = results[0], self.gated.run_plain(run.batch, run.index)
-            shipped = self._outputs.add(results, run.batch, run.index)
+            shipped = self.outputs.add(results, run.batch, run.index)
             self._twin.add_gaps([pair for pair, _ in outputs], [pair for pair, _ in shipped])
         self._scorer.add(results, run.batch, run.index)
         return results
 
     def measured(self, sampling: Sampling) -> Measured:
-        outputs, runners = self._outputs, self._runners
+        outputs, runners = self.outputs, self._runners
         measured = Measured(
             samples=outputs.samples,
             batches=outputs.batches,

@@ -11,12 +11,15 @@ from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs import accuracy
 from nsreport.measuring.outputs.labels import commonest_label, label_sums
+from nsreport.measuring.outputs.next_token import find_next_token
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.slices import Pools
+from nsreport.measuring.outputs.token_text import TokenText
 from nsreport.measuring.outputs.values import value_sums
 from nsreport.report.schema import BatchSums, MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
+from nsreport.runtimes.interface import Runner
 
 _LONGEST_NAME = 200
 _CLASS_ROLES = ("logits", "probabilities", "multilabel")
@@ -26,14 +29,18 @@ _UNFIT_LABELS = "The labels are not one class for each prediction of an output, 
 class OutputMeter:
     def __init__(
         self,
-        model: object,
+        reference: Runner,
         results: tuple[Any, Any],
         first: Batch,
         options: Options,
         head: Sequence[MeasuredOutput] | None = None,
     ) -> None:
         """Decides all that it can on the first batch of all, so that every shard decides alike."""
-        self.reader = OutputReader(model, options, head)
+        self.reader = OutputReader(reference.model, options, head)
+        # No report shows a previous model's tokens, and a base commit may lack the tokenizer.
+        self.token_text = (
+            TokenText(options.tokenizer, reference.model) if head is None else TokenText(None, None)
+        )
         self.samples = self.batches = 0
         self.notes: dict[str, None] = {}
         self.sample_names: dict[str, str] = {}
@@ -47,6 +54,7 @@ class OutputMeter:
         self._accuracies: dict[float, MeasuredAccuracy | None] = {}
         pairs = self.reader.pairs(*results, first)
         self._refuse_other_shapes(pairs)
+        self.next_token = find_next_token(pairs, first, self.reader, reference)
         self._scored = self._choose_scored(pairs, first)
         # In the blame, outputs count by relative error, so that the largest does not drown the rest.
         signals = {pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs}
@@ -68,6 +76,8 @@ class OutputMeter:
         self.batches += 1
         self.sample_names |= {f"{index}:{i}": name[:_LONGEST_NAME] for i, name in enumerate(batch.names)}
         pairs = self.reader.pairs(*results, batch)
+        if self.next_token:
+            pairs = [self.next_token.with_tokens(pair, self.reader.arguments(batch), batch) for pair in pairs]
         summed = [(pair, self.sums_of(pair, index)) for pair in pairs]
         for pair, sums in summed:
             self._samples[pair.name] += sums.batches
@@ -98,7 +108,7 @@ class OutputMeter:
                 reading=reading,
                 shape=self._shapes.get(name, []),
                 in_blame=name in self.weights,
-                sums=self._sums[name].replace(batches=self._samples[name]),
+                sums=self._finished_sums(name),
             )
             for name, reading in self.reader.readings.items()
         ]
@@ -109,6 +119,11 @@ class OutputMeter:
             self._accuracies.get(self.reader.readings[self._scored[0]].threshold) if self._scored else None
         )
         return found and found.replace(output=", ".join(self._scored))
+
+    def _finished_sums(self, name: str) -> OutputSums:
+        sums = self._sums[name]
+        tokens = sums.tokens and self.token_text.spelt_out(sums.tokens)
+        return sums.replace(batches=self._samples[name], tokens=tokens)
 
     def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> MeasuredAccuracy | None:
         arguments = self.reader.arguments(batch)

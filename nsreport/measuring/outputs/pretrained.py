@@ -30,6 +30,10 @@ class Pretrained:
     def predicts_next_token(self) -> bool:
         return self.class_name.endswith(_NEXT_TOKEN)
 
+    @property
+    def cannot_predict_next_token(self) -> bool:
+        return self.is_encoder_decoder or self.class_name.endswith(("ForMaskedLM", "ForTokenClassification"))
+
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         """The role and the class axis."""
         if name in ANSWER_POSITIONS:

@@ -30,6 +30,8 @@ class OutputPair:
     kept: Tensor | None
     """False at padded positions."""
     batch_size: int
+    tokens: Tensor | None = None
+    """The inputs, if this is a causal language model's scores for the token after each."""
 
     @property
     def per_sample(self) -> bool:
@@ -55,12 +57,12 @@ class OutputReader:
         self.readings: dict[str, Reading] = {}
         self.skipped: dict[str, SkippedOutput] = {}
         self._options, self._head = options, head
-        self._positional = read_parameters(reference).positional
+        self.positional = read_parameters(reference).positional
         self._finder = LeafFinder()
         self._their_names: dict[str, str] | None = None
 
     def arguments(self, batch: Batch) -> dict[str, Any]:
-        return padding.named_arguments(batch, self._positional)
+        return padding.named_arguments(batch, self.positional)
 
     def tensors(self, result: Any, batch: Batch) -> dict[str, Tensor]:
         """The reference's outputs as they are compared, with their gradients."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from nsreport.measuring.outputs.distributions import RowFigures, distribution_sums, row_figures
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.slices import Pools, axis_sums, sample_sums
 from nsreport.report.schema import OutputSums, Reading, Sums
@@ -37,8 +38,10 @@ def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
     if not pair.reference.values.numel():
         return total
     by_row, by_column, products = [], torch.zeros((), dtype=torch.float64), []
+    is_distribution, distributions = pair.reading.role == "logits" or pair.tokens is not None, []
     for rows in _chunks(pair):
         total = add(total, rows.sums())
+        distributions += [rows.distributions()] if is_distribution else []
         moments = rows.moments()
         by_row.append(torch.stack([moment.sum(1) for moment in moments]))
         by_column = by_column + torch.stack([moment.sum(0) for moment in moments])
@@ -64,6 +67,7 @@ def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
         "batches": [sample_sums(index, slices.reshape(4, groups, -1).sum(2), per_sample)],
         "axes": axes,
         "worst_cosine": _worst_cosine(torch.cat(products, 1), groups) if per_sample else None,
+        **(distribution_sums(distributions, pair.tokens, index) if is_distribution else {}),
     }
     return total.replace(**update)
 
@@ -90,10 +94,13 @@ def _chunks(pair: OutputPair) -> Iterator["_Rows"]:
     ours, theirs, present, kept = (None if t is None else as_rows(pair, t.detach()) for t in tensors)
     assert ours is not None and theirs is not None
     count = max(1, _CHUNK // ours.shape[1])
+    # What stands after a sample's last token, or at a padded position, is never scored.
+    following = None if pair.tokens is None else pair.tokens.roll(-1, 1).flatten().long()
+    following = None if following is None else following.clamp(0, ours.shape[1] - 1)
     for start in range(0, len(ours), count):
         rows = slice(start, start + count)
-        masks = (None if mask is None else mask[rows] for mask in (present, kept))
-        yield _Rows(pair.reading, ours[rows].double(), theirs[rows].double(), *masks)
+        beside = (None if each is None else each[rows] for each in (present, kept, following))
+        yield _Rows(pair.reading, ours[rows].double(), theirs[rows].double(), *beside)
 
 
 def _worst_cosine(products: Tensor, samples: int) -> float | None:
@@ -106,9 +113,15 @@ class _Rows:
     """Some rows of both models' output, with zeros where a value does not count."""
 
     def __init__(
-        self, reading: Reading, ours: Tensor, theirs: Tensor, present: Tensor | None, kept: Tensor | None
+        self,
+        reading: Reading,
+        ours: Tensor,
+        theirs: Tensor,
+        present: Tensor | None,
+        kept: Tensor | None,
+        next_tokens: Tensor | None,
     ) -> None:
-        self._reading = reading
+        self._reading, self._next_tokens = reading, next_tokens
         self._counted: Tensor | None = None
         self._flaws = Sums()
         self._left_out: dict[str, Sums] = {}
@@ -134,8 +147,7 @@ class _Rows:
         figures: dict[str, object] = {**self._left_out}
         if role == "logits":
             figures["centred"] = add(self._flaws, _sums(self.signal, self.error, count))
-            figures["kl"] = self._divergence()
-        if role != "values":
+        if role != "values" or self._next_tokens is not None:
             ours, theirs = (decisions(self._reading, each, counted) for each in (self._ours, self._theirs))
             decided = torch.ones_like(ours, dtype=torch.bool) if counted is None else counted
             decided = decided if decided.shape == ours.shape else decided.any(1, keepdim=True)
@@ -148,6 +160,13 @@ class _Rows:
                 **figures,
             }
         )
+
+    def distributions(self) -> RowFigures:
+        counted = (
+            torch.ones(len(self._ours), dtype=torch.bool) if self._counted is None else self._counted.any(1)
+        )
+        ours, theirs = self._log_probabilities(self._ours), self._log_probabilities(self._theirs)
+        return row_figures(ours, theirs, counted, self._next_tokens)
 
     def _sort_out(self, ours: Tensor, theirs: Tensor, present: Tensor | None, kept: Tensor | None) -> Tensor:
         """The values that count. Those that padding or a mask leaves out are summed apart."""
@@ -175,10 +194,6 @@ class _Rows:
             return values - values.mean(1, keepdim=True)
         means = values.sum(1, keepdim=True) / self._counted.sum(1, keepdim=True).clamp_min(1)
         return (values - means) * self._counted
-
-    def _divergence(self) -> float:
-        ours, theirs = self._log_probabilities(self._ours), self._log_probabilities(self._theirs)
-        return coarse(max(float((ours.exp() * (ours - theirs)).nan_to_num_(0, 0, 0).sum()), 0))
 
     def _log_probabilities(self, logits: Tensor) -> Tensor:
         if logits.shape[1] == 1:  # one logit stands for two classes
