@@ -199,6 +199,41 @@ def deep(layers: int, backends: int = 1) -> s.Report:
     return regression(runs=[run.model_copy(update=update | {"backend": f"b{at}"}) for at in range(backends)])
 
 
+BERT_CULPRIT = "bert.encoder.layer.21.attention.output.dense"
+_BERT_BLOCK = {
+    "attention.self": ["query", "key", "value", "softmax"],
+    "attention.output": ["dense", "add", "LayerNorm"],
+    "intermediate": ["dense", "intermediate_act_fn"],
+    "output": ["dense", "add", "LayerNorm"],
+}
+
+
+def bert() -> s.Report:
+    """372 layers with BERT's long names and much the same SQNR, so that their dots overlap."""
+    parts = [f"{module}.{leaf}" for module, leaves in _BERT_BLOCK.items() for leaf in leaves]
+    names = [f"bert.encoder.layer.{block}.{part}" for block in range(31) for part in parts]
+    noise = random.Random(0)
+    before = [
+        layer(name, 35 + noise.random(), 34 - at / 40, 0.001, kind=_bert_kind(name))
+        for at, name in enumerate(names)
+    ]
+    faulty = layer(BERT_CULPRIT, 10.5, 10.4, 0.629, kind="linear")
+    run = regression_run()
+    own = run.change.layers[0].model_copy(update={"name": BERT_CULPRIT})
+    update = {
+        "current": measurement(18.0, [faulty if x.name == BERT_CULPRIT else x for x in before]),
+        "previous": measurement(24.0, before),
+        "change": run.change.model_copy(update={"culprits": [BERT_CULPRIT], "layers": [own]}),
+        "repair": run.repair.model_copy(update={"keep_float": [BERT_CULPRIT]}),
+    }
+    return regression(runs=[run.model_copy(update=update)])
+
+
+def _bert_kind(name: str) -> str:
+    leaf = name.rpartition(".")[2]
+    return "linear" if leaf in ("query", "key", "value", "dense") else leaf.lower()
+
+
 def with_text_everywhere(text: str) -> s.Report:
     """Each free string of a report that uses every part of the schema starts with the text."""
     doubting = steady_run("qnnpack", doubts=["d"], notes=["n"]).model_copy(update={"base_error": "e"})

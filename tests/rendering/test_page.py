@@ -1,50 +1,15 @@
 """The page in real Chromium."""
 
-import os
-
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from nsreport.rendering import render_html
 from nsreport.report.schema import Report
-from scripts.readme_assets import CHROMIUM_FLAGS, find_chromium
 from tests.rendering import reports
 
 EXECUTION_ORDER = ["stem", "body.0.conv", "body.0:add", "body.1.conv", "head"]
 PHONE = {"width": 360, "height": 740}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = find_chromium()
-    if path is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page, and fails the test on any console message, error, dialog or request."""
-    pages, problems = [], []
-
-    def open_page(report, fragment="", **options):
-        path = tmp_path / f"{len(pages)}.html"
-        path.write_text(render_html(report) if isinstance(report, Report) else report, encoding="utf-8")
-        page = browser.new_page(**options)
-        pages.append(page)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda problem: problems.append(problem))
-        page.on("request", lambda request: request.url.startswith(path.as_uri()) or problems.append(request))
-        page.goto(path.as_uri() + fragment)
-        return page
-
-    open_page.problems = problems
-    yield open_page
-    for page in pages:
-        page.close()
-    assert problems == []
 
 
 def listed(page) -> list[str]:

@@ -12,6 +12,7 @@ from nsreport.wording import clip, visible
 # Above this lies only float rounding, which would squash the part of the axis that matters.
 _CEILING_DB = 80
 _LABELLED_CULPRITS = 1
+_LABEL_LENGTH = 90
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,14 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
         title = f"{label}: {notation.decibels(now_db)}"
         is_labelled = layer.name in culprits[:_LABELLED_CULPRITS]
         marks.append(
-            Dot(x, y, title, anchors[layer.name], layer.name in named, clip(label, 24) if is_labelled else "")
+            Dot(
+                x,
+                y,
+                title,
+                anchors[layer.name],
+                layer.name in named,
+                clip(label, _LABEL_LENGTH) if is_labelled else "",
+            )
         )
         if layer.name in named and was_db is not None:
             moves.append(f"M{x} {axis.y(was_db)}V{y}")

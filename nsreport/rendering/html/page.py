@@ -9,6 +9,7 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from nsreport.rendering.html import layer_rows
+from nsreport.rendering.html.culprit_line import culprit_line
 from nsreport.rendering.html.depth_chart import DepthChart, depth_chart
 from nsreport.rendering.html.from_markdown import markdown_to_html
 from nsreport.rendering.html.prose import prose
@@ -43,6 +44,7 @@ class RunPage:
     anchors: dict[str, str]
     tiles: list[Tile]
     coverage: str
+    culprit_line: str
     culprits: list[Section]
     findings: list[Section]
     repair: list[Section]
@@ -87,7 +89,8 @@ def render_html(report: Report, templates: Path | None = None) -> str:
 def notebook_frame(report: Report) -> str:
     """A frame keeps the page's styles, ids and script apart from the notebook's."""
     return (
-        '<iframe title="nsreport" sandbox="allow-scripts" style="width:100%;height:720px;border:0" '
+        '<iframe title="nsreport" sandbox="allow-scripts" allow="clipboard-write *" '
+        'style="width:100%;height:720px;border:0" '
         f'srcdoc="{escape(render_html(report))}"></iframe>'
     )
 
@@ -106,6 +109,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         anchors=anchors,
         tiles=tiles(run),
         coverage=results.coverage(run),
+        culprit_line=culprit_line(run),
         culprits=diagnosis.culprits(run),
         findings=diagnosis.findings(current.findings, current.flow, advice),
         repair=diagnosis.repair(run, advice) + diagnosis.how_to_keep_float(run, advice),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nsreport.rendering.sections import notation, results
 from nsreport.rendering.sections.leading import Lead, gated_label, lead
 from nsreport.report.schema import Measurement, Run
-from nsreport.report.sums import IDENTICAL_DB
+from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
 from nsreport.wording import counted, name
 
 _ROOM_FOR_COVERAGE = 4
@@ -52,7 +52,11 @@ def _output_tiles(shown: Lead) -> list[Tile]:
                 notation.decibels(part.after),
                 [part.part, f"whole {notation.decibels(output.gated_db)}"],
             ),
-            Tile("Change", notation.gain(part.drop_db), [f"previous {notation.decibels(part.before)}"]),
+            Tile(
+                "Change",
+                notation.gain(notation.rounded_drop(part.drop_db, part.before, part.after)),
+                [f"previous {notation.decibels(part.before)}"],
+            ),
         ]
     label = gated_label(output)
     lines = [_interval(notation.interval(output.interval))] if output.interval else []
@@ -63,7 +67,9 @@ def _output_tiles(shown: Lead) -> list[Tile]:
     if shown.drop_db is not None:
         lines = [_interval(notation.gain_interval(shown.drop_interval))] if shown.drop_interval else []
         lines += [f"previous {notation.decibels(before.gated_db)}"] if before else []
-        found.append(Tile("Change", notation.gain(shown.drop_db), lines))
+        if shown.drop_db and before and max(before.gated_db or 0, output.gated_db or 0) > EXACT_DB:
+            lines.append(f"counting only what lies below {EXACT_DB:g} dB")
+        found.append(Tile("Change", notation.gain(shown.rounded_drop_db), lines))
     if output.top1_agreement is not None:
         lines = (
             [f"previous {notation.percent(before.top1_agreement, 1)}"] if before else ["with the reference"]

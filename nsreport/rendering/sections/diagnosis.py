@@ -82,7 +82,7 @@ def _culprit_layers(run: Run) -> list[Section]:
                 name(culprit),
                 "" if growth is None else Bar(growth, notation.percent(growth)),
                 _local_change(change),
-                _what_changed(change) or "no setting changed",
+                what_changed(change) or "no setting changed",
                 name(notation.location(layer.source)) if layer and layer.source else "",
             ]
         )
@@ -105,7 +105,7 @@ def other_changes(run: Run) -> list[Section]:
         change for change in run.change.layers if change.name not in named or change.status == "removed"
     ]
     changes.sort(key=lambda change: (change.status == "changed", -abs(change.local_drop_db or 0)))
-    rows = [[name(change.name), _local_change(change), _what_changed(change)] for change in changes]
+    rows = [[name(change.name), _local_change(change), what_changed(change)] for change in changes]
     title = "Other layers that changed" if named else "Layers that changed"
     return table(title, ["Layer", figure("Local change"), "What changed"], rows)
 
@@ -243,7 +243,7 @@ def _local_change(change: LayerChange | None) -> str:
     return "" if change is None or change.local_drop_db is None else notation.gain(change.local_drop_db)
 
 
-def _what_changed(change: LayerChange | None) -> str:
+def what_changed(change: LayerChange | None) -> str:
     if change is None:
         return ""
     parts = [f"{setting.what}: {setting.before} to {setting.after}" for setting in change.settings]

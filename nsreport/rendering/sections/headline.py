@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import gated_label, lead, worst_first
 from nsreport.report.schema import Reason, ReasonCode, Report, Run, Verdict
-from nsreport.report.sums import IDENTICAL_DB
+from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
 from nsreport.wording import listed, name
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
@@ -91,18 +91,24 @@ def _sentence(run: Run, names_backend: bool) -> str:
         share = notation.percent(output.disagreement, 1)
         return f"{share} of the labels in {name(output.name)} differ{where}{was}"
     if part := shown.drop:
-        levels = f"from {_level(part.before)} to {_level(part.after)}"
-        return f"a part of {name(output.name)} fell by {notation.number(part.drop_db)} dB{where}, {levels}"
+        return f"a part of {name(output.name)} {_moved(part.drop_db, part.before, part.after, where)}"
     if output.gated_db is None:
         return f"{subject} could not be told{where}"
-    now = _level(output.gated_db)
     if shown.drop_db is None:
-        return f"{subject} is {now}{where}"
-    if not round(shown.drop_db, 1):
-        return f"{subject} holds at {now}{where}"
-    moved = f"{'fell' if shown.drop_db > 0 else 'rose'} by {notation.number(abs(shown.drop_db))} dB"
-    start = f"from {_level(before.gated_db)} " if before and before.gated_db is not None else ""
-    return f"{subject} {moved}{where}, {start}to {now}"
+        return f"{subject} is {_level(output.gated_db)}{where}"
+    return f"{subject} {_moved(shown.drop_db, before.gated_db if before else None, output.gated_db, where)}"
+
+
+def _moved(drop_db: float, before_db: float | None, after_db: float, where: str) -> str:
+    drop_db = notation.rounded_drop(drop_db, before_db, after_db)
+    if not drop_db:
+        return f"holds at {_level(after_db)}{where}"
+    verb = "fell" if drop_db > 0 else "rose"
+    levels = ("" if before_db is None else f"from {_level(before_db)} ") + f"to {_level(after_db)}"
+    if max(before_db or 0, after_db) > EXACT_DB:
+        # The gate counts from EXACT_DB, so its drop is not the difference of these two.
+        return f"{verb}{where} {levels}"
+    return f"{verb} by {notation.number(abs(drop_db))} dB{where}, {levels}"
 
 
 def _level(sqnr_db: float) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nsreport.rendering.sections.notation import rounded_drop
 from nsreport.report.schema import Drop, Interval, Output, Report, Run, Verdict
 from nsreport.report.sums import IDENTICAL_DB, drop_db
 
@@ -16,6 +17,12 @@ class Lead:
     drop_interval: Interval | None = None
     drop: Drop | None = None
     """Set where a part of the output, or its labels, decide."""
+
+    @property
+    def rounded_drop_db(self) -> float | None:
+        if self.drop_db is None:
+            return None
+        return rounded_drop(self.drop_db, self.before.gated_db if self.before else None, self.output.gated_db)
 
 
 def worst_first(report: Report) -> list[Run]:

@@ -109,7 +109,7 @@ def _backend_row(run: Run) -> list[Cell]:
         *row,
         notation.decibels(shown.before.gated_db) if shown.before else "",
         notation.decibels(output.gated_db),
-        "" if shown.drop_db is None else notation.gain(shown.drop_db),
+        "" if shown.drop_db is None else notation.gain(shown.rounded_drop_db),
         "" if output.top1_agreement is None else notation.percent(output.top1_agreement, 1),
         notation.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
         "not measured"
