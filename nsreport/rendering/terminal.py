@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nsreport.progress import Progress, silent
-from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
 from nsreport.rendering.sections.headline import headline
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.rendering.sections.section import Bar, Cell, Section, cut_all, listing
@@ -64,7 +64,7 @@ def print_summary(report: Report, out: Path | None = None) -> None:
     run = next((run for run in worst_first(report) if run.current), None)
     if run:
         sections += [Section(f"On {name(run.backend)}")] if len(report.runs) > 1 else []
-        sections += cut_all(_diagnosis(run), _ROWS)
+        sections += cut_all(_diagnosis(run), _ROWS) + tradeoffs.in_brief(run, None)
     sections += cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), _ROWS)
     sections += cut_all(
         listing("Notes", overview.notes(report) + (run.current.notes if run and run.current else [])), _ROWS

@@ -13,10 +13,11 @@ from nsreport.rendering.html.culprit_line import culprit_line
 from nsreport.rendering.html.depth_chart import DepthChart, depth_chart
 from nsreport.rendering.html.from_markdown import markdown_to_html
 from nsreport.rendering.html.prose import prose
+from nsreport.rendering.html.recipe_chart import RecipeChart, recipe_chart
 from nsreport.rendering.html.share_chart import ShareChart, share_chart
 from nsreport.rendering.html.tiles import Tile, tiles
 from nsreport.rendering.markdown.advice import load_advice
-from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
 from nsreport.rendering.sections.diagnosis import Advice
 from nsreport.rendering.sections.headline import VERDICT_WORDS, headline
 from nsreport.rendering.sections.leading import worst_first
@@ -61,6 +62,8 @@ class RunPage:
     outputs: list[Section]
     samples: list[Section]
     gaps: list[Section]
+    tradeoffs: list[Section]
+    recipe_chart: RecipeChart | None
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
@@ -125,5 +128,7 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         outputs_only=bool(current.why_no_layers),
         outputs=cut_all(outputs(run), _SECTION_ROWS),
         samples=cut_all(results.samples(current), _SECTION_ROWS),
+        tradeoffs=cut_all(tradeoffs.in_full(run), _SECTION_ROWS),
+        recipe_chart=recipe_chart(current),
         gaps=cut_all(results.gaps(run), _SECTION_ROWS),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nsreport.rendering.sections import notation, results
+from nsreport.rendering.sections import language, notation, results
 from nsreport.rendering.sections.leading import Lead, gated_label, lead
 from nsreport.report.schema import Measurement, Run
 from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
@@ -80,6 +80,13 @@ def _output_tiles(shown: Lead) -> list[Tile]:
 
 def _quality_tiles(current: Measurement, previous: Measurement | None) -> list[Tile]:
     found = []
+    spoken, before = language.language_output(current), language.language_output(previous)
+    if spoken and spoken.perplexity:
+        lines = [f"reference {language.perplexity(spoken.perplexity.reference)}"]
+        if before and before.perplexity:
+            lines.append(f"previous {language.perplexity(before.perplexity.candidate)}")
+        lines.append(f"mean KL {notation.significant(spoken.kl)}")
+        found.append(Tile("Perplexity", language.perplexity(spoken.perplexity.candidate), lines))
     if current.accuracy:
         lines = [f"reference {results.reference_accuracy(current.accuracy)}"]
         if previous and previous.accuracy:

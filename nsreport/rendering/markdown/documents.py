@@ -12,7 +12,7 @@ from markupsafe import Markup
 from nsreport.errors import ReportError
 from nsreport.rendering.markdown import gfm
 from nsreport.rendering.markdown.advice import load_advice
-from nsreport.rendering.sections import diagnosis, overview, results
+from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
 from nsreport.rendering.sections.diagnosis import Advice
 from nsreport.rendering.sections.headline import headline
 from nsreport.rendering.sections.leading import worst_first
@@ -113,7 +113,7 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
         culprits=cut_all(culprits, open_rows),
         findings=findings[: len(leading)],
         repair=cut_all(repair, most),
-        news=cut_all(news, open_rows),
+        news=cut_all(news, open_rows) + tradeoffs.in_brief(run, most),
         advice=advised + (diagnosis.how_to_keep_float(run, advice) if leading else []),
         details=cut_all(details, most),
     )
@@ -122,6 +122,7 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
 def _full_view(run: Run, advice: Advice, most: int | None) -> RunView:
     assert run.current
     details = [
+        *tradeoffs.in_full(run),
         *cut_all(diagnosis.blame(run.current), 10),
         *diagnosis.other_changes(run),
         *_figures(run),

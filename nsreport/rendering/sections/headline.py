@@ -16,6 +16,8 @@ _QUALIFIERS: dict[ReasonCode, str] = {
     "non-finite": "not finite",
     "less-quantized": "less of the model is quantized",
     "metric": "metric not met",
+    "kl": "KL over its limit",
+    "grew": "the weights grew",
     "accepted": "accepted",
     "reference-changed": "reference changed",
     "gate-changed": "gate changed",

@@ -61,6 +61,14 @@ def percent(fraction: float | None, digits: int = 0) -> str:
     return f"{number(rounded, digits)}%"
 
 
+def growth(ratio: float) -> str:
+    """As a signed percentage, with a digit more where it would round to nothing."""
+    change = 100 * (ratio - 1)
+    if change >= 1000:
+        return f"{significant(ratio)}×"
+    return f"{number(change, 2 if abs(change) < 0.1 else 1, '+')}%"
+
+
 def portion(part: int, whole: int, digits: int = 0) -> str:
     return percent(part / whole if whole else None, digits)
 

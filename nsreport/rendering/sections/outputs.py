@@ -1,6 +1,6 @@
 """Sections about the outputs: their figures, how each was read, and what was left out."""
 
-from nsreport.rendering.sections import notation
+from nsreport.rendering.sections import language, notation
 from nsreport.rendering.sections.leading import is_centred, previous_output
 from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
@@ -58,6 +58,8 @@ def outputs(run: Run) -> list[Section]:
     footnote = "For logits, the gate, the interval and the previous figure use the centred SQNR."
     return [
         *table("Outputs", columns, rows, footnote if any(map(is_centred, current)) else ""),
+        *language.distributions(run),
+        *language.worst_positions(run.current),
         *_parts(run),
         *_readings(run),
         *_differences(run.current),

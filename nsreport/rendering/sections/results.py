@@ -1,6 +1,6 @@
 """Sections of one backend's figures, and of what they leave out."""
 
-from nsreport.rendering.sections import notation
+from nsreport.rendering.sections import costs, language, notation
 from nsreport.rendering.sections.leading import Lead, lead
 from nsreport.rendering.sections.outputs import reading_line, sample_name
 from nsreport.rendering.sections.runtime_gap import gap_line
@@ -18,6 +18,7 @@ def key_figures(run: Run) -> str:
         return ""
     shown = lead(run)
     parts = _output_figures(shown) if shown else []
+    parts += language.key_figures(run)
     if accuracy := run.current.accuracy:
         was = candidate_accuracy(run.previous.accuracy) if run.previous and run.previous.accuracy else ""
         parts.append(
@@ -32,7 +33,7 @@ def key_figures(run: Run) -> str:
         parts.append(
             f"{name(score.name)}: {_now_and_was(now, earlier.get(score.name, ''))}, reference {reference}"
         )
-    return " · ".join(filter(None, [*parts, gap_line(run.current)]))
+    return " · ".join(filter(None, [*parts, *costs.key_figures(run), gap_line(run.current)]))
 
 
 def _output_figures(shown: Lead) -> list[str]:

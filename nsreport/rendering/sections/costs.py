@@ -1,0 +1,66 @@
+"""What a model costs beside its quality: its size and its speed."""
+
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.section import Section
+from nsreport.report.schema import Latency, Run
+from nsreport.wording import counted
+
+# Run by PyTorch itself, these flows only simulate their integer kernels.
+_SIMULATED = ("pt2e", "qat")
+
+
+def key_figures(run: Run) -> list[str]:
+    before, after = (each.coverage.weight_bytes if each else 0 for each in (run.previous, run.current))
+    if not (before and after):
+        return []
+    change = f"was {notation.size(before)}, {notation.growth(after / before)}"
+    return [f"Size: {notation.size(after)} ({'unchanged' if after == before else change})"]
+
+
+def speed(run: Run) -> list[Section]:
+    latency = run.current.latency if run.current else None
+    if run.current is None or latency is None:
+        return []
+    bounds = f"{_times(latency.interval.low)} to {_times(latency.interval.high)}"
+    text = (
+        f"A call takes {_times(latency.ratio)} the reference's time (95% interval: {bounds}): "
+        f"{duration(latency.candidate_seconds)} against {duration(latency.reference_seconds)}."
+    )
+    if run.current.flow in _SIMULATED and run.current.twin is None:
+        text += (
+            " PyTorch only simulates this flow's kernels; give what is deployed as `--shipped` to time it."
+        )
+    threads = f" with {counted(run.machine.threads, 'thread')}" if run.machine.threads else ""
+    footnote = (
+        f"Medians of {counted(latency.rounds, 'interleaved round')} on the first batch, "
+        f"of {counted(latency.samples, 'sample')}{threads}. Times depend on the machine, and never gate."
+    )
+    titles = {
+        "slower": "The quantized model is slower than the reference",
+        "faster": "The quantized model is faster than the reference",
+        "no clear difference": "No clear difference in speed",
+    }
+    return [Section(titles[direction(latency)], paragraphs=[text], footnote=footnote)]
+
+
+def direction(latency: Latency) -> str:
+    return (
+        "slower"
+        if latency.interval.low > 1
+        else "faster"
+        if latency.interval.high < 1
+        else "no clear difference"
+    )
+
+
+def relative_time(latency: Latency) -> str:
+    return f"{_times(latency.ratio)}, {direction(latency)}"
+
+
+def duration(seconds: float) -> str:
+    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{notation.number(seconds * factor, 2 if seconds * factor < 10 else 0)} {unit}"
+
+
+def _times(ratio: float) -> str:
+    return f"{notation.number(ratio, 2)}×"
