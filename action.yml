@@ -44,6 +44,12 @@ inputs:
     default: .
   base-ref:
     description: A commit, branch or tag to judge against, in place of the event's base
+  previous:
+    description: A stored report.json to judge against, in place of building the base
+  anchor:
+    description: An older tag, branch, commit or stored report.json to judge against as well
+  max-drift:
+    description: Fail if the SQNR has dropped by more than this since the anchor, in dB
   accept-label:
     description: The label that accepts a drop
     default: accept-drop

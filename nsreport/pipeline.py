@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nsreport.base.commits import Commits
-from nsreport.base.previous import add_base, name_base
+from nsreport.base.history import History
 from nsreport.config.backends import UNNAMED
 from nsreport.config.file import config_notes
 from nsreport.config.options import Options
@@ -29,14 +29,14 @@ def build(options: Options, progress: Progress = silent, *, config: Path | None 
     runs: Sequence[MeasuredRun] = []
     try:
         _check_options(options)
-        report = _add_notes(name_base(report, options, config), options, config)
+        history = History.find(options, config)
+        report = _add_notes(history.name_in(report), options, config)
         with open_workers(options, progress) as workers:
             commits = Commits(workers.folder)
             commits.prepare_head(workers)
             runs = [_measure_head(workers, backend) for backend in workers.backends]
             report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
-            if report.base and any(run.current for run in runs):
-                report, runs = add_base(report, runs, workers, commits, config)
+            report, runs = history.add_to(report, runs, workers, commits)
             if options.suggest and not options.shard:
                 runs = _suggest_repairs(judge(report, runs, options), workers)
     except Exception as error:
@@ -66,7 +66,8 @@ def _add_notes(report: Report, options: Options, config: Path | None) -> Report:
 
 def _measure_head(workers: Workers, backend: str | None) -> MeasuredRun:
     """Loads, traces, matches, measures and explains."""
-    sketches = SharedFiles(workers.folder).sketches(backend) if workers.options.base_ref else None
+    has_commit = workers.options.base_ref or workers.options.anchor
+    sketches = SharedFiles(workers.folder).sketches(backend) if has_commit else None
     try:
         run = workers.run(MeasureHead(sketches), backend)
     except WorkerError as error:

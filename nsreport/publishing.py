@@ -1,6 +1,6 @@
 """The output folder, which never keeps an earlier run's verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +15,16 @@ def error_report(message: str, like: Report | None = None) -> Report:
     report = like or Report(verdict="error", runs=[])
     reasons = [Reason(code="not-measured", verdict="error", text=message), *report.reasons]
     return report.replace(verdict="error", error=message, reasons=reasons)
+
+
+def refuse_to_replace(stored: Iterable[Path], out: Path) -> None:
+    """`stored` are the reports that a run is judged against."""
+    for path in stored:
+        if path.resolve() == (out / "report.json").resolve():
+            raise ReportError(
+                f"`{path}` is to be judged against, but this run would replace it. "
+                "Copy it elsewhere first, or choose another `--out`."
+            )
 
 
 def clear(out: Path) -> None:

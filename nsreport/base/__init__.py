@@ -1,1 +1,1 @@
-"""`--base-ref`: the previous model is the same specs at another commit."""
+"""The models to judge against: the same specs at another commit, or a stored report."""

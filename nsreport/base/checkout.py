@@ -97,12 +97,12 @@ class Checkout:
         )
 
 
-def resolve_commit(ref: str) -> str:
+def resolve_commit(ref: str, flag: str = "--base-ref") -> str:
     try:
         root = git.find_root(Path.cwd())
     except git.GitError as error:
         raise ConfigError(
-            f"`--base-ref` needs the working directory to be in a git repository. {error}"
+            f"`{flag}` needs the working directory to be in a git repository. {error}"
         ) from None
     try:
         # In two steps, since a suffix would become part of a ref such as `:/message`.
@@ -110,7 +110,7 @@ def resolve_commit(ref: str) -> str:
         return git.text(root, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
     except git.GitError:
         raise ConfigError(
-            f"`--base-ref {ref}` names no commit in this repository. Check the spelling, or fetch it: "
+            f"`{flag} {ref}` names no commit in this repository. Check the spelling, or fetch it: "
             "a shallow clone has only the commits it was asked for."
         ) from None
 

@@ -1,17 +1,43 @@
 """How a change alters its own gate in the configuration file."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from nsreport.base.checkout import Checkout
 from nsreport.config.file import find_config, load_options
 from nsreport.config.options import Options, marked
 from nsreport.config.row import Mark
+from nsreport.config.stored import stored_paths
 from nsreport.errors import NsreportError
 from nsreport.report.schema import SettingChange
 
 
-def gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:
+def gate_changes(
+    checkout: Checkout, options: Options, config: Path | None, is_new: bool
+) -> list[SettingChange]:
+    return [*_in_the_configuration(checkout, config, is_new), *_replaced_reports(checkout, options)]
+
+
+def changed_options(before: Options, after: Options, keys: Iterable[str]) -> list[SettingChange]:
+    return [
+        SettingChange(what=key.replace("_", "-"), before=_shown(before, key), after=_shown(after, key))
+        for key in keys
+        if _shown(before, key) != _shown(after, key)
+    ]
+
+
+def _replaced_reports(checkout: Checkout, options: Options) -> list[SettingChange]:
+    """A change that commits a new stored report is judged against itself."""
+    changed = {checkout.folder / name for name in checkout.changed}
+    return [
+        SettingChange(what=path.as_posix(), before="the base's report", after="another")
+        for path in stored_paths(options)
+        if (theirs := checkout.counterpart(path)) and theirs in changed and theirs.exists()
+    ]
+
+
+def _in_the_configuration(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:
     """File against file: the flags of this run say nothing about the flags that the base ran with."""
     folder = checkout.working_folder
     base_config = checkout.counterpart(config) if config else None
@@ -30,11 +56,7 @@ def gate_changes(checkout: Checkout, config: Path | None, is_new: bool) -> list[
         before = load_options(base_config, {}, folder)
     except NsreportError:
         return _compare_unreadable(checkout, config or find_config(Path()))
-    return [
-        SettingChange(what=key.replace("_", "-"), before=_shown(before, key), after=_shown(after, key))
-        for key in marked(Mark.GATE)
-        if _shown(before, key) != _shown(after, key)
-    ]
+    return changed_options(before, after, marked(Mark.GATE))
 
 
 def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[SettingChange]:

@@ -1,4 +1,4 @@
-"""`--base-ref`: the previous model is the same specs at another commit."""
+"""The previous model: the same specs at the commit of `--base-ref`, or the report of `--previous`."""
 
 import re
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from nsreport.base.checkout import resolve_commit
 from nsreport.base.commits import Commits
 from nsreport.base.gate_changes import gate_changes
 from nsreport.base.result import BaseResult
-from nsreport.config.command import command_for
+from nsreport.base.stored_report import StoredReport, read_stored
 from nsreport.config.options import Options
+from nsreport.errors import ReportError
 from nsreport.report.schema import Base, MeasuredRun, Report
 from nsreport.workers.processes import Workers
 
@@ -19,12 +20,24 @@ _DEPENDENCY_FILE = re.compile(
 )
 
 
-def name_base(report: Report, options: Options, config: Path | None) -> Report:
-    """Resolves `--base-ref`. A branch moves on, so the report's command names the commit."""
-    if not options.base_ref:
-        return report
-    base = Base(ref=options.base_ref, commit=resolve_commit(options.base_ref))
-    return report.replace(base=base, command=command_for(options.replace(base_ref=base.commit), config))
+def find_previous(options: Options) -> Base | StoredReport | None:
+    if options.previous:
+        return read_stored("--previous", options.previous, options)
+    return Base(ref=options.base_ref, commit=resolve_commit(options.base_ref)) if options.base_ref else None
+
+
+def add_stored(
+    report: Report, heads: Sequence[MeasuredRun], stored: StoredReport, options: Options
+) -> list[MeasuredRun]:
+    try:
+        found = stored.runs_for(heads, report.inputs, options)
+    except ReportError as error:
+        # Like a base that cannot be built, so that a change of inputs can be accepted and merged.
+        return [run.replace(base_error=str(error)) for run in heads]
+    return [
+        run.replace(previous=old.current, previous_machine=old.machine) if old and run.current else run
+        for run, old in zip(heads, found, strict=True)
+    ]
 
 
 def add_base(
@@ -46,7 +59,7 @@ def add_base(
     ]
     base = describe_commit(report.base, results)
     base = base.replace(
-        gate_changes=gate_changes(checkout, config, is_new=base.missing is not None),
+        gate_changes=gate_changes(checkout, workers.options, config, is_new=base.missing is not None),
         changed_dependency_files=sorted(filter(_DEPENDENCY_FILE.fullmatch, checkout.changed)),
     )
     return with_notes(report.replace(base=base), results), runs

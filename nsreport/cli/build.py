@@ -9,6 +9,7 @@ import click
 from nsreport.cli.options import option_flags, read_options
 from nsreport.config.options import Options
 from nsreport.config.salvage import flags_in, salvage
+from nsreport.config.stored import stored_paths
 
 
 class _Build(click.Command):
@@ -39,6 +40,7 @@ def command(**flags: Any) -> None:
         _replace_stale_report(describe_failure(error), flags)
         raise
     out = Path(options.out)
+    publishing.refuse_to_replace(stored_paths(options), out)
     publishing.clear(out)
     with publishing.reporting_failure(out, options.name), show_progress() as progress:
         report = pipeline.build(options, progress, config=flags["config"])

@@ -28,12 +28,12 @@ def command(path: Path) -> None:
     recorded = read_report(path)
     options = verify.options_to_repeat(recorded)
     _say("About to import and run:")
-    for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "allow_pickle"):
+    for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "anchor", "allow_pickle"):
         if value := getattr(options, key):
             _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
 
     with show_progress() as progress:
-        found = pipeline.build(options, progress)
+        found = verify.with_stored_models(recorded, pipeline.build(options, progress), options)
     if failure := verify.new_failure(recorded, found):
         raise ReportError(f"The run could not be repeated. {failure}")
 

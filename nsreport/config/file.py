@@ -12,6 +12,7 @@ from typing import Any
 from nsreport.config.options import ROWS, OptionError, Options
 from nsreport.config.row import Mark
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
+from nsreport.config.stored import names_a_report
 from nsreport.config.text_file import read_text, read_text_file
 from nsreport.errors import ConfigError, did_you_mean
 
@@ -73,6 +74,8 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
     for key, value in values.items():
         if Mark.COMMAND in ROWS[key].marks and isinstance(value, str) and value.strip():
             values[key] = _starting_in(path.parent, folder) + value.strip()
+        elif key == "anchor" and isinstance(value, str) and value and names_a_report(value, path.parent):
+            values[key] = _relocate("previous", value.replace("\\", "/"), path.parent, folder)
         elif ROWS[key].marks & (Mark.SPEC | Mark.PATH):
             moved = [
                 _relocate(key, item.replace("\\", "/"), path.parent, folder)

@@ -92,6 +92,18 @@ class Options(BaseModel):
         str | None,
         Row("REF", "Judge against the same specs at this git commit.", GATE | ACTION, check=values.check_ref),
     ] = None
+    previous: Annotated[
+        str | None, Row("REPORT.json", "Judge against the model in this stored report.", PATH | GATE | ACTION)
+    ] = None
+    anchor: Annotated[
+        str | None,
+        Row(
+            "REF|REPORT.json",
+            "Also judge against this older commit or stored report, such as a release.",
+            GATE | ACTION,
+            check=values.check_ref,
+        ),
+    ] = None
     backends: Annotated[
         tuple[str, ...],
         Row(
@@ -131,6 +143,11 @@ class Options(BaseModel):
         Row("DB", "Fail above this drop, and warn above half of it.", GATE | ACTION | COMPARE),
         Field(ge=0),
     ] = 2
+    max_drift: Annotated[
+        float | None,
+        Row("DB", "Fail above this drop since the anchor. Default: as --max-drop.", GATE | ACTION),
+        Field(ge=0),
+    ] = None
     accept_drop: Annotated[bool, Row("", "Waive a drop, or a base that cannot be built.", GATE | COMPARE)] = (
         False
     )
@@ -267,6 +284,10 @@ class Options(BaseModel):
         return self.shard is not None and self.shard[1] > 1
 
     @property
+    def drift_limit_db(self) -> float:
+        return self.max_drop if self.max_drift is None else self.max_drift
+
+    @property
     def limits_a_metric(self) -> bool:
         return any(
             limit is not None for limit in (self.min_metric, self.max_metric_drop, self.max_metric_loss)
@@ -304,6 +325,14 @@ class Options(BaseModel):
                 "`--baseline`. To judge the candidate against `--baseline`, drop `--base-ref`.",
                 "reference",
                 "base_ref",
+            )
+        if self.previous and (self.reference or self.base_ref):
+            other = "reference" if self.reference else "base_ref"
+            raise OptionError(
+                f"`--previous` and `--{other.replace('_', '-')}` each choose the previous model, so give "
+                "only one. To judge against a stored report as well, give it as `--anchor`.",
+                "previous",
+                other,
             )
         if not self.metric and (self.min_metric is not None or self.max_metric_drop is not None):
             raise OptionError(

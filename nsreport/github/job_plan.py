@@ -13,10 +13,12 @@ from nsreport.config.file import load_options
 from nsreport.config.options import ROWS, Options, marked
 from nsreport.config.row import Mark
 from nsreport.config.salvage import salvage
+from nsreport.config.stored import names_a_report
 from nsreport.errors import ConfigError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
+from nsreport.github.history import changed_gate_files, fetch_anchor
 from nsreport.github.job_repository import JobRepository, find_base
 from nsreport.github.names import DEFAULT_NAME, artifact_slug, report_name
 from nsreport.github.sticky import When
@@ -187,8 +189,13 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: O
     except GitHubError as error:
         annotate(Annotation("warning", f"The labels could not be read, so no drop is accepted. {error}"))
     repository = JobRepository(plan.folder, event)
+    if plan.mode == "merge":
+        return
+    anchor = inputs.get("anchor", options.anchor)
+    if anchor and not names_a_report(anchor, plan.folder):
+        fetch_anchor(repository, anchor)
     # With a reference, the baseline is the previous model.
-    if plan.mode == "merge" or ((options.reference or "reference" in inputs) and "base-ref" not in inputs):
+    if (options.reference or "reference" in inputs) and "base-ref" not in inputs:
         return
     if repository.keeps_token_on_disk():
         advice = "Set `persist-credentials: false` on actions/checkout."
@@ -198,8 +205,12 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: O
     base = find_base(repository, event, inputs.get("base-ref", ""))
     if base is None:
         return
-    plan.flags.append(f"--base-ref={base}")
     plan.gate_changes = changed_gate_inputs(repository, base, event, inputs)
+    if previous := inputs.get("previous", options.previous):
+        judged = options.replace(previous=previous, anchor=anchor, base_ref=None, reference=None)
+        plan.gate_changes += changed_gate_files(plan.folder, base, judged, inputs.get("config"))
+        return
+    plan.flags.append(f"--base-ref={base}")
     try:
         repository.fetch_contents(base)
     except GitHubError as error:

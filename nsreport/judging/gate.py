@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from nsreport.config.options import Options
-from nsreport.judging import metric_gate, output_gate
-from nsreport.report.schema import Base, Measurement, Reason, ReasonCode, Report, Run, Sums, Verdict
-from nsreport.report.sums import figure_db
+from nsreport.judging import drift, metric_gate, output_gate, stored
+from nsreport.report.schema import Base, Change, Measurement, Reason, ReasonCode, Report, Run, Verdict
+from nsreport.report.sums import figure_db, is_same_reference
 from nsreport.wording import listed
 
-# A refactoring that only reorders float32 arithmetic stays above this.
-_SAME_REFERENCE_DB = 80
 _MOST_ALIKE = 10
 
 
@@ -22,6 +20,9 @@ def report_reasons(report: Report, runs: Sequence[Run], options: Options) -> Ite
         yield Reason.of("gate-changed", "warn", f"This change alters its own gate: {changes}.")
     if report.base and report.base.shared_models:
         yield _shared_models(report.base, "--max-drop", options)
+    if report.anchor and report.anchor.shared_models:
+        yield _shared_models(report.anchor, "--max-drift", options)
+    yield from drift.anchor_warnings(report.anchor, options)
     if options.is_partial:
         shard = "{} of {}".format(*options.shard or ())
         yield Reason.of(
@@ -32,7 +33,8 @@ def report_reasons(report: Report, runs: Sequence[Run], options: Options) -> Ite
         and options.min_metric is None
         and options.max_metric_loss is None
         and any(
-            run.current and not run.previous and (not run.base_error or options.accept_drop) for run in runs
+            run.current and not _has_earlier_model(run) and (not run.base_error or options.accept_drop)
+            for run in runs
         )
     ):
         why = "there is no previous model and no --min-sqnr"
@@ -43,8 +45,11 @@ def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
     if run.error is not None or run.current is None:
         yield Reason.of("not-measured", "error", _first_line(run.error or "The candidate was not measured."))
     if run.base_error is not None:
-        text = f"The base could not be built: {_first_line(run.base_error)}"
+        text = f"{'' if options.previous else 'The base could not be built: '}{_first_line(run.base_error)}"
         yield _waivable(Reason.of("base-failed", "error", text), options)
+    if run.anchor and run.anchor.error is not None:
+        text = f"The anchor could not be measured: {_first_line(run.anchor.error)}"
+        yield Reason.of("anchor-failed", "error", text)
     if run.current is None or options.is_partial:
         return
     current, previous = run.current, run.previous
@@ -52,18 +57,38 @@ def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
     yield from _few(output_gate.on_their_own(current, options, previous is not None, has_metric))
     yield from metric_gate.on_their_own(current, options, previous is not None)
     if previous is not None and run.change is not None:
-        reasons = [
-            *_few(output_gate.against_previous(run.change, previous, current, options, has_metric)),
-            *_less_quantized(previous, current),
-            *metric_gate.against_previous(previous, current, options),
-        ]
+        reasons = _against(previous, current, run.change, options, has_metric)
         yield from (_waivable(reason, options) for reason in reasons)
-    if run.reference_drift is not None and run.reference_drift != Sums():
-        drift_db = figure_db(run.reference_drift)
-        if drift_db is None or drift_db < _SAME_REFERENCE_DB:
-            distance = "they no longer compare" if drift_db is None else f"{drift_db:.1f} dB from the base's"
-            text = f"The reference's own outputs changed ({distance}), so the figures are of two models."
+        yield from stored.other_cpu(run.previous_machine, run.machine, run.backend, "The previous model")
+        if run.previous_machine and stored.has_other_reference(previous, current, run.change):
+            text = (
+                "The reference's own outputs are not the stored report's, so the figures are of two models."
+            )
             yield Reason.of("reference-changed", "warn", text)
+    if (anchor := run.anchor) and anchor.measurement and anchor.drift:
+        limits = drift.limits_of(options)
+        yield from drift.since_the_anchor(
+            run, _against(anchor.measurement, current, anchor.drift, limits, has_metric)
+        )
+    if run.reference_drift is not None and not is_same_reference(run.reference_drift):
+        drift_db = figure_db(run.reference_drift)
+        distance = "they no longer compare" if drift_db is None else f"{drift_db:.1f} dB from the base's"
+        text = f"The reference's own outputs changed ({distance}), so the figures are of two models."
+        yield Reason.of("reference-changed", "warn", text)
+
+
+def _against(
+    previous: Measurement, current: Measurement, change: Change, options: Options, has_metric: bool
+) -> list[Reason]:
+    return [
+        *_few(output_gate.against_previous(change, previous, current, options, has_metric)),
+        *_less_quantized(previous, current),
+        *metric_gate.against_previous(previous, current, options),
+    ]
+
+
+def _has_earlier_model(run: Run) -> bool:
+    return bool(run.previous or (run.anchor and (run.anchor.measurement or run.anchor.error)))
 
 
 def _shared_models(base: Base, limit: str, options: Options) -> Reason:

@@ -12,7 +12,7 @@ from nsreport.config.options import Options
 from nsreport.errors import ReportError
 from nsreport.judging.shard_sums import merge_measurements
 from nsreport.judging.verdict import judge
-from nsreport.report.schema import Measured, MeasuredRun, Report
+from nsreport.report.schema import Measured, MeasuredAnchor, MeasuredRun, Report
 from nsreport.report.sums import add
 
 _Item = TypeVar("_Item")
@@ -74,6 +74,10 @@ def _check_one_matrix(parts: Mapping[str, Report]) -> None:
     _require_same("commits", [(source, report.commit) for source, report in items], _SAME_COMMAND)
     bases = [(source, report.base and report.base.commit) for source, report in items]
     _require_same("base commits", bases, "Give `--base-ref` a commit, not a branch that can move.")
+    for what, key in (("stored reports", "base"), ("anchors", "anchor")):
+        points = [(source, getattr(report, key)) for source, report in items]
+        digests = [(source, each and (each.sha256 or each.commit)[:12]) for source, each in points]
+        _require_same(what, digests, "Give every job the same report or commit.")
     inputs = [(source, report.inputs.sha256[:12]) for source, report in items if report.inputs.sha256]
     _require_same(
         "inputs", inputs, "Every job must make all the batches, the same way; `--shard` picks its own."
@@ -115,14 +119,34 @@ def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> M
     _check_alike(backend, shards, with_previous=base_error is None)
     runs = [shard.run for shard in shards]
     drifts = [run.reference_drift for run in runs if run.reference_drift]
+    previous = None if base_error or first.previous_machine else _merged(run.previous for run in runs)
     cpu = " and ".join(sorted({run.machine.cpu for run in runs}))
     return MeasuredRun(
         backend=backend,
         current=_merged(run.current for run in runs),
-        previous=None if base_error else _merged(run.previous for run in runs),
+        previous=first.previous if first.previous_machine else previous,
+        previous_machine=first.previous_machine,
+        anchor=_merged_anchor(backend, shards),
         base_error=base_error,
         reference_drift=reduce(add, drifts) if drifts and not base_error else None,
         machine=first.machine.replace(cpu=cpu),
+    )
+
+
+def _merged_anchor(backend: str, shards: Sequence[_Shard]) -> MeasuredAnchor | None:
+    """A stored report is whole in every shard."""
+    if error := _messages(shards, lambda run: run.anchor.error if run.anchor else None):
+        return MeasuredAnchor(error=error)
+    anchors = {shard.source: shard.run.anchor for shard in shards if shard.run.anchor}
+    first = next(iter(anchors.values()), None)
+    if first is None or first.machine:
+        return first
+    digests = [(source, " ".join(_digests(each.measurement))) for source, each in anchors.items()]
+    _require_same(f"anchor models for `{backend}`", digests, _SAME_MODELS)
+    drifts = [each.reference_drift for each in anchors.values() if each.reference_drift]
+    return MeasuredAnchor(
+        measurement=_merged(each.measurement for each in anchors.values()),
+        reference_drift=reduce(add, drifts) if drifts else None,
     )
 
 

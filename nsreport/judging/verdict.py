@@ -6,6 +6,7 @@ from nsreport.config.options import Options
 from nsreport.judging import gate
 from nsreport.judging.change import describe_change
 from nsreport.judging.counterparts import previous_names
+from nsreport.judging.drift import judge_anchor
 from nsreport.judging.figures import judge_measurement
 from nsreport.report.schema import Finding, MeasuredRun, Measurement, Reason, Report, Run, Verdict
 
@@ -34,15 +35,19 @@ def _explain(run: MeasuredRun, options: Options) -> Run:
         None if measured is None else judge_measurement(measured, options.seed)
         for measured in (run.current, run.previous)
     )
-    if current is None or previous is None:
-        return Run.extending(run, current=current, previous=previous)
+    anchor = run.anchor and judge_anchor(run.anchor, current, options)
+    # A shard is not to be compared with a stored, whole run.
+    if current is None or previous is None or (options.is_partial and run.previous_machine):
+        return Run.extending(run, current=current, previous=previous, anchor=anchor)
     names = previous_names(previous, current)
     change = describe_change(previous, current, names, options.max_drop / 2, options.seed)
     findings = [
         each.replace(new=bool(previous.layers) and _is_new(each, previous, names))
         for each in current.findings
     ]
-    return Run.extending(run, current=current.replace(findings=findings), previous=previous, change=change)
+    return Run.extending(
+        run, current=current.replace(findings=findings), previous=previous, change=change, anchor=anchor
+    )
 
 
 def _is_new(finding: Finding, previous: Measurement, names: dict[str, str]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
+from nsreport.judging.verdict import judge
 from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Measurement, Report, Run, Sampling
 
@@ -43,11 +44,25 @@ def options_to_repeat(report: Report) -> Options:
             "again. Run the code that made it."
         )
     # The ref may have moved since. The rest has no bearing on the figures.
-    changes = {"base_ref": report.base.commit if report.base else None, "suggest": False}
+    points = {"base_ref": report.base, "anchor": report.anchor}
+    commits = {key: each.commit if each and not each.is_stored else None for key, each in points.items()}
+    changes = {**commits, "previous": None, "suggest": False}
     # A report that does not record the option took every batch.
     return Options.model_validate(
         {"local_batches": "all", **report.options, **changes, "notes": None, "templates": None}
     )
+
+
+def with_stored_models(recorded: Report, found: Report, options: Options) -> Report:
+    """What came from a stored report cannot be measured again, so the recorded copy is judged against."""
+    if len(found.runs) != len(recorded.runs):
+        return found
+    runs = []
+    for old, new in zip(recorded.runs, found.runs, strict=True):
+        if old.previous_machine:
+            new = new.replace(previous=old.previous, previous_machine=old.previous_machine)
+        runs.append(new.replace(anchor=old.anchor) if old.anchor and old.anchor.machine else new)
+    return judge(found, runs, options)
 
 
 def new_failure(recorded: Report, found: Report) -> str | None:
@@ -61,6 +76,8 @@ def new_failure(recorded: Report, found: Report) -> str | None:
             return new.error
         if old.previous and not new.previous:
             return new.error or new.base_error or (found.base.missing if found.base else None)
+        if old.anchor and old.anchor.measurement and new.anchor and not new.anchor.measurement:
+            return new.anchor.error or (found.anchor.missing if found.anchor else None)
     return None
 
 
@@ -137,6 +154,8 @@ def _run_figures(run: Run, sampled: Sequence[str]) -> _Figures:
     figures = {prefix + key: value for prefix, m in sides if m for key, value in _output_figures(m).items()}
     if run.change:
         figures["drop_db"] = run.change.drop_db
+    if run.anchor and run.anchor.drift:
+        figures["drift_db"] = run.anchor.drift.drop_db
     for prefix, measurement in sides:
         for layer in measurement.layers if measurement else []:
             name = f"{prefix}layer `{layer.name}`"

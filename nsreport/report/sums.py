@@ -21,6 +21,8 @@ from nsreport.report.schema.records import R
 IDENTICAL_DB = 200.0
 # Past this only float rounding is left, and a difference there is no drop.
 EXACT_DB = 100.0
+# A refactoring that only reorders float32 arithmetic stays above this.
+_SAME_REFERENCE_DB = 80
 HISTOGRAM_BINS = 64
 
 _LARGEST_WINS = {"max_error", "max_kl", "available_levels", "steps"}
@@ -152,3 +154,8 @@ def _add_histograms(left: Histogram, right: Histogram) -> Histogram:
     for position, count in bins:
         counts[position - first] += count
     return Histogram(exponent=exponent, first=first, counts=counts)
+
+
+def is_same_reference(drift: Sums) -> bool:
+    """`drift` compares the outputs of two commits' references."""
+    return drift == Sums() or (figure_db(drift) or 0) >= _SAME_REFERENCE_DB

@@ -7,6 +7,7 @@ import pytest
 
 from nsreport.base.checkout import check_out
 from nsreport.base.gate_changes import gate_changes
+from nsreport.config.options import Options
 from tests.projects import CONFIG, Project
 
 LAX = CONFIG + "max-drop = 9"
@@ -32,4 +33,6 @@ def test_a_second_file_alters_no_gate_but_a_renamed_one_is_compared(
     project.commit(head)
     monkeypatch.chdir(project.root)
     checkout = check_out(commit, project.temporary, time.time())
-    assert [change.what for change in gate_changes(checkout, config and Path(config), False)] == expected
+    assert [
+        change.what for change in gate_changes(checkout, Options(), config and Path(config), False)
+    ] == expected

@@ -21,9 +21,10 @@ def repository(folder, action):
     (folder / "subproject").mkdir()
     write_scaffold(folder, action)
     write_scaffold(folder / "subproject", action)
-    for page in ("action", "forks", "matrix"):
-        text = world.documented_workflow(f"{page}.md").replace(world.DOCUMENTED_ACTION, action)
-        (folder / f".github/workflows/docs-{page}.yml").write_text(text)
+    for page in ("action", "forks", "matrix", "history"):
+        for index, text in enumerate(world.documented_workflows(f"{page}.md")):
+            path = folder / f".github/workflows/docs-{page}-{index}.yml"
+            path.write_text(text.replace(world.DOCUMENTED_ACTION, action))
     return folder
 
 

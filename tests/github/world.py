@@ -30,8 +30,12 @@ def program(name):
     return found or lacking(f"{name} is not installed; see .ci/run and the Makefile")
 
 
+def documented_workflows(page):
+    return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 def documented_workflow(page):
-    (workflow,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (workflow,) = documented_workflows(page)
     return workflow
 
 

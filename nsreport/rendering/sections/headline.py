@@ -28,6 +28,9 @@ _QUALIFIERS: dict[ReasonCode, str] = {
     "shows-nothing": "shows nothing",
     "outputs-changed": "outputs changed",
     "limit-not-applied": "a limit was not applied",
+    "drifted": "too far below the anchor",
+    "anchor-failed": "anchor not measured",
+    "other-cpu": "stored on another CPU",
 }
 
 

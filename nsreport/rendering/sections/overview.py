@@ -4,6 +4,7 @@ import json
 
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.headline import VERDICT_WORDS
+from nsreport.rendering.sections.history import history
 from nsreport.rendering.sections.leading import lead
 from nsreport.rendering.sections.section import Cell, Section, figure, table
 from nsreport.report.schema import Report, Run
@@ -27,7 +28,7 @@ def reasons(report: Report) -> list[str]:
             f"{listed(base.changed_dependency_files, 4)} changed, but both commits ran in one environment: "
             "the effect of other package versions was not measured."
         )
-    return lines
+    return lines + history(report)
 
 
 def notes(report: Report) -> list[str]:
@@ -44,7 +45,11 @@ def errors(report: Report) -> list[Section]:
     """Each distinct error once, with the backends that met it."""
     backends: dict[tuple[str, str], list[str]] = {}
     for run in report.runs:
-        for title, error in (("What went wrong", run.error), ("Why the base was not built", run.base_error)):
+        for title, error in (
+            ("What went wrong", run.error),
+            ("Why the base was not built", None if report.base and report.base.is_stored else run.base_error),
+            ("Why the anchor was not measured", run.anchor.error if run.anchor else None),
+        ):
             if error and error != report.error:
                 backends.setdefault((title, error), []).append(run.backend)
     sections = [Section("What went wrong", block=report.error)] if report.error else []
@@ -69,13 +74,11 @@ def provenance(report: Report) -> list[Section]:
     facts: list[tuple[str, str]] = []
     if report.commit:
         facts.append(("Commit", name(report.commit) + (", with uncommitted changes" if report.dirty else "")))
-    if report.base:
-        facts.append(
-            (
-                "Base",
-                listed([word for word in dict.fromkeys([report.base.ref, report.base.commit]) if word], 4),
+    for what, point in (("Base", report.base), ("Anchor", report.anchor)):
+        if point:
+            facts.append(
+                (what, listed([word for word in dict.fromkeys([point.ref, point.commit]) if word], 4))
             )
-        )
     if report.inputs.sha256:
         amount = f"{counted(report.inputs.samples, 'sample')} in {counted(report.inputs.batches, 'batch')}"
         facts.append(("Inputs", f"{amount}, SHA-256 {name(report.inputs.sha256)}"))

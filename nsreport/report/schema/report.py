@@ -30,6 +30,9 @@ ReasonCode = Literal[
     "shows-nothing",
     "outputs-changed",
     "limit-not-applied",
+    "drifted",
+    "anchor-failed",
+    "other-cpu",
     "kl",
     "grew",
 ]
@@ -55,6 +58,22 @@ class Machine(Record):
     packages: dict[str, str] = {}
 
 
+class MeasuredAnchor(Record):
+    """The older model of `--anchor`."""
+
+    measurement: Measured | None = None
+    error: str | None = None
+    reference_drift: Sums | None = None
+    machine: Machine | None = None
+    """Set where the measurement comes from a stored report."""
+
+
+class Anchor(MeasuredAnchor):
+    measurement: Measurement | None = None
+    drift: Change | None = None
+    """What changed since the anchor."""
+
+
 class MeasuredRun(Record):
     backend: str
     current: Measured | None
@@ -66,6 +85,9 @@ class MeasuredRun(Record):
     """The head's reference against the base's, on their outputs."""
     repair: Repair | None = None
     machine: Machine = Machine()
+    previous_machine: Machine | None = None
+    """Set where `previous` comes from a stored report."""
+    anchor: MeasuredAnchor | None = None
 
 
 class Run(MeasuredRun):
@@ -73,6 +95,7 @@ class Run(MeasuredRun):
     """Null only with `error`."""
     previous: Measurement | None = None
     change: Change | None = None
+    anchor: Anchor | None = None
     verdict: Verdict = "error"
 
 
@@ -88,8 +111,14 @@ class Reason(Record):
 
 
 class Base(Record):
+    """Where the previous model or the anchor comes from: a commit, or a stored report."""
+
     ref: str
     commit: str = ""
+    is_stored: bool = False
+    """`ref` is the path of a report."""
+    sha256: str = ""
+    """Of that report."""
     missing: str | None = None
     """Why there is no previous model, where the base has no such spec yet."""
     shared_models: list[str] = []
@@ -126,6 +155,7 @@ class Report(Record):
     commit: str | None = None
     dirty: bool = False
     base: Base | None = None
+    anchor: Base | None = None
     inputs: Inputs = Inputs()
     notes: list[str] = []
     team_notes: str | None = None

@@ -1,0 +1,38 @@
+"""What the Action does for `anchor` and `previous` before any of the user's code runs."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from nsreport.base.checkout import check_out
+from nsreport.base.gate_changes import gate_changes
+from nsreport.config.options import Options
+from nsreport.github.api import GitHubError
+from nsreport.github.commands import Annotation, annotate
+from nsreport.github.job_repository import JobRepository
+from nsreport.report.schema import SettingChange
+
+
+def fetch_anchor(repository: JobRepository, ref: str) -> None:
+    """Afterwards `ref` names its commit here too. If not, the build says so for each model that needs it."""
+    try:
+        commit = repository.fetch(ref)
+        if not repository.ask("rev-parse", "--verify", "--quiet", "--end-of-options", ref):
+            # git looks there for any name, and unlike a tag this changes no version number.
+            repository.git("update-ref", ref if ref.startswith("refs/") else f"refs/remotes/{ref}", commit)
+        repository.fetch_contents(commit)
+    except GitHubError as error:
+        annotate(Annotation("warning", f"The anchor `{ref}` could not be fetched. {error}"))
+
+
+def changed_gate_files(folder: Path, base: str, options: Options, config: str | None) -> list[SettingChange]:
+    """A run against a stored report never looks at the base, whose configuration still counts."""
+    here = Path.cwd()
+    os.chdir(folder)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            checkout = check_out(base, Path(scratch).resolve(), time.time())
+            return gate_changes(checkout, options, Path(config) if config else None, is_new=True)
+    finally:
+        os.chdir(here)
