@@ -11,7 +11,7 @@ from nsreport.report.schema import Anchor, Base, MeasuredAnchor, Measurement, Re
 
 
 def judge_anchor(anchor: MeasuredAnchor, current: Measurement | None, options: Options) -> Anchor:
-    model = anchor.measurement and judge_measurement(anchor.measurement, options.seed)
+    model = judge_measurement(anchor.measurement, options.seed) if anchor.measurement else None
     # A shard is not to be compared with a whole run.
     if model is None or current is None or (options.is_partial and anchor.machine):
         return Anchor.extending(anchor, measurement=model)

@@ -122,7 +122,9 @@ def test_a_drop_in_one_batch_that_the_stored_run_did_not_sample_has_its_culprit(
         batch[:, 0] *= index == 0
     weight = faulty[0].weight()
     wrong = weight.dequantize().index_fill(1, torch.tensor(0), 0.25)
-    faulty[0].set_weight_bias(torch.quantize_per_tensor(wrong, weight.q_scale(), 0, torch.qint8), faulty[0].bias())
+    faulty[0].set_weight_bias(
+        torch.quantize_per_tensor(wrong, weight.q_scale(), 0, torch.qint8), faulty[0].bias()
+    )
     stored = nsreport.compare(model, healthy, batches)
 
     report = judged(nsreport.compare(model, faulty, batches), previous=store(stored, "last.json"))
