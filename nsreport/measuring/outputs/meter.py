@@ -54,7 +54,9 @@ class OutputMeter:
         self._accuracies: dict[float, MeasuredAccuracy | None] = {}
         pairs = self.reader.pairs(*results, first)
         self._refuse_other_shapes(pairs)
-        self.next_token = find_next_token(pairs, first, self.reader, reference)
+        self.next_token = find_next_token(
+            pairs, first, self.reader, reference.model, lambda batch: reference.run_plain(batch, 0)
+        )
         self._scored = self._choose_scored(pairs, first)
         # In the blame, outputs count by relative error, so that the largest does not drown the rest.
         signals = {pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs}
