@@ -26,14 +26,14 @@ library = ctypes.CDLL(str(pathlib.Path(torch.__file__).parent / "lib/libtorch_cp
 flags = (ctypes.c_bool * 80).in_dll(library, "cpuinfo_isa")
 torch.manual_seed(0)
 a, b = torch.randint(-128, 128, (2, 64, 64), dtype=torch.int8)
-image = torch.quantize_per_tensor(torch.rand(1, 32, 8, 8), 1 / 255, 0, torch.quint8)
-weight = torch.quantize_per_tensor(torch.rand(8, 32, 3, 3) * 2 - 1, 1 / 127, 0, torch.qint8)
+image = torch.quantize_per_tensor(torch.rand(1, 3, 8, 8), 1 / 255, 0, torch.quint8)
+weight = torch.quantize_per_tensor(torch.rand(8, 3, 3, 3) * 2 - 1, 1 / 127, 0, torch.qint8)
 
 def results():
     torch.backends.quantized.engine = "x86"
-    conv = quantized.Conv2d(32, 8, 3, bias=False)
+    conv = quantized.Conv2d(3, 8, 3, bias=False)
     conv.set_weight_bias(weight, None)
-    conv.scale, conv.zero_point = 0.2, 128
+    conv.scale, conv.zero_point = 0.05, 128
     products = [torch._int_mm(a, b), torch._int_mm(a, b, out=torch.empty(64, 64, dtype=torch.int32))]
     return {
         "is exact": [product.long().equal(a.long() @ b.long()) for product in products],
@@ -75,6 +75,7 @@ def test_avx2_on_a_cpu_with_vnni_computes_what_a_cpu_without_it_does():
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert found["with VNNI"]["is exact"] == [False, False]
+    assert found["with VNNI"]["conv"] != found["without VNNI"]["conv"]
     assert found["held"] == found["without VNNI"]
     assert found["held"]["is exact"] == [True, True]
 
