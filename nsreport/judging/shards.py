@@ -128,6 +128,7 @@ def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> M
         previous_machine=first.previous_machine,
         anchor=_merged_anchor(backend, shards),
         base_error=base_error,
+        takes_keep_float=first.takes_keep_float,
         reference_drift=reduce(add, drifts) if drifts and not base_error else None,
         machine=first.machine.replace(cpu=cpu),
     )

@@ -31,6 +31,7 @@ class Gatherer(Probe):
         self._store, self._keep_errors = store, keep_errors
         pairs = [pair for pair in plan.matching.pairs if pair.reference.ops and pair.candidate.ops]
         self.kernels: dict[Key, Pair] = {pair.candidate.ops[0].key: pair for pair in pairs}
+        self._maskable = plan.matching.wirings[0].maskable
         self._quantizing = {pair.grid_operand[0].key: pair for pair in pairs if pair.grid_operand}
 
     def kernel_error(self, key: Key, energy: float) -> None:
@@ -40,20 +41,22 @@ class Gatherer(Probe):
         pair = self._quantizing.get(call.key)
         if pair and pair.input_grid and pair.grid_operand:
             values = real_values(call.tensors()[pair.grid_operand[1].position].detach())
-            self._add(pair, Sampled(input=grid_evidence(values, pair.input_grid)))
+            grid, is_maskable = pair.input_grid, pair.grid_operand[1].producer in self._maskable
+            masked = differences.left_out(values, values, True) if is_maskable else None
+            self._add(pair, Sampled(input=_unmasked_evidence(values, masked, grid)))
 
     def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
-        values = real_values(ours[0])
+        values, masked = real_values(ours[0]), None
         if pair.maskable:
-            values = values[~differences.left_out(values, real_values(theirs[0]).reshape(values.shape), True)]
+            masked = differences.left_out(values, real_values(theirs[0]).reshape(values.shape), True)
         grid = pair.candidate.grid
         self._add(
             pair,
             Sampled(
                 local_signal=local.signal,
                 local_error=local.error,
-                output=grid_evidence(values, grid) if grid else None,
-                histogram=histogram(values),
+                output=_unmasked_evidence(values, masked, grid) if grid else None,
+                histogram=histogram(values if masked is None else values[~masked]),
             ),
         )
         if self._keep_errors and (local.error or len(ours) > 1):
@@ -62,6 +65,22 @@ class Gatherer(Probe):
 
     def _add(self, pair: Pair, sampled: Sampled) -> None:
         self.sampled[pair.name] = add(self.sampled[pair.name], sampled)
+
+
+def _unmasked_evidence(values: Tensor, masked: Tensor | None, grid: Grid) -> GridEvidence | None:
+    if masked is None or not masked.any():
+        return grid_evidence(values, grid)
+    evidence = grid_evidence(values[~masked], grid)
+    return evidence and evidence.replace(masked_values=int(masked.sum()))
+
+
+def _busy_levels(in_steps: Tensor) -> int:
+    """The fewest levels that hold nine in ten of the values. Unlike a span, it passes over gaps."""
+    if not len(in_steps):
+        return 0
+    levels = in_steps.round().nan_to_num_().clamp_(-(1 << 16), 1 << 16).long()
+    counts = torch.bincount(levels - levels.min()).sort(descending=True).values
+    return int((counts.cumsum(0) < 0.9 * len(levels)).sum()) + 1
 
 
 def _range_of(values: Tensor) -> tuple[float, float] | None:
@@ -132,6 +151,7 @@ def grid_evidence(values: Tensor, grid: Grid) -> GridEvidence | None:
         values=values.numel(),
         clipped_values=clipped,
         levels=round(max([0, *ends])) - round(min([0, *ends])) + 1,
+        busy_levels=_busy_levels(non_zero),
         available_levels=available + 1,
         batches=1,
     )

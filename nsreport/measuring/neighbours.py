@@ -12,30 +12,48 @@ from nsreport.report.sums import coarse
 from nsreport.runtimes.interface import Runner
 from nsreport.runtimes.tensors import is_sparse
 
-_SAMPLES = 3
+_PROBED = 3
+# If most of the probed samples have this much less error alone, all the others are run alone too.
+_SUSPICIOUS = 3
+_TWO_BITS = 16
 
 
 def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> BatchDependence | None:
-    """Runs a few samples alone. None if the batch cannot be taken apart."""
-    batch, results, size = run.batch, run.results, run.batch.size
-    has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, results))))
+    """The batch's error, and what it is with each sample run alone. None if it cannot be taken apart."""
+    batch, size = run.batch, run.batch.size
+    has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, run.results))))
     if size < 2 or has_sparse or not meter.weights:
         return None
-    totals = [0.0, 0.0]
-    chosen = range(0, size, max(size // _SAMPLES, 1))[:_SAMPLES]
-    for index in chosen:
-        args, kwargs, ours, together = _sample((batch.args, batch.kwargs, *results), index, size)
-        single = Batch(args, kwargs)
-        try:
-            alone = candidate.run_plain(single, run.index)
-        except NsreportError:  # a fixed batch size, or a first axis that is not the samples
-            return None
-        for position, theirs in enumerate((together, alone)):
-            gated = meter.peek((ours, theirs), single)
-            if gated.incomparable or gated.non_finite or not gated.signal:
-                return None
-            totals[position] += gated.error / gated.signal
-    return BatchDependence(samples=len(chosen), together=coarse(totals[0]), alone=coarse(totals[1]))
+    probed = range(0, size, max(size // _PROBED, 1))[:_PROBED]
+    errors = [_errors(candidate, run, meter, index) for index in probed]
+    if sum(each[0] > _SUSPICIOUS * each[1] for each in errors if each) > len(probed) / 2:
+        errors += [_errors(candidate, run, meter, index) for index in range(size) if index not in probed]
+    if not all(errors):
+        return None
+    together, alone = (sum(each[side] for each in errors if each) for side in (0, 1))
+    # Samples that were not run alone count, and are credited with no gain.
+    rest = max(meter.peek(run.results, batch).error - together, 0) if len(errors) < size else 0
+    return BatchDependence(
+        samples=size,
+        together=coarse(together + rest),
+        alone=coarse(alone + rest),
+        ruined_samples=sum(each[0] > _TWO_BITS * each[1] for each in errors if each),
+    )
+
+
+def _errors(candidate: Runner, run: BatchRun, meter: OutputMeter, index: int) -> tuple[float, float] | None:
+    """One sample's, inside its batch and alone."""
+    everything = run.batch.args, run.batch.kwargs, *run.results
+    args, kwargs, ours, together = _sample(everything, index, run.batch.size)
+    single = Batch(args, kwargs)
+    try:
+        alone = candidate.run_plain(single, run.index)
+    except NsreportError:  # a fixed batch size, or a first axis that is not the samples
+        return None
+    sums = [meter.peek((ours, theirs), single) for theirs in (together, alone)]
+    return (
+        None if any(each.incomparable or each.non_finite for each in sums) else (sums[0].error, sums[1].error)
+    )
 
 
 def _sample(value: Any, index: int, size: int) -> Any:

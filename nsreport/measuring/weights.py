@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
+from nsreport.measuring.clues.weight_faults import with_evidence
 from nsreport.measuring.weight_errors import compare_weights
 from nsreport.report.schema import Quantization, Weight
 from nsreport.runtimes.interface import Runner, Trace
@@ -55,7 +56,9 @@ def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed
         for number, (ours, theirs) in enumerate(weights.matched)
     ]
     setting = next((setting for _, setting in compared if setting), None)
-    figures = [figure for figure, _ in compared]
+    figures = [
+        with_evidence(figure, *both) for (figure, _), both in zip(compared, weights.matched, strict=True)
+    ]
     return Weighed(weights.reference, weights.candidate, weights.candidate_bytes, figures, setting)
 
 

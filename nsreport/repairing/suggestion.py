@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
+from nsreport.judging import parts
 from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
 from nsreport.repairing.choice import Chooser
 from nsreport.repairing.trials import IGNORED, Bench, Rebuild, still_quantized
-from nsreport.report.schema import Measurement, Repair
+from nsreport.report.schema import Drop, Measurement, Output, Repair
+from nsreport.report.sums import figure_db
 
 # With no culprit, it aims to halve the error.
 _DEFAULT_GAIN_DB = 3
@@ -26,18 +28,27 @@ def suggest_repair(
     *,
     backend: str,
     progress: Progress = silent,
+    drop: Drop | None = None,
 ) -> Repair | None:
-    """None if there is no error to remove, or no figure to compare."""
-    worst, chooser = current.worst_output, Chooser(current)
+    """None if there is no error to remove, or no figure to compare. With `drop`, it scores what dropped."""
+    dropped = (
+        output for output in current.outputs if drop and output.name == drop.output and output.has_sqnr
+    )
+    scored, chooser = next(dropped, current.worst_output), Chooser(current)
+    part = drop.part if drop and drop.kind == "part" else ""
     names = chooser.for_culprits(culprits) or chooser.for_gain(_DEFAULT_GAIN_DB)
-    if worst is None or worst.gated_db is None or not names:
+    if scored is None or (before_db := _figure_db(current, scored, part)) is None or not names:
         return None
     has_shares = any(layer.share is not None for layer in current.layers)
+    # Shares are of all the outputs' error, so they say nothing of a part or of one output among several.
+    has_shares &= not part and [output.name for output in current.outputs if output.in_blame] == [scored.name]
     gain_db = min(chooser.gain_db(names), _MOST_ESTIMATED_DB)
     repair = Repair(
         keep_float=chooser.in_order(names),
-        before_db=worst.gated_db,
-        estimated_db=round(worst.gated_db + gain_db, 1) if has_shares else None,
+        before_db=before_db,
+        output=scored.name if len(current.outputs) > 1 else None,
+        part=part,
+        estimated_db=round(before_db + gain_db, 1) if has_shares else None,
         added_bytes=chooser.added_bytes(names),
     )
     if rebuild is None:
@@ -48,7 +59,16 @@ def suggest_repair(
     )
     if len(still_quantized(rebuilt, repair.keep_float)) == len(names):
         return repair.replace(note=IGNORED)
-    figure = rebuilt.worst_output.gated_db if rebuilt.worst_output else None
+    figure = _figure_db(rebuilt, scored, part)
     added_bytes = rebuilt.coverage.weight_bytes - current.coverage.weight_bytes
     note = "" if figure is not None else "The rebuilt model's outputs are not finite."
     return repair.replace(measured_db=figure, added_bytes=added_bytes, note=note)
+
+
+def _figure_db(measurement: Measurement, scored: Output, part: str) -> float | None:
+    """Of the output that has `scored`'s name, or of that part of it."""
+    output = next((each for each in measurement.outputs if each.name == scored.name), None)
+    if output is None or not part:
+        return output.gated_db if output else None
+    sums = (parts.sums_of(output, each, scored) for each in parts.find_parts(scored) if each.name == part)
+    return next((figure_db(each) for each in sums if each), None)

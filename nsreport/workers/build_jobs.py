@@ -32,6 +32,7 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
             shipped=shipped,
         )
         run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
+        run = run.replace(takes_keep_float=bench.rebuilder() is not None)
     except (Exception, SystemExit) as error:
         run = MeasuredRun(backend=bench.engine, current=None, error=describe_failure(error))
     return run.replace(machine=describe_machine())
@@ -61,6 +62,7 @@ def suggest_repair(bench: Workbench, run: Run) -> Repair | None:
         bench.options,
         backend=bench.engine,
         progress=bench.progress,
+        drop=run.change.leading if run.change and run.change.ranked_by else None,
     )
     if found is None:
         return None

@@ -27,6 +27,4 @@ def detect(suspects: Suspects) -> list[Finding]:
                 )
                 owner = suspects.owner(layer)
                 hits["fixed" if owner.fixed_range else ""].append(Hit(owner, part, evidence))
-    return [
-        finding for variant, each in hits.items() for finding in suspects.finding("clipping", each, variant)
-    ]
+    return suspects.findings("clipping", hits)

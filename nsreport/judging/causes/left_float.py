@@ -1,37 +1,90 @@
-"""Much of the model was not quantized, or float layers sit between quantized ones."""
+"""Much of the model was not quantized, a quantizer is off, or float layers sit between quantized ones."""
 
 from collections import Counter
 
 from nsreport.graph.kinds import MATRIX
 from nsreport.judging.causes.suspects import Suspects
-from nsreport.report.schema import Finding, Measurement
+from nsreport.report.schema import Finding, Layer, Measurement
 from nsreport.wording import counted, listed
 
 # Left in float32, this part of the weights outweighs all the rest in int8.
 MUCH = 0.2
+_SOFTMAX = ("softmax", "log_softmax")
 
 
 def float_part(measurement: Measurement) -> float:
-    matrices = [layer for layer in measurement.layers if layer.kind in MATRIX]
+    matrices = _judged_matrices(measurement)
     total = sum(layer.weight_count for layer in matrices)
     return sum(layer.weight_count for layer in matrices if not layer.quantized) / max(total, 1)
 
 
+def islands(measurement: Measurement) -> list[Layer]:
+    """Without a softmax, which backends compute in float, and the scaling and masking that lead to it."""
+    excused: set[str | None] = set()
+    for layer in reversed(measurement.layers):
+        if not layer.quantized and not layer.weights and (layer.kind in _SOFTMAX or layer.name in excused):
+            excused.update([layer.name, *(each.producer for each in layer.inputs)])
+    found = (layer for layer in measurement.layers if layer.float_island and not _idle_quantizer(layer))
+    return [k for k in found if not _is_head(k) and (k.weights or k.name not in excused)]
+
+
 def detect(suspects: Suspects) -> list[Finding]:
-    layers, part = suspects.measurement.layers, float_part(suspects.measurement)
-    if part > MUCH:
-        floats = [
-            layer for layer in layers if layer.kind in MATRIX and layer.weight_count and not layer.quantized
-        ]
-        floats.sort(key=lambda layer: -layer.weight_count)
-        classes = [name for name, _ in Counter(layer.module_class for layer in floats).most_common() if name]
-        evidence = (
-            f"{part:.0%} of the weights of convolutions, linears and recurrent layers are still float, in "
-        )
-        evidence += counted(len(floats), "layer") + (f" of class {listed(classes)}." if classes else ".")
-        return [Finding(cause="left-float", layers=[layer.name for layer in floats], evidence=evidence)]
-    islands = [layer.name for layer in layers if layer.float_island]
-    if not islands:
+    measurement = suspects.measurement
+    return _switched_off(measurement) + (_much_float(measurement) or _islands(measurement))
+
+
+def _idle_quantizer(layer: Layer) -> str | None:
+    return layer.evidence.idle_quantizer if layer.evidence else None
+
+
+def _is_head(layer: Layer) -> bool:
+    return layer.evidence is not None and layer.evidence.is_head
+
+
+def _is_switched_off(layer: Layer) -> bool:
+    return _idle_quantizer(layer) not in (None, "observer")
+
+
+def _judged_matrices(measurement: Measurement) -> list[Layer]:
+    """A float head on a quantized body is the usual recipe, and a quantizer that is off is called that."""
+    matrices = [k for k in measurement.layers if k.kind in MATRIX and not _is_switched_off(k)]
+    body = [k for k in matrices if k.quantized or not _is_head(k)]
+    is_quantized = any(k.quantized or _is_switched_off(k) for k in measurement.layers if k.weight_count)
+    return body if is_quantized else matrices
+
+
+def _switched_off(measurement: Measurement) -> list[Finding]:
+    layers = [layer for layer in measurement.layers if _is_switched_off(layer)]
+    if not layers:
         return []
-    evidence = f"Values are dequantized for {listed(islands)} and quantized again afterwards."
-    return [Finding(cause="left-float", layers=islands, evidence=evidence, variant="island")]
+    switch = _idle_quantizer(layers[0])
+    evidence = (
+        f"In {counted(len(layers), 'layer')} a fake quantizer is switched off by its `{switch}`, so the "
+        "figures leave out the rounding that it stands for."
+    )
+    variant = "switched-off" if switch == "fake_quant_enabled" else "disabled"
+    return [Finding(cause="left-float", layers=[k.name for k in layers], evidence=evidence, variant=variant)]
+
+
+def _much_float(measurement: Measurement) -> list[Finding]:
+    part = float_part(measurement)
+    if part <= MUCH:
+        return []
+    judged = _judged_matrices(measurement)
+    floats = sorted((k for k in judged if k.weight_count and not k.quantized), key=lambda k: -k.weight_count)
+    classes = [name for name, _ in Counter(layer.module_class for layer in floats).most_common() if name]
+    total = sum(layer.weight_count for layer in measurement.layers if layer.kind in MATRIX)
+    evidence = (
+        f"{sum(layer.weight_count for layer in floats) / total:.0%} of the weights of convolutions, linears "
+        f"and recurrent layers are still float, in {counted(len(floats), 'layer')}"
+    ) + (f" of class {listed(classes)}." if classes else ".")
+    is_observed = part == 1 and any(map(_idle_quantizer, floats))
+    variant = "observed" if is_observed else "look-alike" if "Conv1D" in classes else ""
+    return [Finding(cause="left-float", layers=[k.name for k in floats], evidence=evidence, variant=variant)]
+
+
+def _islands(measurement: Measurement) -> list[Finding]:
+    # Where the backend has no kernel, that is the finding.
+    names = [layer.name for layer in islands(measurement) if not layer.unsupported]
+    evidence = f"Values are dequantized for {listed(names)} and quantized again afterwards."
+    return [Finding(cause="left-float", layers=names, evidence=evidence, variant="island")] if names else []

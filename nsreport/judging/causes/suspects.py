@@ -1,6 +1,6 @@
 """What the detectors share: the layers, and the rule for what matters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nsreport.report.ranking import error_parts
@@ -58,6 +58,14 @@ class Suspects:
                 cause=cause, layers=names, evidence=ranked[0].evidence, variant=variant, explains=explains
             )
         ]
+
+    def findings(self, cause: Cause, hits: Mapping[str, Sequence[Hit]]) -> list[Finding]:
+        """One for each variant."""
+        return [found for variant, each in hits.items() for found in self.finding(cause, each, variant)]
+
+
+def part_of_sampled_error(layer: Layer, error: float) -> float:
+    return min(error / layer.sampled.local_error, 1) if layer.sampled and layer.sampled.local_error else 0
 
 
 def grids_of(layer: Layer) -> Iterator[tuple[str, Quantization, GridEvidence]]:

@@ -6,13 +6,16 @@ from nsreport.wording import counted
 
 
 def detect(suspects: Suspects) -> list[Finding]:
-    layers = [layer for layer in suspects if layer.scale_owner is None and _has_default_scale(layer)]
+    # Brevitas starts from a range of 1, where the others start from a scale of 1.
+    is_range = suspects.measurement.flow == "brevitas"
+    layers = [layer for layer in suspects if layer.scale_owner is None and _has_default(layer, is_range)]
     # Whole numbers, such as raw pixels, sit on that grid exactly.
     harmed = [layer for layer in layers if layer.local.error or layer.cumulative.error]
-    evidence = f"The default scale of 1 and zero point of 0 stand in {counted(len(layers), 'layer')}."
+    default = "range" if is_range else "scale"
+    evidence = f"The default {default} of 1 and zero point of 0 stand in {counted(len(layers), 'layer')}."
     return suspects.finding("uncalibrated", [Hit(layer, 1, evidence) for layer in harmed], always=True)
 
 
-def _has_default_scale(layer: Layer) -> bool:
-    settings = (layer.settings.input, layer.settings.output)
-    return any(setting and setting.scale == 1 and not setting.zero_point for setting in settings)
+def _has_default(layer: Layer, is_range: bool) -> bool:
+    settings = filter(None, (layer.settings.input, layer.settings.output))
+    return any((q.low == -1 if is_range else q.scale == 1) and not q.zero_point for q in settings)

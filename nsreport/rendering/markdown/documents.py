@@ -114,7 +114,7 @@ def _comment_view(run: Run, advice: Advice, most: int | None) -> RunView:
         findings=findings[: len(leading)],
         repair=cut_all(repair, most),
         news=cut_all(news, open_rows) + tradeoffs.in_brief(run, most),
-        advice=advised + (diagnosis.how_to_keep_float(run, advice) if leading else []),
+        advice=advised + diagnosis.how_to_keep_float(run, advice, leading),
         details=cut_all(details, most),
     )
 

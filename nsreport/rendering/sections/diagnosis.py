@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.first_steps import first_steps
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
 from nsreport.report.ranking import harm_or_share, has_harms
@@ -24,8 +25,14 @@ _CAUSE_TITLES: dict[Cause, str] = {
     "saturation": "The integer kernel overflows",
     "batch-dependent": "Results depend on the batch",
     "unsupported-on-backend": "Not supported on this backend",
+    "bias-overflow": "The bias overflows int32",
+    "bias-differs": "The bias differs",
+    "scale-floor": "The scale is at a floor",
+    "reused-observer": "One range serves unlike calls",
+    "constants-differ": "A constant or a mode differs",
 }
-_MENDED_BY_FLOAT = {"clipping", "wide-range", "shared-scale", "non-finite"}
+_VARIANT_TITLES = dict.fromkeys(("switched-off", "disabled"), "A fake quantizer is switched off")
+_MENDED_BY_FLOAT = {"clipping", "wide-range", "shared-scale", "non-finite", "scale-floor"}
 _FEW_DRAWS = 16
 _NOTABLE = 0.1
 _BY_LOCAL_ERROR = "Ranked by local error, which need not be what harms the output."
@@ -39,6 +46,10 @@ class AdviceFacts:
     variant: str = "default"
     layers: Sequence[str] = ()
     """Each marked as a name."""
+    layer_names: Sequence[str] = ()
+    """The same, bare, for the filters that write them as Python."""
+    suggested_value: float | None = None
+    takes_keep_float: bool | None = None
 
 
 Advice = Callable[[str, AdviceFacts], str]
@@ -89,11 +100,15 @@ def _culprit_layers(run: Run) -> list[Section]:
     added = "Added local error" if by_local_error else "Added error"
     columns = ("Layer", added, figure("Local change"), "What changed", "Source")
     if not rows:
-        return [Section("No culprit", paragraphs=run.change.notes)] if run.change.notes else []
+        return (
+            [Section("No culprit", paragraphs=run.change.notes), *first_steps(run)]
+            if run.change.notes
+            else []
+        )
     notes = [_BY_LOCAL_ERROR] if by_local_error else []
     if any(round(change.growth or 0, 2) > 1 for change in changes.values()):
         notes.append("Over 100% means that other layers offset some of it.")
-    return table("Culprits", columns, rows, " ".join(notes + run.change.notes))
+    return table("Culprits", columns, rows, " ".join(notes + run.change.notes)) + first_steps(run)
 
 
 def other_changes(run: Run) -> list[Section]:
@@ -122,7 +137,9 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
     sections = []
     given = set()
     for finding in found:
-        facts = AdviceFacts(flow, finding.variant or "default", [*map(name, finding.layers)])
+        facts = AdviceFacts(
+            flow, finding.variant or "default", [*map(name, finding.layers)], finding.layers, finding.setting
+        )
         text = advice(finding.cause, facts) if advice else ""
         is_many = len(finding.layers) > 1
         where = counted(len(finding.layers), "layer") if is_many else listed(finding.layers)
@@ -130,7 +147,8 @@ def findings(found: Sequence[Finding], flow: Flow, advice: Advice | None = None)
         explains = f"Estimated share of the output error: {notation.percent(finding.explains)}."
         sections.append(
             Section(
-                _CAUSE_TITLES[finding.cause] + (f": {where}" if where else ""),
+                _VARIANT_TITLES.get(finding.variant, _CAUSE_TITLES[finding.cause])
+                + (f": {where}" if where else ""),
                 paragraphs=[*filter(None, [finding.evidence, which])],
                 footnote=f"Cause: `{finding.cause}`. {explains if finding.explains else ''}",
                 badge="new" if finding.new else "",
@@ -161,35 +179,46 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
     before = notation.decibels(found.before_db)
     estimate = notation.decibels(found.estimated_db)
     cost = f", for {notation.size(found.added_bytes)} more weights" if found.added_bytes > 0 else ""
+    sqnr = " of ".join(filter(None, ["the SQNR", found.part, found.output and name(found.output)]))
     if found.measured_db is not None:
         title = "Repair, measured" if found.measured_db > found.before_db else "Repair tried, without gain"
-        sentence = f"{keeping} takes the SQNR from {before} to {notation.decibels(found.measured_db)}{cost}."
+        sentence = f"{keeping} takes {sqnr} from {before} to {notation.decibels(found.measured_db)}{cost}."
         sentence += "" if found.estimated_db is None else f" The estimate was {estimate}."
     else:
         title = "Repair, not measured"
         sentence = f"{keeping} may help{cost}."
         if found.estimated_db is not None:
-            sentence += f" It would take the SQNR from {before} to an estimate of {estimate}."
-    facts = AdviceFacts(run.current.flow, layers=[*map(name, found.keep_float)])
+            sentence += f" It would take {sqnr} from {before} to an estimate of {estimate}."
+    facts = AdviceFacts(
+        run.current.flow,
+        "default" if found.measured_db is None else "measured",
+        [*map(name, found.keep_float)],
+        found.keep_float,
+        takes_keep_float=run.takes_keep_float,
+    )
     return [
         Section(
             title,
             paragraphs=[f"{sentence} {found.note}"],
             block=f"keep_float = {json.dumps(found.keep_float, ensure_ascii=False)}",
+            footnote="That line is Python, and no key of the configuration file: make the list the default "
+            "of the parameter `keep_float` in the candidate's factory.",
             advice=advice("keep-float", facts) if advice else "",
         )
     ]
 
 
-def how_to_keep_float(run: Run, advice: Advice) -> list[Section]:
-    """For advice that says to keep a layer in float, where no repair shows how."""
+def how_to_keep_float(run: Run, advice: Advice, found: Sequence[Finding] | None = None) -> list[Section]:
+    """For a culprit, or advice that says to keep a layer in float, where no repair shows how."""
     if run.current is None or (run.repair and run.repair.keep_float):
         return []
-    if not any(finding.cause in _MENDED_BY_FLOAT for finding in run.current.findings):
+    found = run.current.findings if found is None else found
+    unexplained = set(run.change.culprits if run.change else ()).difference(*(f.layers for f in found))
+    has_culprit = any(layer.quantized and layer.name in unexplained for layer in run.current.layers)
+    if not has_culprit and not any(finding.cause in _MENDED_BY_FLOAT for finding in found):
         return []
-    return [
-        Section("How to keep a layer in float", advice=advice("keep-float", AdviceFacts(run.current.flow)))
-    ]
+    facts = AdviceFacts(run.current.flow, takes_keep_float=run.takes_keep_float)
+    return [Section("How to keep a layer in float", advice=advice("keep-float", facts))]
 
 
 def has_shares(measurement: Measurement) -> bool:

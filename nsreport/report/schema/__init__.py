@@ -5,6 +5,7 @@ makes of that. Strings are plain text in which `backticks` mark names. They are 
 """
 
 from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange
+from nsreport.report.schema.clues import BiasEvidence, Constant, LayerEvidence, WeightEvidence
 from nsreport.report.schema.language import MOST_POSITIONS, Generation, Perplexity, Position, Token, TokenSums
 from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import (
@@ -89,9 +90,11 @@ __all__ = [
     "BatchDependence",
     "BatchSums",
     "BatchWeight",
+    "BiasEvidence",
     "Blame",
     "Cause",
     "Change",
+    "Constant",
     "Coverage",
     "Drop",
     "Finding",
@@ -109,6 +112,7 @@ __all__ = [
     "Latency",
     "Layer",
     "LayerChange",
+    "LayerEvidence",
     "LayerInput",
     "LeftOut",
     "LeftOutKind",
@@ -157,4 +161,5 @@ __all__ = [
     "Unmatched",
     "Verdict",
     "Weight",
+    "WeightEvidence",
 ]

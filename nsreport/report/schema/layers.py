@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from nsreport.report.schema.clues import LayerEvidence, WeightEvidence
 from nsreport.report.schema.records import Record, Sums
 
 Granularity = Literal["per-tensor", "per-channel", "per-group", "per-token", "cast", "unknown"]
@@ -57,6 +58,7 @@ class Weight(Record):
     """What the worst channel would reach with a scale of its own."""
     beyond_rounding: float | None = None
     """The part of the error that rounding and clipping cannot explain; null if the step is unknown."""
+    evidence: WeightEvidence | None = None
 
 
 class MeasuredInput(Record):
@@ -89,8 +91,12 @@ class GridEvidence(Record):
     """The rounding error that a range fitted to these values would leave."""
     values: int = 0
     clipped_values: int = 0
+    masked_values: int = 0
+    """Those that an additive mask has put far down. They are in none of the other sums."""
     levels: float = 0
     """Summed over `batches`: the levels that 99% of the non-zero values span."""
+    busy_levels: float = 0
+    """Summed over `batches`: the fewest levels that hold 90% of them."""
     available_levels: int = 0
     batches: int = 0
 
@@ -106,6 +112,10 @@ class Sampled(Record):
     """The error, on the scale of `Blame.error`, that this layer's own error makes alone."""
     kernel_error: float = 0
     """The kernel's result against exact arithmetic on the same operands."""
+    bias_error: float = 0
+    """What the reference's bias would take off `local_error`."""
+    overflow_error: float = 0
+    """The error, beyond rounding, of the channels whose bias does not fit int32."""
     input: GridEvidence | None = None
     output: GridEvidence | None = None
     histogram: Histogram | None = None
@@ -138,6 +148,7 @@ class MeasuredLayer(Record):
     """Runs in float between two statically quantized layers."""
     unsupported: str | None = None
     """Why the backend's rules keep this layer in float or refuse its settings."""
+    evidence: LayerEvidence | None = None
     weight_count: int = 0
     """Zero where an earlier call of the same module has counted them."""
     reference_weight_bytes: int = 0

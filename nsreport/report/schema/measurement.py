@@ -35,6 +35,11 @@ Cause = Literal[
     "saturation",
     "batch-dependent",
     "unsupported-on-backend",
+    "bias-overflow",
+    "bias-differs",
+    "scale-floor",
+    "reused-observer",
+    "constants-differ",
 ]
 Flow = Literal[
     "float",
@@ -73,6 +78,8 @@ class Finding(Record):
     explains: float | None = None
     """An estimate of the share of the outputs' error."""
     new: bool = False
+    setting: float | None = None
+    """A value for the advice to set: for `bias-overflow`, a floor for the weights' scales."""
 
 
 class Coverage(Record):
@@ -112,11 +119,13 @@ class Blame(MeasuredBlame):
 
 
 class BatchDependence(Record):
-    """Relative error, summed over the same samples, inside their batch and alone."""
+    """The error of the same samples, inside their batches and run one at a time."""
 
     samples: int
     together: float
     alone: float
+    ruined_samples: int = 0
+    """Those that lose two bits or more to their batch."""
 
 
 class ReferenceOp(Record):

@@ -46,6 +46,9 @@ class Repair(Record):
     estimated_db: float | None = None
     measured_db: float | None = None
     added_bytes: int = 0
+    output: str | None = None
+    """The one that the figures are of, where the model has several."""
+    part: str = ""
     note: str = ""
 
 
@@ -84,6 +87,8 @@ class MeasuredRun(Record):
     reference_drift: Sums | None = None
     """The head's reference against the base's, on their outputs."""
     repair: Repair | None = None
+    takes_keep_float: bool | None = None
+    """Whether the candidate's factory has that parameter. Null for a live model."""
     machine: Machine = Machine()
     previous_machine: Machine | None = None
     """Set where `previous` comes from a stored report."""
