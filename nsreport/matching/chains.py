@@ -100,13 +100,18 @@ def fuse(reference: FusableRun, candidate: FusableRun) -> tuple[Chain, Chain] | 
             folded[side].append(runs[side].atoms[at[side]][1])
             at[side] += 1
             must_extend = True
-        elif ahead[0] and reference.kind_at(at[0]) == candidate.kind_at(at[1]):
+        elif ahead[0] and _is_alike(reference.kind_at(at[0]), candidate.kind_at(at[1]), must_extend):
             # A second operand starts a new layer, unless one kernel does both.
             if not must_extend and len(ahead[0].real_operands) > 1:
                 return end
             at = [at[0] + 1, at[1] + 1]
         else:
             return end
+
+
+def _is_alike(ours: str | None, theirs: str | None, is_fused: bool) -> bool:
+    """A ReLU6 is often swapped for a ReLU so that it fuses. The layer still pairs, and shows the error."""
+    return ours == theirs or (is_fused and {ours, theirs} <= {"relu", "relu6", "hardtanh"})
 
 
 def _is_absorbed(op: Op, other: FusableRun, position: int) -> bool:

@@ -9,7 +9,7 @@ from nsreport.wording import counted, listed
 
 # Left in float32, this part of the weights outweighs all the rest in int8.
 MUCH = 0.2
-_SOFTMAX = ("softmax", "log_softmax")
+_ATTENTION = ("softmax", "log_softmax", "matmul", "attention")
 
 
 def float_part(measurement: Measurement) -> float:
@@ -19,10 +19,10 @@ def float_part(measurement: Measurement) -> float:
 
 
 def islands(measurement: Measurement) -> list[Layer]:
-    """Without a softmax, which backends compute in float, and the scaling and masking that lead to it."""
+    """Without the softmax and products of attention, which backends leave float, and what leads to them."""
     excused: set[str | None] = set()
     for layer in reversed(measurement.layers):
-        if not layer.quantized and not layer.weights and (layer.kind in _SOFTMAX or layer.name in excused):
+        if not layer.quantized and not layer.weights and (layer.kind in _ATTENTION or layer.name in excused):
             excused.update([layer.name, *(each.producer for each in layer.inputs)])
     found = (layer for layer in measurement.layers if layer.float_island and not _idle_quantizer(layer))
     return [k for k in found if not _is_head(k) and (k.weights or k.name not in excused)]

@@ -19,7 +19,7 @@ _UNUSED_RANGE = 8
 _HARMED_DB = 20
 _CROWDED = 32
 # No score that a softmax reads needs a range this far down.
-_MASK_BELOW = -64
+_MASK_BELOW, _OVERFLOWING_MASK = -64, -1e30
 
 
 def detect(suspects: Suspects) -> list[Finding]:
@@ -48,7 +48,13 @@ def masks(suspects: Suspects) -> list[Finding]:
             if part > MOST and (evidence := _evidence(layer, side, sampled, True)):
                 evidence += f" Its range goes down to {setting.low:.3g}, as a mask's constant makes it."
                 hits.append(Hit(layer, part, evidence))
-    return suspects.finding("wide-range", hits, "mask")
+        # `finfo.min` overflows once it is rounded, and leaves no figures to go by.
+        low = layer.settings.output.low if layer.settings.output else None
+        if layer.name in scores and layer.local_sqnr_db is None and (low or 0) < _OVERFLOWING_MASK:
+            evidence = f"The range of `{layer.name}` goes down to {low:.3g}, as a mask's constant makes it."
+            hits.append(Hit(layer, 1, evidence))
+    is_unmeasured = any(hit.layer.local_sqnr_db is None for hit in hits)
+    return suspects.finding("wide-range", hits, "mask", always=is_unmeasured)
 
 
 def _rounding_part(layer: Layer, side: str, sampled: GridEvidence) -> float:
