@@ -21,6 +21,7 @@ from nsreport.measuring.plan import Plan
 from nsreport.measuring.sample_axis import SampleAxis, find_sample_axis, products_by_sample
 from nsreport.measuring.store import Held
 from nsreport.runtimes.differences import energy
+from nsreport.runtimes.torch.runner import TorchRunner
 
 # Each grid of midpoints contains the one before, so no step is wasted.
 # With each is how near the parts must sum to the whole; the coarsest has to prove itself.
@@ -32,7 +33,9 @@ _CONVERGED = 0.01
 def why_no_gradient(plan: Plan) -> str | None:
     if any(op.grid or op.input_grid or op.quantized_weights for op in plan.graph.ops):
         return "no gradient flows through a quantized reference"
-    if plan.reference.subject.scripted:
+    if not isinstance(plan.reference, TorchRunner):
+        return "no gradient can be taken through a reference that is no PyTorch model"
+    if plan.subject.scripted:
         return "no gradient can be taken inside a TorchScript reference"
     if any(key.kind == "grad" for key in plan.graph.path):
         return "the model takes a gradient in its forward, whose error cannot be split among the layers"

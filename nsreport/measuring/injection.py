@@ -37,9 +37,7 @@ class LocalErrors:
     def outputs_of_routing(self) -> Mapping[str, Tensor]:
         """The reference's, with the candidate's choices and none of its errors."""
         injector = _Injector(replace(self, by_layer={}), 0)
-        return self.read_outputs(
-            run_pass(self.plan.reference.subject, self.batch, injector, self.plan.opaque)[0]
-        )
+        return self.read_outputs(run_pass(self.plan.subject, self.batch, injector, self.plan.opaque)[0])
 
 
 class Step:
@@ -49,7 +47,7 @@ class Step:
         injector, plan = _Injector(errors, alpha), errors.plan
         self._anchor, self._recorders = injector.anchor, injector.recorders
         with torch.inference_mode(False), injector.saving_copies():
-            result, _ = run_pass(plan.reference.subject, errors.batch, injector, plan.opaque, grad=True)
+            result, _ = run_pass(plan.subject, errors.batch, injector, plan.opaque, grad=True)
             # Only the way back is kept, since a language model's logits are large.
             # The view's node owns what lies behind it, which the edge of a Python function's node may not.
             with torch.enable_grad():
@@ -81,7 +79,7 @@ class _Injector(Listener):
         self.anchor = torch.zeros((), requires_grad=True)
         self.recorders: list[Recorder] = []
         self._errors, self._alpha = errors, alpha
-        subject = errors.plan.reference.subject
+        subject = errors.plan.subject
         self._state = subject.state
         self._weights = {storage_of(p) for module in subject.scopes for p in module.parameters(recurse=False)}
         self._widener = Widener(self._weights)

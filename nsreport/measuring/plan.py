@@ -6,15 +6,18 @@ from typing import Any
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.matching.layers import InputPair, Pair
-from nsreport.runtimes.interface import Description
+from nsreport.runtimes.interface import Description, Runner
+from nsreport.runtimes.steppable import Steppable
 from nsreport.runtimes.torch.interceptor import Listener
 from nsreport.runtimes.torch.runner import TorchRunner
+from nsreport.runtimes.torch.subject import Subject
 
 
 class Plan:
     """It holds no tensors."""
 
-    def __init__(self, reference: TorchRunner, description: Description) -> None:
+    def __init__(self, reference: Runner, description: Description) -> None:
+        assert isinstance(reference, Steppable)
         self.reference, self.opaque, self.matching = reference, description.opaque, description.matching
         self.graph = description.traces[0].graph
         self.logged_outputs: Counter[Key] = Counter()  # by how many of the reference's ops each is used
@@ -32,6 +35,12 @@ class Plan:
         ours, theirs = ([op.key for op in traced.graph.ops if op.routes] for traced in description.traces)
         self.routers = dict(zip(ours, theirs, strict=False))
         self.logged_routers = set(theirs)
+
+    @property
+    def subject(self) -> Subject:
+        """The PyTorch model, which only a pass that takes gradients needs."""
+        assert isinstance(self.reference, TorchRunner)
+        return self.reference.subject
 
     def run_reference(self, batch: Batch, index: int, listener: Listener) -> tuple[Any, tuple[Key, ...]]:
         return self.reference.run(batch, index, listener, self.opaque)

@@ -223,6 +223,7 @@ def _describe(weight: StoredWeight, level_range: tuple[float, float] | None) -> 
     bits, (low, high) = coding.bits, level_range
     if coding.is_uniform:
         span = high - low if zero_point.any() else max(high - low, 2 * max(high, -low) - 1)
+        span -= (low, high) == (-64, 64)  # what ONNX Runtime's `reduce_range` calls 7 bits
         bits = min(max(int(span), 1).bit_length(), bits or 32)
     is_centred = not zero_point.any() or (
         "uint" in coding.dtype and bool((zero_point == 2 ** ((bits or 8) - 1)).all())

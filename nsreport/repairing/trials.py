@@ -17,7 +17,8 @@ Rebuild = Callable[[list[str]], Model]
 
 IGNORED = (
     "The factory ignores `keep_float`: the layers that it was given are still quantized. Apply the list with "
-    "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic` or `keep_float_filter`."
+    "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
+    "or `keep_float_nodes`."
 )
 
 

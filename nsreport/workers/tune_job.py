@@ -12,7 +12,8 @@ def run(workbench: Workbench, target_db: float, most_rebuilds: int) -> Tuning:
     if rebuild is None:
         raise SpecError(
             f"`{options.candidate}` has no parameter `keep_float`, so `tune` cannot rebuild it. Add one, and "
-            "apply it with `nsreport.keep_float_in_mapping`, `keep_float_in_dynamic` or `keep_float_filter`."
+            "apply it with `nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
+            "or `keep_float_nodes`."
         )
     reference = workbench.reference()
     bench = Bench(reference, options, workbench.engine, workbench.progress)

@@ -17,6 +17,8 @@ from nsreport.runtimes.weights import StoredWeight
 # Weights rounded to two bits are more alike than this, and unrelated ones far less.
 _ALIKE = 0.8
 _SAMPLED_ROWS = 128
+# Shorter vectors are alike by chance.
+_TELLING_LENGTH = 16
 _FOLDABLE = kinds.AFFINE | {"batch_norm"}
 
 Size = tuple[str, int, int]
@@ -31,12 +33,12 @@ class Anchors:
         for side, traced in enumerate(traces):
             for op in traced.graph.ops:
                 if op.kind in kinds.WEIGHTED and traced.weights.get(op.index):
-                    values = traced.weights[op.index][0].values()
-                    size = (op.kind, *values.shape[:2])
-                    self._by_size[side][size].append(op)  # type: ignore[index]
-                    self._rows[side][op.index] = values[:: -(-len(values) // _SAMPLED_ROWS)].float().clone()
+                    weight = traced.weights[op.index][0]
+                    size = (op.kind, *weight.matrix_shape)
+                    self._by_size[side][size].append(op)
+                    self._rows[side][op.index] = sampled_rows(weight)
                     if side == 0:
-                        self._sizes[op.index] = size  # type: ignore[assignment]
+                        self._sizes[op.index] = size
         self.waiting = {op.index for size in self._by_size[0] for op in self._by_size[1][size]}
         """The file's ops that a layer of the reference may still claim. No other layer reaches past them."""
         self._unvisited = set(self._sizes)
@@ -96,7 +98,12 @@ class Anchors:
         ours = self._sides[0]
         later = [each for each in self._by_size[0][self._sizes[op.index]] if each.index in self._unvisited]
         owners = {k.index: [each for each in later if self._likeness(each, k) >= _ALIKE] for k in near}
-        near = [k for k in near if all(ours.sources(each) != ours.sources(op) for each in owners[k.index])]
+        siblings = [
+            each
+            for each in later
+            if ours.sources(each) == ours.sources(op) and not any(k in self for k in ours.before(each))
+        ]
+        near = [other for other in near if not any(each in siblings for each in owners[other.index])]
         if far is not None:
             swapped = [other for other in near if owners[other.index]]
             return swapped[0] if len(swapped) == 1 else far
@@ -106,7 +113,7 @@ class Anchors:
             return any(all(self._likeness(k, each) < _ALIKE for each in rest) for k in owners[other.index])
 
         near = [other for other in near if not is_needed(other)]
-        siblings = [each for each in later if ours.sources(each) == ours.sources(op)]
+        near = [k for k in near if all(each.kind not in kinds.MATRIX for each in self._sides[1].before(k))]
         rivals = [k for k in siblings if all(self._likeness(k, each) < _ALIKE for each in pool)]
         if len(near) == 1 and not rivals:
             return near[0]
@@ -122,24 +129,23 @@ class Anchors:
         return bool(last and re.search(rf"(^|[/. ]){last}[/.]", names))
 
     def _likeness(self, op: Op, other: Op) -> float:
-        """The rows' mean cosine, without its sign: a folded norm scales each row by any factor."""
+        """A folded norm scales each row by any factor, and a moved scale each column."""
         ours, theirs = self._rows[0][op.index], self._rows[1][other.index]
-        if ours.shape[1] == 1:
-            ours, theirs = ours.T, theirs.T
-        along = (ours * theirs).sum(1).abs() / ours.norm(dim=1).clamp_min(1e-30)
-        likeness = float(along.sum() / theirs.norm(dim=1).sum().clamp_min(1e-30))
-        return likeness if math.isfinite(likeness) else 0
+        by_row = _mean_cosine(ours, theirs) if ours.shape[1] > 1 else 0
+        return max(
+            by_row, _mean_cosine(ours.T, theirs.T) if len(ours) >= _TELLING_LENGTH or not by_row else 0
+        )
 
     def _fits_db(self, op: Op, counterpart: Op, run: Sequence[Op]) -> list[float]:
         """How near the weights are with none of the run folded, with its first op, and so on."""
         ours, theirs = self._rows[0][op.index], self._rows[1][counterpart.index]
         channels = self._sizes[op.index][1]
-        fits = [_sqnr_db(ours, theirs)]
+        fits = [weights_db(ours, theirs)]
         for each in run:
             factor = self._traces[0].factors.get(each.index)
             if factor is not None and factor.numel() in (1, channels):
                 ours = ours * factor.reshape(-1, 1).expand(channels, 1)[:: -(-channels // _SAMPLED_ROWS)]
-            fits.append(_sqnr_db(ours, theirs))
+            fits.append(weights_db(ours, theirs))
         return fits
 
 
@@ -156,10 +162,22 @@ def recurrent_run(side: Territory, first: Op, weights: Sequence[StoredWeight], t
     return run if [each.count for each in found] == [each.count for each in weights] else []
 
 
+def sampled_rows(weight: StoredWeight) -> Tensor:
+    values = weight.values()
+    return values[:: -(-len(values) // _SAMPLED_ROWS)].float().clone()
+
+
+def _mean_cosine(ours: Tensor, theirs: Tensor) -> float:
+    """Of the rows, without its sign. Rows that rounding has emptied do not count."""
+    along = (ours * theirs).sum(1).abs() / ours.norm(dim=1).clamp_min(1e-30)
+    mean = float(along.sum() / theirs.norm(dim=1).sum().clamp_min(1e-30))
+    return mean if math.isfinite(mean) else 0
+
+
 def _alike_kinds(kind: str) -> set[str]:
     return next((set(group) for group in (("add", "sub"), ("mul", "div")) if kind in group), {kind})
 
 
-def _sqnr_db(ours: Tensor, theirs: Tensor) -> float:
+def weights_db(ours: Tensor, theirs: Tensor) -> float:
     ratio = ours.square().sum() / (theirs - ours).square().sum().clamp_min(1e-30)
     return float(torch.nan_to_num(10 * ratio.log10(), -100).clamp(-100, 100))

@@ -41,6 +41,7 @@ def description_of(
 ) -> Description:
     ours, theirs = traces
     ops, weights = list(theirs.graph.ops), dict(theirs.weights)
+    weights |= {index: [weight] for index, (_, weight) in linker.smoothed.items()}
     for link in linker.links:
         reference, candidate = link.chains
         for value in candidate.values:  # with the shapes of the whole batch
@@ -65,6 +66,14 @@ def description_of(
         linker.theirs.live,
     )
     matching = matching_of(linked, rules)
+    # The grid on a smoothed input is not for the values that the reference has there.
+    pairs = (
+        replace(pair, grid_operand=None)
+        if any(op.index in linker.smoothed for op in pair.candidate.ops)
+        else pair
+        for pair in matching.pairs
+    )
+    matching = replace(matching, pairs=tuple(pairs))
     _require_common_ground(matching, file)
     return Description(
         (ours, replace(theirs, graph=graph, weights=weights)), matching, _flow_of(matching, ops)

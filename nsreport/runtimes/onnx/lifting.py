@@ -1,7 +1,7 @@
 """Turns a file's nodes into the same plain graph that tracing gives."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,30 +14,18 @@ from nsreport.graph.ops import Graph, Grid, Key, Op, Operand, Scope, TensorType
 from nsreport.runtimes.onnx import operators
 from nsreport.runtimes.onnx.constants import Constants
 from nsreport.runtimes.onnx.matrices import WeightReader, stored
-from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of, outputs_of, readers_in
+from nsreport.runtimes.onnx.nodes import attribute, input_at
+from nsreport.runtimes.onnx.operations import DYNAMIC, Grouper, Operation
 from nsreport.runtimes.onnx.operators import Triple
 from nsreport.runtimes.onnx.sessions import Workshop
 from nsreport.runtimes.weights import StoredWeight
 
-_DYNAMIC = Grid("uint8", 0, 255)
-_DYNAMIC_KERNELS = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 # These take integers, and give integers on the same grid.
 _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pixel_shuffle", "relu", "clamp"}
+# Users did not ask for torch's quantized tensors, which only keep the log small.
+warnings.filterwarnings("ignore", "torch.quantize_per_tensor", UserWarning, __name__)
+
 _GRID_DTYPES = ("int8", "uint8", "int16", "uint16")
-
-
-@dataclass
-class Operation:
-    """A node, or the few nodes that spell out one integer kernel."""
-
-    name: str
-    kind: str
-    inputs: list[str]  # those that are not constant
-    outputs: list[str]
-    node: NodeProto | None = None  # None for an input of the model
-    nodes: list[NodeProto] = field(default_factory=list)
-    input_grid: Grid | None = None
-    weight_scale: str = ""
 
 
 class FileGraph:
@@ -45,10 +33,8 @@ class FileGraph:
         self.workshop, self.constants = workshop, Constants(workshop)
         static = set(map(id, self.constants.nodes))
         nodes = [node for node in workshop.nodes if id(node) not in static]
-        self._producers = {name: node for node in nodes for name in outputs_of(node)}
-        self._readers = readers_in(nodes)
         self.operations = [Operation(each.name, "input", [], [each.name]) for each in workshop.inputs]
-        self.operations += self._operations(nodes)
+        self.operations += Grouper(workshop, self.constants, nodes).operations()
         self.written: dict[str, Grid] = {}
         self.read: dict[str, Grid] = {}
         """Integers stand for what their readers take them for. Only a broken file's writer disagrees."""
@@ -94,6 +80,19 @@ class FileGraph:
         returned = frozenset(producers[name] for name in self.workshop.outputs if name in producers)
         return Graph(tuple(ops), returned, tuple(op.key for op in ops)), weights
 
+    def channel_factors(self, graph: Graph) -> dict[int, Tensor]:
+        """What each op that weights could take in multiplies the channels by."""
+        factors = {}
+        for op, operation in zip(graph.ops, self.operations, strict=True):
+            node, names = operation.node, self.constant_inputs(operation)
+            if node is not None and op.kind == "batch_norm" and len(names) == 4:
+                gain, variance = (self.constant(operation, names[at]).tensor.float() for at in (0, 3))
+                factors[op.index] = gain / (variance + attribute(node, "epsilon", 1e-5)).sqrt()
+            elif op.kind in ("mul", "div") and len(names) == 1 and op.result.real and not op.has_weights:
+                factor = self.constant(operation, names[0]).tensor.flatten().float()
+                factors[op.index] = factor if op.kind == "mul" else 1 / factor
+        return factors
+
     def constant_inputs(self, operation: Operation) -> list[str]:
         """Those that stand for real numbers or may do so: no scales, no zero points."""
         node = operation.node
@@ -108,57 +107,6 @@ class FileGraph:
             name, self.constants.dequantized(*triple, 0) if triple else self.constants.decoded(name)
         )
 
-    def _operations(self, nodes: Sequence[NodeProto]) -> list[Operation]:
-        joined = {id(each.nodes[-1]): each for node in nodes if (each := self._integer_kernel(node))}
-        inner = {id(node) for each in joined.values() for node in each.nodes}
-        needed, operations = set(self.workshop.outputs), []
-        for node in reversed(nodes):
-            operation = joined.get(id(node)) or self._single(node)
-            # Kernels share the node that quantizes their input, and something else may read it too.
-            if id(node) in joined or id(node) not in inner or needed.intersection(node.output):
-                needed.update(operation.inputs)
-                operations.append(operation)
-        return operations[::-1]
-
-    def _single(self, node: NodeProto) -> Operation:
-        inputs = [name for name in inputs_of(node) if name not in self.constants]
-        grid = _DYNAMIC if node.op_type in _DYNAMIC_KERNELS else None
-        name = node.name or outputs_of(node)[0]
-        return Operation(name, operators.kind_of(node), inputs, outputs_of(node), node, [node], grid)
-
-    def _integer_kernel(self, node: NodeProto) -> Operation | None:
-        """A product of integers, with the nodes that quantize its inputs and scale its result."""
-        if node.op_type not in ("MatMulInteger", "ConvInteger", "MatMulIntegerToFloat"):
-            return None
-        nodes, scale = [node], ""
-        if node.op_type != "MatMulIntegerToFloat":
-            for op_type in ("Cast", "Mul"):
-                readers = self._readers[nodes[-1].output[0]]
-                if [reader.op_type for reader in readers] != [op_type]:
-                    return None
-                nodes.append(readers[0])
-            (scale,) = (name for name in nodes[-1].input if name != nodes[-2].output[0])
-            if (scales := self._producers.get(scale)) is not None and scales.op_type == "Mul":
-                nodes.insert(0, scales)
-                scale = next((name for name in scales.input if name in self.constants), "")
-        steps = [self._producers.get(name) for name in dict.fromkeys(node.input[:2])]
-        dynamic = [step for step in steps if step is not None and step.op_type == "DynamicQuantizeLinear"]
-        if not dynamic:
-            return None
-        nodes = [*dynamic, *nodes]
-        made = {name for each in nodes for name in each.output}
-        read = (name for each in nodes for name in inputs_of(each))
-        inputs = [name for name in dict.fromkeys(read) if name not in made and name not in self.constants]
-        single = self._single(node)
-        return replace(
-            single,
-            inputs=inputs,
-            outputs=[*nodes[-1].output],
-            nodes=nodes,
-            input_grid=_DYNAMIC,
-            weight_scale=scale,
-        )
-
     def _find_grids(self, nodes: Sequence[NodeProto]) -> None:
         for node in nodes:
             if (triple := operators.coded_output(node)) and (grid := self._grid(node, triple)):
@@ -167,8 +115,9 @@ class FileGraph:
                 self.written |= dict.fromkeys(node.output[: _kept(node)], self.written[node.input[0]])
             elif operators.kind_of(node) in _KEEP_LEVELS and input_at(node, 0) in self._unfetchable:
                 self._unfetchable.update(node.output)
+        spelt_out = {id(each.node): each.coded_inputs for each in self.operations}
         for node in reversed(nodes):
-            triples = operators.coded_inputs(node)
+            triples = operators.coded_inputs(node) or spelt_out.get(id(node), [])
             later = self._read_with.get(node.output[0])
             if later and not triples and operators.kind_of(node) in _KEEP_LEVELS:
                 triples = [(node.input[0], *later[1:])]
@@ -233,7 +182,7 @@ class FileGraph:
             self.written.get(operation.outputs[0]) if kind == "quantize" or kind not in kinds.GLUE else None
         )
         if node is not None and node.op_type == "DynamicQuantizeLinear":
-            grid = _DYNAMIC
+            grid = DYNAMIC
         elif kind == "quantize" and grid and self._arrives_on(earlier, operands[0].producer) == grid:
             kind, grid = "identity", None  # after a reshape, quantizers repeat the step that came before it
         constants = self.constant_inputs(operation) if kind not in kinds.GLUE else []
@@ -249,14 +198,14 @@ class FileGraph:
             scope=Scope(operation.name, "" if node is None else node.op_type, leaf=True),
             visit=index,
             source=None,
-            arguments={"bias": (operators.bias_of(node) or None) if node is not None else None},
+            arguments={"bias": operation.bias or None},
             operands=operands,
             declared="",
             results=results,
             grid=grid,
             input_grid=operation.input_grid,
             has_weights=bool(weights),
-            quantized_weights=is_coded or any(w.coding and w.coding.bits <= 8 for w in weights),
+            quantized_weights=is_coded or any(w.coding and w.coding.is_narrow for w in weights),
             halved_weights=halved,
         )
 

@@ -21,6 +21,7 @@ from nsreport.runtimes.onnx.agreement import NEAR_DB, SAME_DB, Agreement
 from nsreport.runtimes.onnx.anchors import Anchors, recurrent_run
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.regions import Territory
+from nsreport.runtimes.onnx.smoothing import smoothed_layers
 from nsreport.runtimes.onnx.tapping import RecurrentTap, Tap
 from nsreport.runtimes.tensors import real_tensors, real_values
 from nsreport.runtimes.torch.interceptor import Call, Listener
@@ -50,7 +51,13 @@ class Linker(Listener):
         self.taps: dict[int, Tap] = {}
         self.reasons: tuple[dict[int, str], dict[int, str]] = ({}, {})
         self.ours, self.theirs = self.sides = Territory(traces[0].graph), Territory(traces[1].graph)
-        self._traces, self._file, self._arrays = traces, file, arrays
+        self.smoothed = smoothed_layers(*traces)
+        for product, _ in self.smoothed.values():
+            self.theirs.passed.add(product.index)
+            self.reasons[1][product.index] = "it scales a layer's input, and counts in that layer's weights"
+        weights = {**traces[1].weights, **{at: [weight] for at, (_, weight) in self.smoothed.items()}}
+        traces = traces[0], replace(traces[1], weights=weights)
+        self._traces, self._file, self.arrays = traces, file, arrays
         self._anchors = Anchors(traces, self.sides)
         self._by_key = {op.key: op for op in self.ours.ops}
         fed = {positions[op.scope.path]: op for op in self.theirs.ops if op.kind == "input"}
@@ -75,7 +82,7 @@ class Linker(Listener):
         if self.ours.is_open(op):
             self._visit(op, [tensor.detach() for tensor in tensors])
         if tap := self._replacements.pop(op.index, None):
-            for ours, theirs in zip(tensors, tap.read(self._file, self._arrays), strict=False):
+            for ours, theirs in zip(tensors, tap.read(self._file, self.arrays), strict=False):
                 if not ours.is_quantized and 0 not in ours.stride() and ours.numel() == theirs.numel():
                     ours.data.copy_(real_values(theirs).reshape(ours.shape))
         return result
@@ -170,7 +177,7 @@ class Linker(Listener):
             self._link([op], op, run, first, "weights", tap=Tap(tuple(outputs[0])))
             return
         fitting = [
-            tap for tap in taps if [each.shape for each in tap.read(self._file, self._arrays)] == shapes
+            tap for tap in taps if [each.shape for each in tap.read(self._file, self.arrays)] == shapes
         ]
         if not fitting:
             self._refuse([op], run or [first], "the file's recurrent layers have other sizes")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,24 @@ from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.models.exported import Exported
 from nsreport.runtimes.interface import Description, NoLayers, Runner, Taps, Trace
-from nsreport.runtimes.onnx import overflow
+from nsreport.runtimes.onnx import load_time, overflow
 from nsreport.runtimes.onnx.describing import description_of, node_names
 from nsreport.runtimes.onnx.feeds import Feed, Feeder
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.linking import Linker
 from nsreport.runtimes.onnx.sessions import Workshop, open_session, plain_words
 from nsreport.runtimes.onnx.signedness import with_unsigned_activations
-from nsreport.runtimes.onnx.stepping import Stepper, channel_factors
+from nsreport.runtimes.onnx.stepping import Stepper
 from nsreport.runtimes.onnx.tapping import Tap
 from nsreport.runtimes.onnx.unfusing import unfuse
+from nsreport.runtimes.steppable import Steppable
 from nsreport.runtimes.torch.interceptor import Listener, Opaque
-from nsreport.runtimes.torch.runner import TorchRunner
 
 # Pairing holds every tensor of the file at once, so it takes only the start of a batch.
 _PAIRING_SAMPLES = 4
 
 
-class OnnxRunner(Runner):
+class OnnxRunner(Steppable):
     taps_change_results = True
 
     def __init__(self, model: Exported, role: str, parameters: Parameters) -> None:
@@ -59,7 +60,7 @@ class OnnxRunner(Runner):
     def describe(
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
-        if not isinstance(reference, TorchRunner | OnnxRunner):
+        if not isinstance(reference, Steppable):
             raise NoLayers("The reference cannot be watched, so the layers have nothing to be compared with.")
         ours = reference.trace(batch, index, reference.opaque)
         file = self._lifted(weight.count for weights in ours.weights.values() for weight in weights)
@@ -76,6 +77,12 @@ class OnnxRunner(Runner):
         linker, theirs = found
         described = description_of(linker, (ours, self._with_result(theirs, batch, index)), file, rules)
         self._graph, wiring = theirs.graph, described.matching.wirings[1]
+        pairs = described.matching.pairs
+        if late := [k.name for k in pairs if load_time.is_quantized_on_load(k, wiring, file, linker.arrays)]:
+            self.notes[load_time.note_on(late)] = None
+            pairs = tuple(
+                replace(k, quantized=True, float_island=False) if k.name in late else k for k in pairs
+            )
         self._taps = {self._graph.ops[at].key: tap for at, tap in linker.taps.items()}
         self._twin_nodes = with_unsigned_activations(file)
         self._risky = {
@@ -83,7 +90,7 @@ class OnnxRunner(Runner):
             for pair in described.matching.pairs
             if (kernel := overflow.risky_kernel(pair, theirs, wiring, file))
         }
-        return Description(described.traces, described.matching, described.flow, reference.opaque)
+        return replace(described, matching=replace(described.matching, pairs=pairs), opaque=reference.opaque)
 
     def run_with_taps(self, batch: Batch, index: int, taps: Taps) -> tuple[Any, bool]:
         file = self._lifted()
@@ -130,8 +137,7 @@ class OnnxRunner(Runner):
             self._run(file.workshop.whole(file.tensors, optimised=False), batch, index, True)
         )
         self._graph = traced.graph
-        factors = channel_factors(traced.graph, file)
-        return self._with_result(Trace(traced.graph, None, traced.weights, factors), batch, index)
+        return self._with_result(traced, batch, index)
 
     def run(
         self, batch: Batch, index: int, listener: Listener, hidden: Opaque
@@ -151,7 +157,7 @@ class OnnxRunner(Runner):
 
     def _link(
         self,
-        reference: "TorchRunner | OnnxRunner",
+        reference: Steppable,
         ours: Trace,
         probe: Any,
         batch: Batch,
@@ -167,11 +173,11 @@ class OnnxRunner(Runner):
 
     def _traced(self, arrays: dict[str, Any]) -> Trace:
         graph, weights = self._lifted().plain(arrays)
-        return Trace(graph, None, weights)
+        return Trace(graph, None, weights, self._lifted().channel_factors(graph))
 
     def _with_result(self, traced: Trace, batch: Batch, index: int) -> Trace:
         digest = torch.frombuffer(bytearray(self._source.digest()), dtype=torch.uint8)
-        return Trace(traced.graph, self.run_plain(batch, index), traced.weights, traced.factors, [digest])
+        return replace(traced, result=self.run_plain(batch, index), constants=[digest])
 
     def _feed(self, batch: Batch, index: int) -> Feed:
         feed = self._feeder.feed(batch, index)

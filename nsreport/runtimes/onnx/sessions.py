@@ -80,8 +80,14 @@ class Workshop:
         model.graph.value_info.extend(self.proto.graph.value_info)
         return open_session(self.file, model, optimised=optimised)
 
-    def part(self, nodes: Sequence[NodeProto], given: Mapping[str, Any], outputs: Sequence[str]) -> Any:
-        """A session, with the optimiser off, on the nodes that lead from values like these to the outputs."""
+    def part(
+        self,
+        nodes: Sequence[NodeProto],
+        given: Mapping[str, Any],
+        outputs: Sequence[str],
+        optimised: bool = False,
+    ) -> Any:
+        """A session on the nodes that lead from values like these to the outputs."""
         wanted, needed = set(outputs), []
         for node in reversed(nodes):
             if wanted.intersection(outputs_of(node)).difference(given):
@@ -89,7 +95,7 @@ class Workshop:
                 wanted.update(inputs_of(node))
         inputs = [_declared(name, value) for name, value in given.items()]
         model = self._model(needed[::-1], inputs, [ValueInfoProto(name=name) for name in outputs])
-        return open_session(self.file, model, optimised=False)
+        return open_session(self.file, model, optimised=optimised)
 
     def _model(
         self, nodes: Sequence[NodeProto], inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]

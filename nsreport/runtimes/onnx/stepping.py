@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.ops import Graph, Op
-from nsreport.runtimes.onnx.constants import floats
 from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.nodes import attribute
 from nsreport.runtimes.tensors import real_values
 from nsreport.runtimes.torch.interceptor import Call, Listener
 
@@ -60,17 +58,3 @@ class Stepper:
             levels = (tensor / grid.scale).round_().add_(grid.zero_point).nan_to_num_()
             return levels.clamp_(grid.quant_min, grid.quant_max).numpy().astype(original.dtype)
         return tensor.contiguous().numpy() if tensor.is_floating_point() else original
-
-
-def channel_factors(graph: Graph, file: FileGraph) -> dict[int, Tensor]:
-    """What each op that another file may have folded into its weights multiplies the channels by."""
-    factors = {}
-    for op, operation in zip(graph.ops, file.operations, strict=True):
-        node, names = operation.node, file.constant_inputs(operation)
-        if node is not None and op.kind == "batch_norm" and len(names) == 4:
-            gain, variance = (floats(file.constants.array(names[at])) for at in (0, 3))
-            factors[op.index] = gain / (variance + attribute(node, "epsilon", 1e-5)).sqrt()
-        elif op.kind in ("mul", "div") and len(names) == 1 and op.result.real and not op.has_weights:
-            factor = file.constant(operation, names[0]).tensor.flatten().float()
-            factors[op.index] = factor if op.kind == "mul" else 1 / factor
-    return factors

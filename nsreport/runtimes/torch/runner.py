@@ -13,6 +13,7 @@ from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.callable import CallableRunner
 from nsreport.runtimes.interface import SHIPPED, Description, NoLayers, Runner, Taps, Trace
 from nsreport.runtimes.rejection import explaining_rejection
+from nsreport.runtimes.steppable import Steppable
 from nsreport.runtimes.tensors import real_tensors, unwrapped
 from nsreport.runtimes.torch import custom_modules, opaque
 from nsreport.runtimes.torch.first_call import differs_from_plain
@@ -25,7 +26,7 @@ from nsreport.runtimes.torch.tracer import trace
 from nsreport.runtimes.weights import StoredWeight
 
 
-class TorchRunner(CallableRunner):
+class TorchRunner(CallableRunner, Steppable):
     def __init__(self, model: Callable[..., Any], role: str, seed: int, skip: Sequence[str] = ()) -> None:
         super().__init__(model, role, seed)
         self.skip = skip

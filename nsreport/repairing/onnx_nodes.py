@@ -1,0 +1,59 @@
+"""Turns a `keep_float` list of layer names into the node names that ONNX Runtime's quantizers take."""
+
+from collections.abc import Iterable
+
+from nsreport.config.options import Options
+from nsreport.errors import ConfigError, InputError, did_you_mean
+from nsreport.inputs.batches import as_batches
+from nsreport.inputs.parameters import read_parameters
+from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.patterns import Patterns
+from nsreport.models.exported import Exported
+from nsreport.models.loading import as_model
+from nsreport.runtimes.choice import runner_for
+from nsreport.runtimes.interface import NoLayers
+
+
+def keep_float_nodes(model: object, file: object, batch: object, names: Iterable[str]) -> list[str]:
+    """The `nodes_to_exclude` that leave these layers of `model` in float.
+
+    `file` is the float ONNX model that the quantizer gets, as a path or a `ModelProto`. Its nodes are paired
+    with the model's layers on `batch`.
+    """
+    # The step that quantizes an input has no node of its own in a float file.
+    wanted = [name for name in names if name.partition("#")[0] != "quantize"]
+    if not wanted:
+        return []
+    reference, exported = as_model(model, "`model` is", False), as_model(file, "`file` is", False)
+    if not isinstance(exported, Exported) or exported.onnx is None:
+        raise ConfigError("`keep_float_nodes` takes the PyTorch model first, and then its float ONNX file.")
+    options = Options()
+    first = next(iter(as_batches([batch], options, reference)), None)
+    if first is None:
+        raise InputError("`keep_float_nodes` needs one batch of the model's inputs.")
+    with (
+        runner_for(reference, "model", options) as ours,
+        runner_for(exported, "float file", options, read_parameters(reference)) as theirs,
+    ):
+        ours.start(first)
+        try:
+            matching = theirs.describe(ours, first, 0, Patterns(), BackendRules()).matching
+        except NoLayers as why:
+            raise ConfigError(f"`keep_float_nodes` finds no layers. {why}") from None
+        nodes_of = {stray.name: list[str]() for stray in matching.strays}
+        for pair in matching.pairs:
+            nodes_of |= dict.fromkeys([pair.name, *pair.op_names], theirs.node_names(pair))
+            if pair.name in wanted and pair.candidate.ops and not nodes_of[pair.name]:
+                raise ConfigError(
+                    f"The nodes of `{pair.name}` have no names in the float file, so no quantizer can be "
+                    "told to exclude them. Give each node a name before quantizing."
+                )
+    for name in wanted:
+        if name not in nodes_of:
+            raise ConfigError(
+                f"`keep_float` names `{name}`, which is no layer.{did_you_mean(name, nodes_of)}"
+            )
+    found = list(dict.fromkeys(node for name in wanted for node in nodes_of[name]))
+    # quantize_dynamic first turns each Gemm into a MatMul of this name.
+    products = {node.name for node in exported.onnx.proto.graph.node if node.op_type == "Gemm"}
+    return [*found, *(f"{node}_MatMul" for node in found if node in products)]
