@@ -25,6 +25,16 @@ inputs:
     description: Fail under this SQNR, in dB
   max-drop:
     description: Fail if the SQNR drops by more than this, in dB
+  max-kl:
+    description: Fail if the mean KL of the logits is above this, in nats
+  max-growth:
+    description: Fail if the weights take more than this many percent more bytes than the previous model's
+  generate:
+    description: Show both models' next so many greedy tokens after the first prompts
+  latency:
+    description: "`true` to time plain calls of both models. It never gates"
+  recipes:
+    description: Other ways to quantize the model, one NAME=SPEC on each line
   read:
     description: What outputs hold, one NAME=ROLE on each line
   metric:

@@ -37,6 +37,8 @@ def compare(
     mask: str = "auto",
     min_sqnr: float | None = None,
     max_drop: float = 2,
+    max_kl: float | None = None,
+    max_growth: float | None = None,
     accept_drop: bool = False,
     metric: object | None = None,
     min_metric: float | None = None,
@@ -44,6 +46,9 @@ def compare(
     max_metric_loss: float | None = None,
     local_batches: int | str | None = None,
     blame_batches: int | None = None,
+    generate: int | None = None,
+    latency: bool = False,
+    recipes: Mapping[str, object] | None = None,
     skip: Sequence[str | type] = (),
     patterns: Sequence[str] = (),
     backend_config: object | None = None,
@@ -70,7 +75,10 @@ def compare(
     skipped = [skip] if isinstance(skip, (str, type)) else skip
     listed = metric if isinstance(metric, list | tuple) else [] if metric is None else [metric]
     metrics = list(metric.items()) if isinstance(metric, dict) else [(None, each) for each in listed]
+    if not isinstance(recipes or {}, Mapping):
+        raise ConfigError("`recipes` is a mapping from each recipe's name to its model.")
     arguments |= {
+        "recipes": {key: type(model).__name__ for key, model in (recipes or {}).items()},
         "read": read or {},
         "metric": [name or name_of(each) for name, each in metrics],
         "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
@@ -93,6 +101,7 @@ def compare(
                 metrics=metrics,
                 backend_config=backend_config,
                 shipped=models.get("shipped"),
+                recipes={k: _as_model(m, f"recipe `{k}`", allow_pickle) for k, m in (recipes or {}).items()},
             )
     run = MeasuredRun(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()

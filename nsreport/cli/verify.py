@@ -30,6 +30,7 @@ def command(path: Path) -> None:
     _say("About to import and run:")
     for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "anchor", "allow_pickle"):
         if value := getattr(options, key):
+            value = tuple(map("=".join, value.items())) if isinstance(value, dict) else value
             _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
 
     with show_progress() as progress:

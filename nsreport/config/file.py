@@ -6,10 +6,12 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nsreport.config.options import ROWS, OptionError, Options
+from nsreport.config.recipes import parse_recipes
 from nsreport.config.row import Mark
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.config.stored import names_a_report
@@ -76,6 +78,10 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
             values[key] = _starting_in(path.parent, folder) + value.strip()
         elif key == "anchor" and isinstance(value, str) and value and names_a_report(value, path.parent):
             values[key] = _relocate("previous", value.replace("\\", "/"), path.parent, folder)
+        elif key == "recipes":
+            with suppress(ValueError):  # the option's own check explains it
+                specs = parse_recipes(value).items()
+                values[key] = {n: _relocate(key, s.replace("\\", "/"), path.parent, folder) for n, s in specs}
         elif ROWS[key].marks & (Mark.SPEC | Mark.PATH):
             moved = [
                 _relocate(key, item.replace("\\", "/"), path.parent, folder)

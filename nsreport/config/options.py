@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from nsreport.config import values
+from nsreport.config.recipes import parse_recipes
 from nsreport.config.row import Mark, Row, row_of
 from nsreport.errors import ConfigError, did_you_mean
 
@@ -148,6 +149,21 @@ class Options(BaseModel):
         Row("DB", "Fail above this drop since the anchor. Default: as --max-drop.", GATE | ACTION),
         Field(ge=0),
     ] = None
+    max_kl: Annotated[
+        float | None,
+        Row("NATS", "Fail above this mean KL of the logits.", GATE | ACTION | COMPARE),
+        Field(ge=0),
+    ] = None
+    max_growth: Annotated[
+        float | None,
+        Row(
+            "PERCENT",
+            "Fail if the weights' bytes grow by more.",
+            GATE | ACTION | COMPARE,
+            parse=values.parse_percent,
+        ),
+        Field(ge=0),
+    ] = None
     accept_drop: Annotated[bool, Row("", "Waive a drop, or a base that cannot be built.", GATE | COMPARE)] = (
         False
     )
@@ -242,6 +258,24 @@ class Options(BaseModel):
     suggest: Annotated[
         bool, Row("", "Rebuild once with the worst layers in float, and measure the gain.")
     ] = False
+    generate: Annotated[
+        int | None,
+        Row("N", "Show both models' next N greedy tokens after the first prompts.", ACTION | COMPARE),
+        Field(ge=1, le=1024),
+    ] = None
+    latency: Annotated[bool, Row("", "Time plain calls of what ships. It never gates.", ACTION | COMPARE)] = (
+        False
+    )
+    recipes: Annotated[
+        dict[str, str],
+        Row(
+            "NAME=SPEC",
+            "Another way to quantize the same model.",
+            SPEC | ACTION | COMPARE | TUNE,
+            flag="recipe",
+            parse=parse_recipes,
+        ),
+    ] = {}
 
     shard: Annotated[
         tuple[int, int] | None,

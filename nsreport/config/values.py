@@ -77,6 +77,12 @@ def parse_size(value: object) -> int:
     raise ValueError("expected a size with its unit, such as `2GB` or `512MiB`")
 
 
+def parse_percent(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
+
+
 def check_name(name: str) -> None:
     # The name goes into an HTML comment, which `--` would end, and into artifact names.
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or "--" in name:

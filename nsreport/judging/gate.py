@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nsreport.config.options import Options
 from nsreport.judging import drift, metric_gate, output_gate, stored
+from nsreport.judging.kl_gate import kl_reasons
+from nsreport.judging.size_gate import growth_reasons
 from nsreport.report.schema import Base, Change, Measurement, Reason, ReasonCode, Report, Run, Verdict
 from nsreport.report.sums import figure_db, is_same_reference
 from nsreport.wording import listed
@@ -30,6 +32,7 @@ def report_reasons(report: Report, runs: Sequence[Run], options: Options) -> Ite
         )
     elif (
         options.min_sqnr is None
+        and options.max_kl is None
         and options.min_metric is None
         and options.max_metric_loss is None
         and any(
@@ -50,12 +53,17 @@ def run_reasons(run: Run, options: Options) -> Iterator[Reason]:
     if run.anchor and run.anchor.error is not None:
         text = f"The anchor could not be measured: {_first_line(run.anchor.error)}"
         yield Reason.of("anchor-failed", "error", text)
+    for failure in run.current.failures if run.current else ():
+        yield Reason.of("not-measured", "error", " ".join(failure.split())[:800])
     if run.current is None or options.is_partial:
         return
     current, previous = run.current, run.previous
     has_metric = metric_gate.is_applied(previous, current, options)
     yield from _few(output_gate.on_their_own(current, options, previous is not None, has_metric))
     yield from metric_gate.on_their_own(current, options, previous is not None)
+    yield from _few(kl_reasons(current, options.max_kl))
+    for reason in growth_reasons(previous, current, options.max_growth):
+        yield _waivable(reason, options) if reason.verdict == "fail" else reason
     if previous is not None and run.change is not None:
         reasons = _against(previous, current, run.change, options, has_metric)
         yield from (_waivable(reason, options) for reason in reasons)

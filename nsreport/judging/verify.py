@@ -8,13 +8,15 @@ from nsreport.config.options import Options
 from nsreport.errors import ReportError
 from nsreport.judging.verdict import judge
 from nsreport.report.ranking import has_harms
-from nsreport.report.schema import Measurement, Report, Run, Sampling
+from nsreport.report.schema import Measurement, Output, Report, Run, Sampling
 
 # Sums added in another order, as in merged shards, differ by far less than these.
 _TOLERANCE_DB = 0.01
 _TOLERANCE = 1e-3
 # Above this only float rounding is left.
 _EXACT_DB = 100
+
+_LANGUAGE = "` distribution: "
 
 _Figures = dict[str, float | None]
 
@@ -46,7 +48,7 @@ def options_to_repeat(report: Report) -> Options:
     # The ref may have moved since. The rest has no bearing on the figures.
     points = {"base_ref": report.base, "anchor": report.anchor}
     commits = {key: each.commit if each and not each.is_stored else None for key, each in points.items()}
-    changes = {**commits, "previous": None, "suggest": False}
+    changes = {**commits, "previous": None, "suggest": False, "latency": False}
     # A report that does not record the option took every batch.
     return Options.model_validate(
         {"local_batches": "all", **report.options, **changes, "notes": None, "templates": None}
@@ -93,6 +95,8 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
         for name in before | after:
             if not is_complete and before.get(name) is None and "output `" in name:
                 continue
+            if name not in before and _LANGUAGE in name:
+                continue  # a stored report may lack these
             if name not in before or name not in after or not _agree(name, before[name], after[name]):
                 yield Difference(f"{old.backend}, {name}", before.get(name), after.get(name))
 
@@ -182,8 +186,17 @@ def _output_figures(measurement: Measurement) -> _Figures:
             "disagreement",
         ):
             figures[f"output `{output.name}` {key}"] = getattr(output, key)
+        figures |= _distribution_figures(output)
     figures["runtime_gap_db"] = measurement.runtime_gap_db
     figures["samples"] = measurement.samples
+    for number, each in enumerate(measurement.generations, 1):
+        for role, tokens in (("reference", each.reference_tokens), ("candidate", each.candidate_tokens)):
+            figures |= {f"generation {number}, token {at} of the {role}": x for at, x in enumerate(tokens, 1)}
+    for recipe in measurement.recipes:
+        figures[f"recipe `{recipe.name}` weight_bytes"] = recipe.weight_bytes
+        for output in recipe.outputs:
+            for key in ("gated_db", "kl", "disagreement"):
+                figures[f"recipe `{recipe.name}` on `{output.name}` {key}"] = getattr(output, key)
     if accuracy := measurement.accuracy:
         figures["correct in the reference"] = accuracy.reference_correct
         figures["correct in the candidate"] = accuracy.candidate_correct
@@ -191,6 +204,17 @@ def _output_figures(measurement: Measurement) -> _Figures:
         figures[f"metric {number} of the reference"] = score.reference
         figures[f"metric {number} of the candidate"] = score.candidate
     return figures
+
+
+def _distribution_figures(output: Output) -> _Figures:
+    """The other percentiles move by a whole bin when one row crosses an edge, so only the largest is here."""
+    figures = {"largest KL": output.kl_percentiles["100"]} if "100" in output.kl_percentiles else {}
+    if found := output.perplexity:
+        figures |= {
+            "the reference's perplexity": found.reference,
+            "the candidate's perplexity": found.candidate,
+        }
+    return {f"output `{output.name}{_LANGUAGE}{key}": value for key, value in figures.items()}
 
 
 def _agree(name: str, a: float | None, b: float | None) -> bool:

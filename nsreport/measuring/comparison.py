@@ -1,6 +1,6 @@
 """Measures live models against a reference: trace, match, then the passes over every batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,8 @@ from nsreport.measuring import digests
 from nsreport.measuring.candidate import Candidate
 from nsreport.measuring.metrics import Metrics, Scorer
 from nsreport.measuring.passes import Watcher, run_batch
+from nsreport.measuring.plain_runs import with_plain_runs
+from nsreport.measuring.recipes import RecipeMeter, open_recipes
 from nsreport.measuring.sampling import Spread, choose_sample
 from nsreport.measuring.store import Store
 from nsreport.models.exported import Model
@@ -45,10 +47,14 @@ class Comparison:
         return [self.reference, *dict.fromkeys(theirs)]
 
     def measure(
-        self, progress: Progress = silent, sketches: Path | None = None, sampling: Sampling | None = None
+        self,
+        progress: Progress = silent,
+        sketches: Path | None = None,
+        sampling: Sampling | None = None,
+        recipes: Sequence[RecipeMeter] = (),
     ) -> list[Measured]:
         """All candidates are sampled alike: as `sampling` says, or else by the first one's error."""
-        self._run_every_batch(progress, sketches)
+        self._run_every_batch(progress, sketches, recipes)
         if sampling is None:
             first = self.candidates[0]
             other_paths = first.layers.other_paths() if first.layers else []
@@ -58,7 +64,9 @@ class Comparison:
             runner.finish(self.batches)
         return [candidate.measured(sampling) for candidate in self.candidates]
 
-    def _run_every_batch(self, progress: Progress, sketches: Path | None) -> None:
+    def _run_every_batch(
+        self, progress: Progress, sketches: Path | None, recipes: Sequence[RecipeMeter]
+    ) -> None:
         watched = [each.layers.watcher if each.layers else each.runner for each in self.candidates]
         for done, index in enumerate(self.indices):
             progress("Measuring", done, len(self.indices))
@@ -68,6 +76,8 @@ class Comparison:
                     results = candidate.add(next(runs))
                     if sketches is not None and candidate is self.candidates[0]:
                         digests.save_sketches(sketches, index, batch.size, *results)
+                    for recipe in recipes if candidate is self.candidates[0] else ():
+                        recipe.add(results[0], self.batches, index, len(self.indices) < len(self.batches))
                     del results  # or its tensors would live through the next batch
                 del runs
         progress("Measuring", len(self.indices), len(self.indices))
@@ -105,6 +115,7 @@ def measure_models(
     backend_config: object | None = None,
     sketches: Path | None = None,
     shipped: Model | None = None,
+    recipes: Mapping[str, Model] | None = None,
 ) -> list[Measured]:
     """Raw sums for each candidate; a second one is the baseline, and `shipped` is gated for the first."""
     progress("Tracing", 0, 0)
@@ -112,7 +123,14 @@ def measure_models(
     with open_comparison(
         reference, candidates, batches, options, backend, backend_config, scorers, shipped=shipped
     ) as opened:
-        return opened.measure(progress, sketches)
+        ours, first, rules = (
+            opened.reference,
+            opened.candidates[0],
+            rules_for(engine_of(backend), backend_config),
+        )
+        with open_recipes(recipes or {}, ours, first, batches[0], options, rules) as others:
+            current, *previous = opened.measure(progress, sketches, recipes=others)
+            return [with_plain_runs(current, ours, first, others, batches, options, progress), *previous]
 
 
 def measure_base(

@@ -21,15 +21,21 @@ __all__ = [
     "accepts_keep_float",
     "as_model",
     "default_keep_float",
+    "factory_takes",
     "load_model",
     "load_object",
 ]
 
-_SUPPLIED = {"backend", "keep_float"}
+_SUPPLIED = {"backend", "keep_float", "recipe_of"}
 
 
 def load_model(
-    spec: str, *, backend: str, keep_float: Sequence[str] = (), allow_pickle: bool = False
+    spec: str,
+    *,
+    backend: str,
+    keep_float: Sequence[str] = (),
+    recipe_of: Mapping[str, str] | None = None,
+    allow_pickle: bool = False,
 ) -> Model:
     """Set the engine first: building and loading both pack weights for it."""
     parsed = parse_spec(spec)
@@ -42,7 +48,7 @@ def load_model(
         weights = existing_path(parsed.weights) if parsed.weights else None
         if _is_factory(found):
             model = as_model(
-                _call_factory(spec, found, backend, keep_float), f"`{spec}` returned", allow_pickle
+                _call_factory(spec, found, backend, keep_float, recipe_of), f"`{spec}` returned", allow_pickle
             )
         else:
             model = as_model(found, f"`{spec}` is", allow_pickle)
@@ -57,12 +63,16 @@ def load_model(
 
 
 def accepts_keep_float(spec: str) -> bool:
+    return factory_takes(spec, "keep_float")
+
+
+def factory_takes(spec: str, parameter: str) -> bool:
     parsed = parse_spec(spec)
     # A saved state dict fits one choice of layers only.
     if not isinstance(parsed, CodeSpec) or parsed.weights:
         return False
     found = import_object(parsed)
-    return _is_factory(found) and "keep_float" in (_named_parameters(found) or {})
+    return _is_factory(found) and parameter in (_named_parameters(found) or {})
 
 
 def default_keep_float(spec: str) -> list[str]:
@@ -107,18 +117,25 @@ def _is_factory(found: object) -> bool:
     return not _required(parameters) or bool(_SUPPLIED & parameters.keys())
 
 
-def _call_factory(spec: str, factory: Any, backend: str, keep_float: Sequence[str]) -> object:
+def _call_factory(
+    spec: str, factory: Any, backend: str, keep_float: Sequence[str], recipe_of: Mapping[str, str] | None
+) -> object:
     parameters = _named_parameters(factory) or {}
     if required := _required(parameters):
         raise SpecError(
-            f"`{spec}` needs the argument `{required[0]}`, and a factory gets only `backend` and "
-            "`keep_float`. Give it a default, or name a function that supplies it."
+            f"`{spec}` needs the argument `{required[0]}`, and a factory gets only `backend`, "
+            "`keep_float` and `recipe_of`. Give it a default, or name a function that supplies it."
         )
     arguments: dict[str, object] = {}
     if "backend" in parameters:
         arguments["backend"] = backend.partition(":")[0]
     if "keep_float" in parameters:
         arguments["keep_float"] = list(dict.fromkeys([*_shipped(parameters["keep_float"]), *keep_float]))
+    # Outside a search, the factory's own default is the mix that ships.
+    if "recipe_of" in parameters and (
+        recipe_of or parameters["recipe_of"].default is inspect.Parameter.empty
+    ):
+        arguments["recipe_of"] = dict(recipe_of or {})
     with running_user_code(f"Building `{spec}`"):
         return factory(**arguments)
 

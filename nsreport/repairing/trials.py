@@ -31,7 +31,7 @@ class Bench:
 
     def measure(self, candidate: Model, batches: Sequence[Batch], *, blame: bool) -> Measurement:
         blamed = (self.options.blame_batches or None) if blame else 0
-        options = self.options.replace(blame_batches=blamed, shard=None)
+        options = self.options.replace(blame_batches=blamed, shard=None, generate=None, latency=False)
         (raw,) = measure_models(
             self.reference, [candidate], batches, options, backend=self.backend, progress=self.progress
         )

@@ -1,14 +1,17 @@
 """Any Python callable as a runtime. It can only be run plain."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
+
+import torch
 
 from nsreport.inputs.batch import Batch
 from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.torch import replay
-from nsreport.runtimes.torch.compiled import is_compiled
+from nsreport.runtimes.torch.compiled import compilation, is_compiled
 from nsreport.runtimes.torch.first_call import first_call
 from nsreport.runtimes.torch.interceptor import without_fast_path
 from nsreport.runtimes.torch.state import modules_in, owners_of_state
@@ -34,6 +37,22 @@ class CallableRunner(Runner):
         with explaining_rejection(self.role, batch, index), fast_path:
             is_unwatched = self.taps_change_results or self.role == SHIPPED
             return self.subject.call_compiled(batch) if is_unwatched else self.subject.call(batch)
+
+    def time_plain(self, batch: Batch) -> float:
+        """The model alone: copying the batch and guarding the model's state are not timed."""
+        subject = self.subject
+        fast_path = nullcontext() if subject.takes_fast_path else without_fast_path()
+        args, kwargs = subject.prepare(batch)
+        with (
+            explaining_rejection(self.role, batch, 0),
+            fast_path,
+            subject.in_state(),
+            torch.set_grad_enabled(subject.needs_grad),
+            compilation(is_on=True),
+        ):
+            started = time.perf_counter()
+            subject.invoke(args, kwargs)
+            return time.perf_counter() - started
 
     @property
     def keeps_state(self) -> bool:

@@ -17,6 +17,7 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
         reference = bench.reference()
         baselines = [bench.model("baseline")] if options.reference else []
         candidate, shipped = bench.model("candidate"), bench.shipped()
+        recipes = {name: bench.recipe(name) for name in options.recipes}
         # The inputs come after the models: only one worker reads them, and that must not change its models.
         batches = bench.batches(reference)
         current, *previous = comparison.measure_models(
@@ -30,6 +31,7 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
             backend_config=bench.backend_config(),
             sketches=sketches,
             shipped=shipped,
+            recipes=recipes,
         )
         run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
         run = run.replace(takes_keep_float=bench.rebuilder() is not None)

@@ -19,6 +19,7 @@ def measure_seeds(options: Options, count: int, progress: Progress) -> dict[str,
     if not (truth and options.candidate and options.inputs):
         raise ConfigError("`noise` needs --baseline (the float model), --candidate and --inputs.")
     options = options.replace(baseline=truth, reference=None, shard=None, blame_batches=0)
+    options = options.replace(generate=None, latency=False, recipes={})
     found: defaultdict[str, dict[int, Measurement]] = defaultdict(dict)
     with open_workers(options, progress) as workers:
         for number in range(count):

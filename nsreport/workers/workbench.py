@@ -1,7 +1,7 @@
 """What a job has to hand inside a worker: the run's models and batches, built the same way everywhere."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy
@@ -33,15 +33,15 @@ class Workbench:
 
     def model(self, role: str, keep_float: Sequence[str] = ()) -> Model:
         """Builds the model of the option `reference`, `baseline`, `candidate` or `shipped`."""
-        spec = getattr(self.options, role)
-        self.progress(f"Building the {'shipped model' if role == 'shipped' else role}", 0, 0)
-        self._seed()
-        model: Model = loading.load_model(
-            spec, backend=self.engine, keep_float=keep_float, allow_pickle=self.options.allow_pickle
-        )
-        self._hold_threads()
-        self._check_engine(spec)
-        return model
+        label = "shipped model" if role == "shipped" else role
+        return self._build(getattr(self.options, role), label, keep_float=keep_float)
+
+    def recipe(self, name: str) -> Model:
+        return self._build(self.options.recipes[name], f"recipe {name}")
+
+    def mix(self, recipe_of: Mapping[str, str]) -> Model:
+        """The candidate, with a recipe for each layer."""
+        return self._build(str(self.options.candidate), "mix", recipe_of=recipe_of)
 
     def reference(self) -> Model:
         """The model taken as the truth."""
@@ -82,6 +82,26 @@ class Workbench:
 
     def backend_config(self) -> object | None:
         return loading.load_object(self.options.backend_config) if self.options.backend_config else None
+
+    def _build(
+        self,
+        spec: str,
+        label: str,
+        keep_float: Sequence[str] = (),
+        recipe_of: Mapping[str, str] | None = None,
+    ) -> Model:
+        self.progress(f"Building the {label}", 0, 0)
+        self._seed()
+        model: Model = loading.load_model(
+            spec,
+            backend=self.engine,
+            keep_float=keep_float,
+            recipe_of=recipe_of,
+            allow_pickle=self.options.allow_pickle,
+        )
+        self._hold_threads()
+        self._check_engine(spec)
+        return model
 
     def _seed(self) -> None:
         random.seed(self.options.seed)
