@@ -1,7 +1,7 @@
 """Runs every model on a batch: each candidate with taps, then the reference once against them all."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nsreport.config.options import Options
@@ -13,6 +13,7 @@ from nsreport.matching.patterns import BUILT_IN, Patterns
 from nsreport.measuring.evidence import Gatherer
 from nsreport.measuring.inventory import Inventory
 from nsreport.measuring.loggers import CumulativeLogger, CumulativeLoggers, Log, Probe
+from nsreport.measuring.moved_scales.correction import MovedScales
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Store
 from nsreport.runtimes.interface import Description, NoLayers, Runner
@@ -50,6 +51,7 @@ class Watcher:
         self.candidate, self.store = candidate, store
         self.inventory = Inventory(rules, candidate)
         self.keeps_errors = True
+        self._moved = MovedScales(candidate)
         self.plan: Plan
         self._reference, self._rules = reference, rules
         self._patterns = Patterns((*BUILT_IN, *rules.fusions, *options.patterns))
@@ -58,9 +60,10 @@ class Watcher:
         """Plans afresh. Raises NoLayers."""
         description = self.candidate.describe(self._reference, batch, index, self._patterns, self._rules)
         assert isinstance(self._reference, TorchRunner)
+        description = self._moved.take_out(self._reference, description, batch, index)
         self.plan = Plan(self._reference, description)
         self.inventory.extend(description)
-        return description
+        return replace(description, flow=self.inventory.flow)
 
     def tap(self, batch: Batch, index: int, is_blamed: bool, *, afresh: bool = False) -> Tapped:
         try:
@@ -70,7 +73,7 @@ class Watcher:
             raise ComparisonError(f"On batch {index}, the layers no longer pair. {why}") from None
         probe = Gatherer(self.plan, self.store, self.keeps_errors) if is_blamed else Probe()
         log = Log(self.plan, self.store, probe)
-        result, is_as_planned = self.candidate.run_with_taps(batch, index, log)
+        result, is_as_planned = self.candidate.run_with_taps(batch, index, self._moved.correcting(log))
         if is_as_planned:
             return Tapped(self.plan, result, log, probe, CumulativeLogger(self.plan, log))
         if afresh:

@@ -137,9 +137,12 @@ class _WeightSums:
         peaks, errors = [], []
         for rows in self._ours.chunks():
             reference = self._ours.applied(rows)
-            peaks.append(_peaks(reference))
+            # The quantizer gets the weight as it is stored, with any factor that was moved into it.
+            factor = self._theirs.with_factors(torch.ones(1, 1), rows)
+            stored = (reference / factor).nan_to_num_(0, 0, 0)
+            peaks.append(_peaks(stored))
             scales = (peaks[-1] / (2 ** max(bits - 1, 1) - 1)).clamp_min(torch.finfo(torch.float32).tiny)
-            errors += _row_energies((reference / scales).round_().mul_(scales).sub_(reference))
+            errors += _row_energies(stored.div_(scales).round_().mul_(scales).mul_(factor).sub_(reference))
         peak = torch.cat(peaks)
         return {
             "starved_channels": int(((peak > 0) & (peak * _STARVED < peak.max())).sum()),

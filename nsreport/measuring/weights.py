@@ -44,6 +44,8 @@ def pair_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> 
     ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
     theirs, stored_bytes = candidate.applied_weights(pair, ours, theirs)
     ours = _split_to_fit(ours, theirs)
+    if theirs and (factors := traces[1].rescaled.get(pair.candidate.ops[0].index)):
+        theirs = [_rescaled(theirs[0], *factors), *theirs[1:]]
     return WeightPairs(
         _folded(ours, pair.reference, traces[0]), _folded(theirs, pair.candidate, traces[1]), stored_bytes
     )
@@ -76,6 +78,12 @@ def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[
         return ours
     parts = zip("qkv", ours[0].tensor.chunk(3), strict=True)
     return [*(replace(ours[0], name=f"{ours[0].name}.{n}", tensor=part) for n, part in parts), *ours[1:]]
+
+
+def _rescaled(weight: StoredWeight, outputs: Tensor | None, columns: Tensor | None) -> StoredWeight:
+    if len(weight.shape) == 1 and outputs is not None:  # a norm's gain is one row
+        return weight.times(columns=outputs.reshape(1, -1))
+    return weight.times(outputs, columns)
 
 
 def _folded(weights: list[StoredWeight], chain: Chain, traced: Trace) -> list[StoredWeight]:

@@ -36,6 +36,8 @@ class Trace:
     factors: Mapping[int, Tensor] = field(default_factory=dict)  # by op: what folding it multiplies by
     constants: Sequence[Tensor] = ()  # every parameter and buffer that was read
     choices: Sequence[Tensor] = ()  # the indices that routing ops chose
+    # By op: the factors of its weight's output channels and columns that another layer undoes.
+    rescaled: Mapping[int, tuple[Tensor | None, Tensor | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
