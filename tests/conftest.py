@@ -5,6 +5,8 @@ import pytest
 
 # Toy models gain nothing from threads, and spinning threads slow parallel tests tenfold.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Where it is installed, bitsandbytes and transformers use it to fetch kernels from the Hub.
+sys.modules["kernels"] = None
 
 
 @pytest.fixture(autouse=True)

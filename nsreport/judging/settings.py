@@ -1,21 +1,14 @@
 """Which of a layer's quantization settings changed, in words."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 
 from nsreport.report.schema import Layer, Quantization, SettingChange
+from nsreport.wording import counted
 
 # Recalibrating moves every scale a little. Half as much again is worth 3.5 dB of rounding noise.
 _SCALE_RATIO = 1.5
 _WEIGHT_DB = 3
-
-_ASPECTS: tuple[Callable[[Quantization], str | None], ...] = (
-    lambda q: q.dtype,
-    lambda q: None if q.granularity == "unknown" else q.granularity,
-    lambda q: None if q.group_size is None else f"groups of {q.group_size}",
-    lambda q: None if q.bits is None else f"{q.bits} bits",
-    lambda q: None if q.symmetric is None else "symmetric" if q.symmetric else "affine",
-    lambda q: "dynamic" if q.dynamic else "static",
-)
 
 
 def changed_settings(previous: Layer, current: Layer) -> list[SettingChange]:
@@ -52,16 +45,63 @@ def _changes(what: str, old: Quantization | None, new: Quantization | None) -> l
     if old is None or new is None:
         before, after = ("float" if q is None else q.dtype for q in (old, new))
         return [] if old is new else [SettingChange(what=what, before=before, after=after)]
-    pairs = ((aspect(old), aspect(new)) for aspect in _ASPECTS)
-    changes = [SettingChange(what=what, before=a, after=b) for a, b in pairs if a and b and a != b]
-    if what == "weights" or not old.scale or not new.scale:
+    changes = [
+        SettingChange(what=what, before=a, after=b) for a, b in _aspects(old, new) if a and b and a != b
+    ]
+    if (
+        what == "weights"
+        or not old.scale
+        or not new.scale
+        or ("float" in old.dtype + new.dtype and old.dtype != new.dtype)
+    ):
         return changes
-    if not 1 / _SCALE_RATIO < new.scale / old.scale < _SCALE_RATIO:
+    # Each bit halves the step, and the bits are listed already.
+    ratio = new.scale / old.scale * 2 ** ((new.bits or 8) - (old.bits or 8))
+    if not 1 / _SCALE_RATIO < ratio < _SCALE_RATIO:
         changes.append(
             SettingChange(what=f"{what} scale", before=f"{old.scale:.3g}", after=f"{new.scale:.3g}")
         )
-    elif abs((new.zero_point or 0) - (old.zero_point or 0)) > 2 ** (new.bits or 8) / 8:
+    elif not changes and abs((new.zero_point or 0) - (old.zero_point or 0)) > 2 ** (new.bits or 8) / 8:
         changes.append(
             SettingChange(what=f"{what} zero point", before=str(old.zero_point), after=str(new.zero_point))
         )
     return changes
+
+
+def _aspects(old: Quantization, new: Quantization) -> Iterator[tuple[str | None, str | None]]:
+    """Before and after. What one of them says already is not said again."""
+    yield old.dtype, new.dtype
+    if old.dtype == new.dtype or (_named_bits(old), _named_bits(new)) != (old.bits, new.bits):
+        yield _bits(old), _bits(new)
+    if old.granularity != new.granularity or old.group_size != new.group_size:
+        yield _blocks(old), _blocks(new)
+    yield _axis(old), _axis(new)
+    yield _symmetry(old), _symmetry(new)
+    yield _timing(old), _timing(new)
+
+
+def _named_bits(stored: Quantization) -> int | None:
+    digits = re.search(r"\d+", stored.dtype)
+    return int(digits[0]) if digits else None
+
+
+def _bits(stored: Quantization) -> str | None:
+    return None if stored.bits is None else counted(stored.bits, "bit")
+
+
+def _blocks(stored: Quantization) -> str | None:
+    if stored.group_size:
+        return f"groups of {stored.group_size}"
+    return None if stored.granularity == "unknown" else stored.granularity
+
+
+def _axis(stored: Quantization) -> str | None:
+    return stored.axis and f"along the {stored.axis.removesuffix('s')} axis"
+
+
+def _symmetry(stored: Quantization) -> str | None:
+    return None if stored.symmetric is None else "symmetric" if stored.symmetric else "affine"
+
+
+def _timing(stored: Quantization) -> str:
+    return "dynamic" if stored.dynamic else "static"

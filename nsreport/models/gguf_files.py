@@ -10,10 +10,6 @@ from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
 
 GGUF_MARK = "nsreport_gguf_type"
-GGUF_NOTE = (
-    "The {role} is a GGUF file, so only its weights' error is measured. They ran as floats in PyTorch, "
-    "while llama.cpp also quantizes activations and may quantize its cache."
-)
 _CASTS = {"F16": "float16", "BF16": "bfloat16"}
 
 

@@ -1,7 +1,11 @@
 """Models from a Hugging Face folder or the Hub. Their own code is never run."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,48 +13,139 @@ import torch
 from nsreport.errors import SpecError, first_line
 from nsreport.inputs import saved_files
 from nsreport.inputs.huggingface import check_files
+from nsreport.models.gguf_files import mark_types
 from nsreport.wording import listed
+
+_QUANTO_MAP = "quanto_qmap.json"
 
 
 def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> torch.nn.Module:
+    if name.endswith(".gguf") and not Path(name).is_dir():
+        return load_gguf(Path(name) if Path(name).is_file() else _download(name, revision))
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
-            raise SpecError(f"`{name}` is a folder without config.json. Write one with `save_pretrained`.")
+            files = sorted(path.as_posix() for path in Path(name).glob("*.gguf"))
+            advice = f"Name the file, as in `{files[0]}`." if files else "Write one with `save_pretrained`."
+            raise SpecError(f"`{name}` is a folder without config.json. {advice}")
         check_files(Path(name), ("*.safetensors", "pytorch_model*.bin", "config.json"), SpecError)
-    transformers = saved_files.import_extra("transformers", SpecError)
-    transformers.logging.disable_progress_bar()
+    transformers = _import_transformers()
     # The saved dtype is part of what is compared. transformers 5 keeps it by default.
-    dtype = {"torch_dtype": "auto"} if transformers.__version__.startswith("4.") else {}
-    try:
+    extra: dict[str, Any] = {"torch_dtype": "auto"} if transformers.__version__.startswith("4.") else {}
+    with _explaining(name, "Check the name, or load the model in a factory of your own."):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        architecture = (config.architectures or ["AutoModel"])[0]
-        model, loading = getattr(transformers, architecture, transformers.AutoModel).from_pretrained(
+    architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
+    if (Path(name) / _QUANTO_MAP).is_file():
+        return _ready(_load_quanto(name, architecture))
+    advice = "Check the name, or load the model in a factory of your own."
+    if method := _quantization_method(config):
+        advice = (
+            f"It is quantized with `{method}`. Install that library; if transformers cannot run the format "
+            "on a CPU, load the model in a factory of your own."
+        )
+        extra |= {"device_map": "cpu"} if method == "bitsandbytes" else {}
+    with _explaining(name, advice):
+        model, loading = architecture.from_pretrained(
             name,
             revision=revision,
             trust_remote_code=False,
             weights_only=not allow_pickle,
             output_loading_info=True,
-            **dtype,
+            **extra,
         )
+    _check_complete(name, model, loading)
+    return _ready(model)
+
+
+def load_gguf(path: Path) -> torch.nn.Module:
+    transformers = _import_transformers()
+    for package in ("gguf", "accelerate"):
+        saved_files.import_extra(package, SpecError)
+    source = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.absolute())}
+    # Left packed, the weights would need a kernel from the Hub.
+    unpacked = getattr(transformers, "GgufConfig", None)
+    extra = {"quantization_config": unpacked(dequantize=True)} if unpacked else {}
+    with _explaining(
+        str(path), "Check that the file is whole, and that transformers knows its architecture."
+    ):
+        config = transformers.AutoConfig.from_pretrained(**source, trust_remote_code=False)
+        auto = (
+            transformers.AutoModelForSeq2SeqLM
+            if config.is_encoder_decoder
+            else transformers.AutoModelForCausalLM
+        )
+        model, loading = auto.from_pretrained(
+            **source, trust_remote_code=False, output_loading_info=True, **extra
+        )
+    _check_filled(str(path), model, loading)
+    mark_types(model.float(), path)
+    return _ready(model)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    """`OWNER/REPOSITORY/FILE`."""
+    parts = name.split("/", 2)
+    if len(parts) < 3:
+        raise SpecError(f"`{name}` is no file. For one on the Hub, write `hf:OWNER/REPOSITORY/FILE.gguf`.")
+    with _explaining(name, "Check the names of the repository and of the file."):
+        return Path(
+            _import_transformers().utils.cached_file("/".join(parts[:2]), parts[2], revision=revision)
+        )
+
+
+def _load_quanto(folder: str, architecture: Any) -> Any:
+    """A folder that quanto wrote, which transformers does not read."""
+    try:
+        base = import_module("optimum.quanto").QuantizedTransformersModel
+    except ImportError as problem:
+        raise SpecError(f"`{folder}` was saved by quanto. Run `pip install optimum-quanto`.") from problem
+    build = getattr(architecture, "_from_config", None) or architecture.from_config
+    loader: Any = type("Loader", (base,), {"auto_class": SimpleNamespace(from_config=build)})
+    with _explaining(folder, "Load the model in a factory of your own."):
+        return loader.from_pretrained(folder)._wrapped
+
+
+def _import_transformers() -> ModuleType:
+    transformers = saved_files.import_extra("transformers", SpecError)
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+@contextmanager
+def _explaining(name: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except SpecError:
+        raise
     except Exception as problem:
         raise SpecError(
-            f"transformers cannot load `{name}`: {first_line(problem).rstrip('.')}. "
-            "Check the name, or load the model in a factory of your own."
+            f"transformers cannot load `{name}`: {first_line(problem).rstrip('.')}. {advice}"
         ) from problem
-    _check_complete(name, model, loading)
+
+
+def _quantization_method(config: Any) -> str | None:
+    settings = getattr(config, "quantization_config", None)
+    return settings.get("quant_method") if isinstance(settings, dict) else None
+
+
+def _ready(model: Any) -> torch.nn.Module:
     if getattr(model.config, "use_cache", False):
         model.config.use_cache = False
     pretrained: torch.nn.Module = model.eval()
     return pretrained
 
 
-def _check_complete(name: str, model: Any, loading: dict[str, Any]) -> None:
-    """transformers only warns when it fills weights at random or drops their scales."""
+def _check_filled(name: str, model: Any, loading: dict[str, Any]) -> None:
+    """transformers only warns when it fills weights at random."""
     if missing := sorted(loading["missing_keys"]):
         raise SpecError(
             f"`{name}` lacks {listed(missing)}, which `{type(model).__name__}` would fill at "
             "random. Load it in a factory, with the class that it was saved from."
         )
+
+
+def _check_complete(name: str, model: Any, loading: dict[str, Any]) -> None:
+    """It only warns, too, when it drops their scales."""
+    _check_filled(name, model, loading)
     dropped = sorted(key for key in loading["unexpected_keys"] if re.search("scale|zero_point", key))
     is_ignored = getattr(model.config, "quantization_config", None) and not getattr(model, "is_quantized", 0)
     if dropped or is_ignored:

@@ -16,7 +16,8 @@ from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
 from nsreport.models.exported import Exported, Model, exported_file
-from nsreport.models.huggingface import load_pretrained
+from nsreport.models.gguf_files import is_gguf
+from nsreport.models.huggingface import load_gguf, load_pretrained
 
 _FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
@@ -30,6 +31,8 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     kind = saved_files.identify(path, SpecError)
     if kind == "other" and (exported := exported_file(path)):
         return exported
+    if kind == "other" and is_gguf(path):
+        return load_gguf(path)
     if kind == "export":
         return _load_export(path, allow_pickle)
     if kind == "torchscript":
@@ -39,7 +42,7 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     if kind == "other":
         raise SpecError(
             f"`{path}` is not a saved PyTorch model. Expected the work of `torch.export.save`, "
-            "`torch.jit.save` or `torch.save`, a `.onnx` or `.pte` file, or a Hugging Face folder."
+            "`torch.jit.save` or `torch.save`, a `.onnx`, `.pte` or `.gguf` file, or a Hugging Face folder."
         )
     search_working_directory()
     content = saved_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)

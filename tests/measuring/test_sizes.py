@@ -10,6 +10,7 @@ from torch.ao import quantization as tq
 
 import nsreport
 from nsreport.judging.sizes import FloatCosts
+from tests import flows, libraries
 
 ROWS, WIDTH = 200, 32
 TABLE = ROWS * WIDTH
@@ -77,3 +78,32 @@ class Twice(nn.Module):
 
     def forward(self, x):
         return self.inner(self.inner(x))
+
+
+def test_the_packed_size_and_the_size_that_is_held_are_both_shown(tmp_path):
+    model, data = flows.mlp(width=64, inputs=64), flows.noise(8, 64)
+    ao = libraries.torchao_api()
+    config = ao.IntxWeightOnlyConfig(weight_dtype=torch.int4, granularity=ao.PerGroup(32))
+    report = nsreport.compare(model, libraries.torchao(model, config), data, blame_batches=0)
+    count, coverage = (64 + 64 + 8) * 64, report.runs[0].current.coverage
+    # A byte for each weight, and for each group a float32 scale and a zero point that is always 0.
+    packed, held = count // 2 + count // 32 * 4, count + count // 32 * 5
+    assert (coverage.weight_bytes, coverage.held_bytes) == (packed, held)
+    report.save(tmp_path)
+    words = f"to {packed / 1000:.1f} kB when packed; the model holds {held / 1000:.1f} kB"
+    assert words in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("experts", ["grouped_mm", "eager"])
+def test_experts_are_weights(experts):
+    transformers = pytest.importorskip("transformers", minversion="5")
+    config = transformers.MixtralConfig(
+        vocab_size=50, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=4,
+        num_key_value_heads=2, num_local_experts=4, experts_implementation=experts, use_cache=False,
+    )  # fmt: skip
+    model = transformers.MixtralForCausalLM(config).eval()
+    result = measured(model, flows.dynamic(model), [{"input_ids": torch.arange(40).view(4, 10)}])
+    matrices = sum(each.numel() for each in model.parameters() if each.ndim > 1)
+    assert result.coverage.reference_weight_bytes == 4 * matrices
+    assert result.coverage.compared_weights == matrices
+    assert "left-float" in {finding.cause for finding in result.findings}

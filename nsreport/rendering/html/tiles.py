@@ -29,7 +29,11 @@ def tiles(run: Run) -> list[Tile]:
         lines = [f"reference {notation.size(covered.reference_weight_bytes)}"]
         if run.previous and run.previous.coverage.weight_bytes not in (0, covered.weight_bytes):
             lines.append(f"previous {notation.size(run.previous.coverage.weight_bytes)}")
-        found.append(Tile("Weight size", notation.size(covered.weight_bytes), lines))
+        if held := notation.held_size(covered):
+            lines.append(f"held as {held}")
+        found.append(
+            Tile("Packed weight size" if held else "Weight size", notation.size(covered.weight_bytes), lines)
+        )
     if covered.weights and len(found) < _ROOM_FOR_COVERAGE:
         layers = f"{covered.quantized_layers:,} of {counted(covered.layers, 'layer')}"
         found.append(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nsreport.report.schema import Interval, Layer, Quantization, Source, Weight
+from nsreport.report.schema import Coverage, Interval, Layer, Quantization, Source, Weight
 from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted, visible
 
@@ -80,6 +80,14 @@ def size(size_bytes: int) -> str:
     return f"{size_bytes} B"
 
 
+def held_size(covered: Coverage) -> str:
+    """What the candidate really holds, or nothing if that is about the packed size."""
+    is_apart = (
+        covered.held_bytes and abs(covered.held_bytes - covered.weight_bytes) > covered.weight_bytes / 20
+    )
+    return size(covered.held_bytes or 0) if is_apart else ""
+
+
 def location(source: Source) -> str:
     return f"{source.file}:{source.line}"
 
@@ -125,6 +133,8 @@ def quantization(stored: Quantization | None) -> str:
     parts = [stored.dtype]
     if stored.granularity != "unknown":
         parts.append(stored.granularity + (f" of {stored.group_size}" if stored.group_size else ""))
+    if stored.axis == "outputs":
+        parts.append("along the output axis")
     if stored.bits is not None:
         parts.append(counted(stored.bits, "bit"))
     if stored.symmetric is not None:

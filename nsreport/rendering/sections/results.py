@@ -81,6 +81,8 @@ def coverage(run: Run) -> str:
         sizes = (
             f", from {notation.size(covered.reference_weight_bytes)} to {notation.size(covered.weight_bytes)}"
         )
+        if held := notation.held_size(covered):
+            sizes += f" when packed; the model holds {held}"
     where = f"on {counted(run.current.samples, 'sample')} with {name(run.backend)}"
     covering = f"Compared {compared} {where}. Quantized: {quantized}{sizes}."
     if run.current.why_no_layers:

@@ -24,7 +24,8 @@ def is_compiled(model: object, modules: list[nn.Module]) -> bool:
         return False
     found = [model, *_named_by(model)]
     for module in modules:
-        found += [*vars(module).values(), type(module).forward, *_named_by(type(module).forward)]
+        forward = inspect.getattr_static(type(module), "forward")  # TorchScript's raises when it is read
+        found += [*vars(module).values(), forward, *_named_by(forward)]
     return any(
         inspect.isfunction(each)
         and hasattr(each, "_torchdynamo_orig_callable")

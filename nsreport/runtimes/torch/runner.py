@@ -21,6 +21,7 @@ from nsreport.runtimes.torch.flows import flow_of
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass, without_fast_path
 from nsreport.runtimes.torch.kernels import kernel_error
 from nsreport.runtimes.torch.opaque import Sides
+from nsreport.runtimes.torch.readers import READERS
 from nsreport.runtimes.torch.routing import choices_of
 from nsreport.runtimes.torch.tracer import trace
 from nsreport.runtimes.weights import StoredWeight
@@ -86,7 +87,11 @@ class TorchRunner(CallableRunner, Steppable):
         if why := why_nothing_pairs(matching):
             raise NoLayers(why)
         self._path = theirs.path
-        return Description(traces, matching, flow_of(self.subject, traces[1], matching), reconciled[0])
+        flow = flow_of(self.subject, traces[1], matching)
+        self.notes |= {
+            each.note.format(role=self.role): None for each in READERS if each.note and each.flow == flow
+        }
+        return Description(traces, matching, flow, reconciled[0])
 
     def run_with_taps(self, batch: Batch, index: int, taps: Taps) -> tuple[Any, bool]:
         result, path = self.run(batch, index, _Tapping(taps), self.opaque)

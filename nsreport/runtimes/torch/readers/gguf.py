@@ -10,6 +10,10 @@ from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 class Gguf(Reader):
     flow, mark = "gguf", GGUF_MARK
+    note = (
+        "The {role} is a GGUF file, so only its weights' error is measured. They ran as floats in PyTorch, "
+        "while llama.cpp also quantizes activations."
+    )
 
     def weight(self, tensor: Any) -> StoredWeight | None:
         stored: GgufType = getattr(tensor, GGUF_MARK)

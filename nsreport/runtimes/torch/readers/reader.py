@@ -34,6 +34,8 @@ class Reader:
     mark = ""
     """For a library that patches torch's own modules or tensors: the attribute that it sets on them."""
 
+    note = ""
+    """What a report must say of a `{role}` in this flow."""
     caching_classes: tuple[str, ...] = ()
     """Modules whose calls write to them, though no later result depends on it. That is not state."""
 

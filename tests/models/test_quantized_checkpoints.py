@@ -1,0 +1,163 @@
+"""Folders and files that quantizer libraries write, loaded by their path alone."""
+
+import copy
+from importlib import import_module
+
+import pytest
+import torch
+from pytest import approx
+
+from nsreport.errors import SpecError
+from nsreport.models.loading import load_model
+from tests import libraries
+from tests.oracle import layers, measured, outputs, sqnr
+
+transformers = pytest.importorskip("transformers", minversion="5")
+pytest.importorskip("accelerate")
+
+WIDTH, HEADS, WORDS = 64, 4, 48
+DATA = [{"input_ids": torch.arange(24).view(2, 12)}]
+UP = "model.layers.0.mlp.up_proj"
+
+
+@pytest.fixture(autouse=True)
+def offline():
+    with libraries.offline():
+        yield
+
+
+def llama():
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=WORDS, hidden_size=WIDTH, intermediate_size=128, num_hidden_layers=1,
+        num_attention_heads=HEADS, tie_word_embeddings=True, use_cache=False,
+    )  # fmt: skip
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+def through_transformers(config):
+    def save(folder):
+        llama().save_pretrained(folder / "float")
+        model = transformers.LlamaForCausalLM.from_pretrained(folder / "float", quantization_config=config())
+        model.save_pretrained(folder)
+        return model
+
+    return save
+
+
+def bitsandbytes(**options):
+    pytest.importorskip("bitsandbytes")
+    return transformers.BitsAndBytesConfig(**options)
+
+
+def save_compressed(folder):
+    model = libraries.compressed_tensors(
+        llama(), num_bits=4, strategy="group", group_size=32, ignore=["lm_head"]
+    )
+    packed = copy.deepcopy(model)
+    compressor = import_module("compressed_tensors").ModelCompressor.from_pretrained_model(packed)
+    compressor.compress_model(packed)
+    packed.save_pretrained(folder)
+    compressor.update_config(folder)
+    return model
+
+
+def save_quanto(folder):
+    model = libraries.quanto_api().QuantizedModelForCausalLM.quantize(
+        llama(), weights="qint4", exclude="lm_head"
+    )
+    model.save_pretrained(folder)
+    return model._wrapped
+
+
+FORMATS = {
+    "bitsandbytes-4": (
+        through_transformers(lambda: bitsandbytes(load_in_4bit=True, bnb_4bit_quant_type="nf4")),
+        4,
+    ),
+    "bitsandbytes-8": (through_transformers(lambda: bitsandbytes(load_in_8bit=True)), 8),
+    "torchao-8": (
+        through_transformers(
+            lambda: transformers.TorchAoConfig(libraries.torchao_api().Int8WeightOnlyConfig())
+        ),
+        8,
+    ),
+    "compressed-tensors-4": (save_compressed, 4),
+    "quanto-4": (save_quanto, 4),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_folder_gives_the_model_that_was_saved(name, tmp_path):
+    save, bits = FORMATS[name]
+    saved = save(tmp_path)
+    result = measured(llama(), load_model(f"hf:{tmp_path}", backend="x86"), DATA)
+    assert result.outputs[0].sqnr_db == approx(sqnr(outputs(llama(), DATA), outputs(saved, DATA)), abs=0.05)
+    assert result.flow == name[:-2] and layers(result)[UP].settings.weight.bits == bits
+    assert not result.findings and not result.doubts and not result.unmatched and not result.keeps_state
+
+
+def test_a_format_that_cannot_run_here_is_named(tmp_path):
+    model = llama()
+    model.config.quantization_config = {"quant_method": "eetq"}
+    model.save_pretrained(tmp_path)
+    with pytest.raises(SpecError, match="quantized with `eetq`"):
+        load_model(str(tmp_path), backend="x86")
+
+
+def write_gguf(model, path):
+    """As llama.cpp's converter does. Gives each weight's values and the bytes of the matrices."""
+    gguf = pytest.importorskip("gguf")
+    writer, names = gguf.GGUFWriter(path, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1)
+    writer.add_block_count(1)
+    writer.add_context_length(64)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(128)
+    writer.add_head_count(HEADS)
+    writer.add_head_count_kv(HEADS)
+    writer.add_rope_dimension_count(WIDTH // HEADS)
+    writer.add_layer_norm_rms_eps(model.config.rms_norm_eps)
+    writer.add_vocab_size(WORDS)
+    values, size = {}, 0
+    for name, weight in model.named_parameters():
+        weight, kind = weight.data, gguf.GGMLQuantizationType["Q8_0" if "embed" in name else "Q4_0"]
+        if weight.ndim == 1:
+            writer.add_tensor(names.get_name(name, [".weight"]), weight.numpy())
+            continue
+        values[name] = torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
+        if "q_proj" in name or "k_proj" in name:
+            weight = weight.view(HEADS, 2, -1, WIDTH).transpose(1, 2).reshape(weight.shape)
+        blocks = gguf.quantize(weight.numpy(), kind)
+        writer.add_tensor(names.get_name(name, [".weight"]), blocks, raw_dtype=kind)
+        size += blocks.nbytes
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return values, size
+
+
+def test_a_gguf_file_is_measured_on_its_weights_and_says_so(tmp_path):
+    model, rounded = llama(), llama()
+    values, size = write_gguf(model, tmp_path / "model.gguf")
+    rounded.load_state_dict(values | {"lm_head.weight": values["model.embed_tokens.weight"]}, strict=False)
+    result = measured(model, load_model(str(tmp_path / "model.gguf"), backend="x86"), DATA)
+    assert result.outputs[0].sqnr_db == approx(sqnr(outputs(model, DATA), outputs(rounded, DATA)), abs=0.05)
+    stored = {name: layers(result)[name].settings.weight for name in (UP, "lm_head")}
+    assert [(each.dtype, each.bits, each.group_size) for each in stored.values()] == [
+        ("Q4_0", 4, 32),
+        ("Q8_0", 8, 32),
+    ]
+    assert result.flow == "gguf" and result.coverage.weight_bytes == size
+    assert not result.findings and not result.doubts
+    assert any("only its weights' error is measured" in note for note in result.notes)
+
+
+def test_a_cut_gguf_file_and_its_folder_each_get_advice(tmp_path):
+    path = tmp_path / "model.gguf"
+    write_gguf(llama(), path)
+    path.write_bytes(path.read_bytes()[:3000])
+    with pytest.raises(SpecError, match="file is whole"):
+        load_model(str(path), backend="x86")
+    with pytest.raises(SpecError, match="Name the file"):
+        load_model(str(tmp_path), backend="x86")
