@@ -5,8 +5,8 @@ import pytest
 
 # Toy models gain nothing from threads, and spinning threads slow parallel tests tenfold.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Where it is installed, bitsandbytes and transformers use it to fetch kernels from the Hub.
-sys.modules["kernels"] = None
+# Or transformers may fetch kernels from the Hub when it loads a model.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 
 @pytest.fixture(autouse=True)

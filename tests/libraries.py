@@ -127,8 +127,15 @@ def hqq(model, bits=4, group_size=32, axis=1):
     )
 
 
+def bitsandbytes_api():
+    """On a CPU with AVX-512 for bfloat16, its import fetches a kernel from the Hub if it finds `kernels`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "kernels", None)
+        return pytest.importorskip("bitsandbytes")
+
+
 def bitsandbytes(model, kind="nf4", **options):
-    bnb = pytest.importorskip("bitsandbytes").nn
+    bnb = bitsandbytes_api().nn
 
     def filled(new, old):
         new.load_state_dict(old.state_dict())

@@ -46,7 +46,7 @@ def through_transformers(config):
 
 
 def bitsandbytes(**options):
-    pytest.importorskip("bitsandbytes")
+    libraries.bitsandbytes_api()
     return transformers.BitsAndBytesConfig(**options)
 
 
