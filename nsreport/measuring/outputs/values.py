@@ -37,14 +37,16 @@ def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
     total = OutputSums(centred=Sums() if pair.reading.role == "logits" else None)
     if not pair.reference.values.numel():
         return total
-    by_row, by_column, products = [], torch.zeros((), dtype=torch.float64), []
+    width = as_rows(pair, torch.zeros(())).shape[1]
+    by_row, by_column, products = [], torch.zeros(4, width, dtype=torch.float64), []
     is_distribution, distributions = pair.reading.role == "logits" or pair.tokens is not None, []
     for rows in _chunks(pair):
         total = add(total, rows.sums())
         distributions += [rows.distributions()] if is_distribution else []
         moments = rows.moments()
         by_row.append(torch.stack([moment.sum(1) for moment in moments]))
-        by_column = by_column + torch.stack([moment.sum(0) for moment in moments])
+        for columns, moment in zip(by_column, moments, strict=True):
+            columns.add_(moment.sum(0))
         products.append(rows.products)
     groups = pair.batch_size if pair.per_sample else 1
     shape, axis = list(pair.reference.values.shape), _class_axis(pair)
@@ -126,7 +128,13 @@ class _Rows:
         self._flaws = Sums()
         self._left_out: dict[str, Sums] = {}
         peak = float(torch.stack([*ours.aminmax(), *theirs.aminmax()]).abs().max())
-        if present is not None or (kept is not None and not kept.all()) or not peak < _FAR_DOWN:
+        if present is None and kept is not None and peak < _FAR_DOWN and not kept.any():
+            # All of it is padding, so one column of zeros can stand for the whole vocabulary.
+            self._left_out["padding"] = _sums(ours, theirs - ours, ours.numel())
+            ours = theirs = ours.new_zeros(len(ours), 1)
+            self._counted = ours.bool()
+            self._next_tokens = None if next_tokens is None else torch.zeros_like(next_tokens)
+        elif present is not None or (kept is not None and not kept.all()) or not peak < _FAR_DOWN:
             self._counted = self._sort_out(ours, theirs, present, kept)
             ours, theirs = torch.where(self._counted, ours, 0), torch.where(self._counted, theirs, 0)
         self._ours, self._theirs, self._raw_error = ours, theirs, theirs - ours
