@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from nsreport.report.schema import Record
 
 Outcome = Literal["already", "confirmed", "unconfirmed", "unreached"]
@@ -24,4 +26,39 @@ class Tuning(Record):
     held_out_samples: int
     held_out_before_db: float
     held_out_db: float
+    note: str = ""
+    margin_db: float = 0
+    """How far past the target the search aimed."""
+
+
+class MixGoal(Record):
+    """One of the first two is set."""
+
+    target_db: float | None = None
+    max_bytes: int | None = None
+    most_rebuilds: int = 8
+
+
+class Mix(Record):
+    """A recipe throughout, or one for each layer."""
+
+    name: str
+    recipe_of: dict[str, str] = Field(default_factory=dict)
+    weight_bytes: int
+    sqnr_db: float
+    """On the search's batches, as `kl` is."""
+    kl: float | None = None
+    estimated_db: float | None = None
+    held_out_db: float | None = None
+
+
+class Mixing(Record):
+    outcome: Outcome
+    goal: MixGoal
+    recipes: list[Mix]
+    trials: list[Mix]
+    chosen: Mix | None
+    margin_db: float
+    search_samples: int
+    held_out_samples: int
     note: str = ""

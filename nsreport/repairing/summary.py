@@ -1,5 +1,7 @@
 """The text that `nsreport tune` prints."""
 
+from collections.abc import Sequence
+
 from nsreport.repairing.result import Tuning
 from nsreport.wording import counted
 
@@ -27,8 +29,23 @@ def describe_tuning(tuning: Tuning) -> str:
         "",
         f"The table is measured on {counted(tuning.search_samples, 'sample')}.",
         f"On {held_out}: {tuning.held_out_db:.2f} dB{change}.",
-        f"{verdict} {tuning.note}".strip(),
     ]
+    if tuning.outcome == "confirmed":
+        smaller = [
+            f"rebuild {number}" if number else "the model as it is"
+            for number, trial in enumerate(tuning.trials)
+            if trial.weight_bytes < chosen.weight_bytes and trial.sqnr_db >= tuning.target_db
+        ]
+        lines.append(margin_note(tuning.margin_db, smaller))
+    lines.append(f"{verdict} {tuning.note}".strip())
     if chosen != start:
         lines += ["", f"keep_float = {chosen.keep_float!r}"]
     return "\n".join(lines)
+
+
+def margin_note(margin_db: float, smaller: Sequence[str]) -> str:
+    """`smaller` are the trials under the chosen one's size that reach the target itself."""
+    note = f"The search keeps a margin of {margin_db:.2f} dB, so that other batches reach the target too."
+    if not smaller:
+        return note
+    return f"{note} Smaller, but inside that margin: {', '.join(smaller)}."

@@ -15,7 +15,7 @@ from nsreport.wording import listed
 
 MOST_REBUILDS = 8
 # The search aims this far past the target, so that other batches reach it too.
-_MARGIN_DB = 0.25
+MARGIN_DB = 0.25
 
 
 class _Alternate(Sequence[Batch]):
@@ -36,6 +36,16 @@ class _Alternate(Sequence[Batch]):
         return self._batches[chosen] if isinstance(chosen, int) else [self._batches[i] for i in chosen]
 
 
+def split_batches(batches: Sequence[Batch]) -> tuple[Sequence[Batch], Sequence[Batch]]:
+    """Those to search on, and those to confirm on."""
+    if len(batches) < 2:
+        raise InputError(
+            "`tune` needs two batches or more: it searches on half, and confirms on the rest. "
+            "Give more inputs, or a smaller `--batch-size`."
+        )
+    return _Alternate(batches, 0), _Alternate(batches, 1)
+
+
 @dataclass(frozen=True)
 class _Built:
     trial: Trial
@@ -50,10 +60,8 @@ def tune(
     target_db: float,
     most_rebuilds: int = MOST_REBUILDS,
 ) -> Tuning:
-    if len(batches) < 2:
-        raise InputError("`tune` needs two batches or more: it searches on half, and confirms on the rest.")
-    held_out = _Alternate(batches, 1)
-    search = _Search(bench, rebuild, _Alternate(batches, 0), target_db, most_rebuilds)
+    searched, held_out = split_batches(batches)
+    search = _Search(bench, rebuild, searched, target_db, most_rebuilds)
     start = search.best
     before = bench.measure(start.model, held_out, blame=False)
     # What the search's batches flatter the model by is made up for in the aim.
@@ -78,6 +86,7 @@ def tune(
         held_out_before_db=gated_db(before),
         held_out_db=after_db,
         note=search.note(),
+        margin_db=search.aim_db - target_db,
     )
 
 
@@ -87,7 +96,7 @@ class _Search:
     ) -> None:
         self._bench, self._rebuild, self._batches = bench, rebuild, batches
         self._most_rebuilds, self._target_db = most_rebuilds, target_db
-        self.aim_db = target_db + _MARGIN_DB
+        self.aim_db = target_db + MARGIN_DB
         self.trials: list[Trial] = []
         self._refused: list[str] = []
         self._stopped = ""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nsreport.repairing.result import Tuning
+from nsreport.repairing.result import MixGoal, Mixing, Tuning
 from nsreport.report.schema import MeasuredRun, Repair, Run, Score
 from nsreport.workers.job import Job, Work
 
@@ -48,6 +48,17 @@ class Tune(Job[Tuning]):
         from nsreport.workers.tune_job import run
 
         return lambda bench: run(bench, self.target_db, self.most_rebuilds)
+
+
+@dataclass(frozen=True)
+class TuneRecipes(Job[Mixing]):
+    goal: MixGoal
+    together: tuple[tuple[str, ...], ...]
+
+    def load(self) -> Work[Mixing]:
+        from nsreport.workers.tune_job import mix_recipes
+
+        return lambda bench: mix_recipes(bench, self.goal, self.together)
 
 
 class ListOps(Job[str]):

@@ -1,7 +1,12 @@
 """What the worker of `nsreport tune` does."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from nsreport.errors import SpecError
-from nsreport.repairing.result import Tuning
+from nsreport.models.loading import factory_takes
+from nsreport.repairing.mixing import Mixer
+from nsreport.repairing.result import MixGoal, Mixing, Tuning
 from nsreport.repairing.trials import Bench
 from nsreport.repairing.tuning import tune
 from nsreport.workers.workbench import Workbench
@@ -24,3 +29,16 @@ def run(workbench: Workbench, target_db: float, most_rebuilds: int) -> Tuning:
         for trial in (*tuning.trials, tuning.chosen)
     )
     return tuning.replace(trials=trials, chosen=chosen)
+
+
+def mix_recipes(workbench: Workbench, goal: MixGoal, together: Sequence[Sequence[str]]) -> Mixing:
+    options = workbench.options
+    if not factory_takes(str(options.candidate), "recipe_of"):
+        raise SpecError(
+            f"`{options.candidate}` has no parameter `recipe_of`, so `tune` cannot build a mix. Add one: it "
+            "gets a dict from each layer's name to its recipe's name."
+        )
+    reference = workbench.reference()
+    bench = Bench(reference, options, workbench.engine, workbench.progress)
+    recipes = {name: partial(workbench.recipe, name) for name in options.recipes}
+    return Mixer(bench, recipes, workbench.batches(reference), together).mix(workbench.mix, goal)

@@ -1,0 +1,29 @@
+"""A candidate's outputs against the reference's, from one plain call of each on every batch."""
+
+from collections.abc import Sequence
+
+from nsreport.config.options import Options
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.parameters import read_parameters
+from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.models.exported import Model
+from nsreport.progress import Progress
+from nsreport.report.schema import Measured
+from nsreport.runtimes.choice import runner_for
+
+
+def measure_outputs(
+    reference: Model, candidate: Model, batches: Sequence[Batch], options: Options, progress: Progress
+) -> Measured:
+    with (
+        runner_for(reference, "reference", options) as ours,
+        runner_for(candidate, "candidate", options, read_parameters(reference)) as theirs,
+    ):
+        meter = OutputMeter(ours, (ours.start(batches[0]), theirs.start(batches[0])), batches[0], options)
+        for index in range(len(batches)):
+            progress("Measuring", index, len(batches))
+            batch = batches[index]
+            for runner in (ours, theirs):
+                runner.before_batch(batches, index)
+            meter.add((ours.run_plain(batch, index), theirs.run_plain(batch, index)), batch, index)
+        return Measured(samples=meter.samples, batches=meter.batches, outputs=meter.outputs(), layers=[])
