@@ -47,3 +47,15 @@ def test_the_executorch_program_is_gated_beside_its_twin(tmp_path):
     current = project.report()["runs"][0]["current"]
     assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in current["layers"]) == 6
     assert 20 < current["runtime_gap_db"] <= 200
+
+
+def test_the_onnx_model_has_the_pytorch_models_layers_and_a_measured_repair(tmp_path):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+    project = Project.create(tmp_path, {})
+    code, printed = project.run("build", "--config", str(ROOT / "examples/onnx/nsreport.toml"))
+    assert code == 0, printed
+    run = project.report()["runs"][0]
+    assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in run["current"]["layers"]) == 6
+    assert not run["current"]["unmatched"] and "onnxruntime" in run["machine"]["versions"]
+    assert run["repair"]["measured_db"] > run["repair"]["before_db"]

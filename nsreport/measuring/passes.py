@@ -59,8 +59,8 @@ class Watcher:
     def describe(self, batch: Batch, index: int) -> Description:
         """Plans afresh. Raises NoLayers."""
         description = self.candidate.describe(self._reference, batch, index, self._patterns, self._rules)
-        assert isinstance(self._reference, TorchRunner)
-        description = self._moved.take_out(self._reference, description, batch, index)
+        if isinstance(self._reference, TorchRunner):
+            description = self._moved.take_out(self._reference, description, batch, index)
         self.plan = Plan(self._reference, description)
         self.inventory.extend(description)
         return replace(description, flow=self.inventory.flow)

@@ -19,7 +19,7 @@ _UNUSED_RANGE = 8
 _HARMED_DB = 20
 _CROWDED = 32
 # No score that a softmax reads needs a range this far down.
-_MASK_BELOW, _OVERFLOWING_MASK = -64, -1e30
+_MASK_BELOW, _FAR_MASK, _OVERFLOWING_MASK = -64, -5000, -1e30
 
 
 def detect(suspects: Suspects) -> list[Finding]:
@@ -52,6 +52,11 @@ def masks(suspects: Suspects) -> list[Finding]:
         low = layer.settings.output.low if layer.settings.output else None
         if layer.name in scores and layer.local_sqnr_db is None and (low or 0) < _OVERFLOWING_MASK:
             evidence = f"The range of `{layer.name}` goes down to {low:.3g}, as a mask's constant makes it."
+            hits.append(Hit(layer, 1, evidence))
+        # An ONNX file rounds the mask inside its attention, where no values are sampled.
+        low = layer.settings.input.low if layer.settings.input and layer.kind == "attention" else None
+        if (low or 0) < _FAR_MASK:
+            evidence = f"A range in `{layer.name}` goes down to {low:.3g}, as a mask's constant makes it."
             hits.append(Hit(layer, 1, evidence))
     is_unmeasured = any(hit.layer.local_sqnr_db is None for hit in hits)
     return suspects.finding("wide-range", hits, "mask", always=is_unmeasured)

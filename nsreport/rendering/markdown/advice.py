@@ -13,7 +13,7 @@ from nsreport.rendering.sections.diagnosis import Advice, AdviceFacts
 from nsreport.rendering.templating import Templates
 from nsreport.wording import clip
 
-_UNSAFE = re.compile(r"[^\w.:#-]|(?<=[:#])[:#]")
+_UNSAFE = re.compile(r"[^\w.:#/-]|(?<=[:#])[:#]")
 # A recipe must not crowd the rest out of a comment.
 _MOST_NAMES, _LONGEST_NAME = 50, 200
 _MARKER = re.compile(r"^<!-- *(?:when|always)\b(.*?)--> *$", re.MULTILINE)

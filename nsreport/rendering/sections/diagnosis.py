@@ -50,6 +50,8 @@ class AdviceFacts:
     """The same, bare, for the filters that write them as Python."""
     suggested_value: float | None = None
     takes_keep_float: bool | None = None
+    node_names: Sequence[str] = ()
+    """For `keep-float` on an ONNX model, the nodes of the layers to keep."""
 
 
 Advice = Callable[[str, AdviceFacts], str]
@@ -195,6 +197,7 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
         [*map(name, found.keep_float)],
         found.keep_float,
         takes_keep_float=run.takes_keep_float,
+        node_names=_nodes_of(found.keep_float, run.current),
     )
     return [
         Section(
@@ -217,8 +220,14 @@ def how_to_keep_float(run: Run, advice: Advice, found: Sequence[Finding] | None 
     has_culprit = any(layer.quantized and layer.name in unexplained for layer in run.current.layers)
     if not has_culprit and not any(finding.cause in _MENDED_BY_FLOAT for finding in found):
         return []
-    facts = AdviceFacts(run.current.flow, takes_keep_float=run.takes_keep_float)
+    mended = [layer for finding in found if finding.cause in _MENDED_BY_FLOAT for layer in finding.layers]
+    nodes = _nodes_of([*unexplained, *mended], run.current)
+    facts = AdviceFacts(run.current.flow, takes_keep_float=run.takes_keep_float, node_names=nodes)
     return [Section("How to keep a layer in float", advice=advice("keep-float", facts))]
+
+
+def _nodes_of(names: Sequence[str], measurement: Measurement) -> list[str]:
+    return list(dict.fromkeys(node for k in measurement.layers if k.name in names for node in k.nodes))
 
 
 def has_shares(measurement: Measurement) -> bool:

@@ -1,11 +1,12 @@
 """From the linker's pairs on a few samples to the description that measuring takes."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Graph, Op
+from nsreport.graph.ops import Graph, Op, TensorType
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Matching, Pair, matching_of
@@ -15,10 +16,12 @@ from nsreport.report.schema import Flow
 from nsreport.runtimes.interface import Description, NoLayers, Trace
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.linking import Linker
+from nsreport.runtimes.weights import StoredWeight
 from nsreport.wording import listed
 
 # What ONNX Runtime's quantizers append to the name of a node that they replace.
 _SUFFIX = re.compile(r"_(quant|Q\d+|Bnb4)$")
+_MASK_BELOW = -5000
 _UNREACHED = "no weight and no real input reaches it, so its error counts at the layer that reads it"
 
 
@@ -41,21 +44,22 @@ def description_of(
 ) -> Description:
     ours, theirs = traces
     ops, weights = list(theirs.graph.ops), dict(theirs.weights)
-    weights |= {index: [weight] for index, (_, weight) in linker.smoothed.items()}
     for link in linker.links:
+        _fit_to_whole_batch(ops, link)
         reference, candidate = link.chains
-        for value in candidate.values:  # with the shapes of the whole batch
-            whole = replace(value.result, shape=reference.values[0].result.shape)
-            ops[value.index] = replace(value, results=(whole, *value.results[1:]))
+        if len(candidate.ops) > 1 and link.paired_by == "values":
+            # Its first node says nothing of what the layer does.
+            ops[candidate.ops[0].index] = replace(ops[candidate.ops[0].index], opaque=True)
         if reference.ops and reference.ops[0].kind in kinds.NORMS and len(candidate.ops) > 1:
-            # A norm that is spelt out has its weight in the last product with a constant.
-            counts = [weight.count for weight in ours.weights.get(reference.ops[0].index, ())]
-            products = [file.operations[op.index] for op in candidate.ops if op.kind == "mul"]
-            factors = [file.constant(k, name) for k in products for name in file.constant_inputs(k)]
-            weights |= {op.index: [] for op in candidate.ops}
-            weights[candidate.ops[0].index] = [each for each in factors if [each.count] == counts][-1:]
+            weights |= _weights_of_norm(ours.weights.get(reference.ops[0].index, ()), candidate, file)
+    weights |= {index: [weight] for index, (_, weight) in linker.smoothed.items()}
+    in_weights = {product.index for product, _ in linker.smoothed.values()}
+    # A rounded constant is no other constant.
+    factors = {
+        at: k for at, k in theirs.factors.items() if not ops[at].quantized_weights and at not in in_weights
+    }
     graph = Graph(tuple(ops), theirs.graph.outputs, theirs.graph.path)
-    links = [replace(link, chains=(link.chains[0], _among(ops, link.chains[1]))) for link in linker.links]
+    links = [_among(ops, link) for link in linker.links]
     by_op = [{op.index: link for link in links for op in link.chains[side].ops} for side in (0, 1)]
     unreached = {op.index: _UNREACHED for op in ours.graph.ops if op.index not in linker.ours.live}
     linked = _Linked(
@@ -66,17 +70,12 @@ def description_of(
         linker.theirs.live,
     )
     matching = matching_of(linked, rules)
-    # The grid on a smoothed input is not for the values that the reference has there.
-    pairs = (
-        replace(pair, grid_operand=None)
-        if any(op.index in linker.smoothed for op in pair.candidate.ops)
-        else pair
-        for pair in matching.pairs
-    )
-    matching = replace(matching, pairs=tuple(pairs))
+    matching = replace(matching, pairs=tuple(_with_input_grid(pair, linker) for pair in matching.pairs))
     _require_common_ground(matching, file)
     return Description(
-        (ours, replace(theirs, graph=graph, weights=weights)), matching, _flow_of(matching, ops)
+        (ours, replace(theirs, graph=graph, weights=weights, factors=factors)),
+        matching,
+        _flow_of(matching, ops),
     )
 
 
@@ -86,10 +85,61 @@ def node_names(pair: Pair, file: FileGraph) -> list[str]:
     return list(dict.fromkeys(_SUFFIX.sub("", node.name) for node in nodes if node is not None and node.name))
 
 
-def _among(ops: Sequence[Op], chain: Chain) -> Chain:
-    parts = (chain.ops, chain.values, chain.steps)
-    own, values, steps = (tuple(ops[op.index] for op in part) for part in parts)
-    return replace(chain, ops=own, values=values, steps=steps)
+def _with_input_grid(pair: Pair, linker: Linker) -> Pair:
+    """Where the grid is not for the values that the reference has there, none are sampled against it."""
+    ops = pair.candidate.ops
+    if any(op.index in linker.smoothed for op in ops):
+        return replace(pair, grid_operand=None)
+    if pair.kind != "attention":
+        return pair
+    wiring = linker.theirs.wiring
+    on_the_way = (wiring.arriving_grid(operand) for op in ops for operand in op.operands)
+    widest = min(filter(None, on_the_way), key=lambda grid: grid.range[0], default=None)
+    has_mask = widest is not None and widest.range[0] < _MASK_BELOW
+    return replace(pair, input_grid=widest, grid_operand=None) if has_mask else pair
+
+
+def _fit_to_whole_batch(ops: list[Op], link: Link) -> None:
+    """Gives the tensors that are tapped the shapes that they have on the reference's batch."""
+
+    def whole(theirs: TensorType, ours: TensorType) -> TensorType:
+        if len(theirs.shape) == len(ours.shape) or not theirs.shape[1:] or base in kinds.RECURRENT:
+            return replace(theirs, shape=ours.shape)
+        rest = theirs.shape[1:]
+        return replace(theirs, shape=(math.prod(ours.shape) // max(math.prod(rest), 1), *rest))
+
+    reference, candidate = link.chains
+    base = next((op.kind for op in reference.ops), "")
+    for op in (ops[value.index] for value in candidate.values):
+        ops[op.index] = replace(op, results=(whole(op.result, reference.values[0].result), *op.results[1:]))
+    for (_, ours), (op, theirs) in link.operands or ():
+        operands = list(ops[op.index].operands)
+        operands[theirs.position] = replace(theirs, type=whole(theirs.type, ours.type))
+        ops[op.index] = replace(ops[op.index], operands=tuple(operands))
+
+
+def _weights_of_norm(
+    ours: Sequence[StoredWeight], chain: Chain, file: FileGraph
+) -> dict[int, list[StoredWeight]]:
+    """A norm that is spelt out has its weight in the last product with a constant."""
+    products = [file.operations[op.index] for op in chain.ops if op.kind == "mul"]
+    factors = [file.constant(each, name) for each in products for name in file.constant_inputs(each)]
+    fitting = [factor for factor in factors if [factor.count] == [weight.count for weight in ours]]
+    return {op.index: fitting[-1:] if op is chain.ops[0] else [] for op in chain.ops}
+
+
+def _among(ops: Sequence[Op], link: Link) -> Link:
+    reference, chain = link.chains
+    own, values, steps = (
+        tuple(ops[op.index] for op in part) for part in (chain.ops, chain.values, chain.steps)
+    )
+    operands = tuple(
+        (ours, (ops[op.index], ops[op.index].operands[theirs.position]))
+        for ours, (op, theirs) in link.operands or ()
+    )
+    return replace(
+        link, chains=(reference, replace(chain, ops=own, values=values, steps=steps)), operands=operands
+    )
 
 
 def _require_common_ground(matching: Matching, file: FileGraph) -> None:

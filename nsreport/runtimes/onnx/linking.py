@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
@@ -17,17 +16,16 @@ from nsreport.matching.alignment import same_shape
 from nsreport.matching.chains import Chain, chain_of
 from nsreport.matching.pairing import Link, PairedBy
 from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.onnx.agreement import NEAR_DB, SAME_DB, Agreement
+from nsreport.runtimes.onnx.agreement import NEAR_DB, Agreement
 from nsreport.runtimes.onnx.anchors import Anchors, recurrent_run
+from nsreport.runtimes.onnx.ends import CLAMPS, chains_to
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.regions import Territory
+from nsreport.runtimes.onnx.searching import ValueSearch
 from nsreport.runtimes.onnx.smoothing import smoothed_layers
 from nsreport.runtimes.onnx.tapping import RecurrentTap, Tap
 from nsreport.runtimes.tensors import real_tensors, real_values
 from nsreport.runtimes.torch.interceptor import Call, Listener
-
-_SAME_KIND_BONUS_DB = 6
-_CLAMPS = ("relu", "relu6", "hardtanh", "clamp")
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,7 @@ class Linker(Listener):
         inputs = [op for op in self.ours.ops if op.kind == "input"]
         self._inputs = {op.index: fed[at] for at, op in enumerate(inputs) if at in fed}
         self._agreement = Agreement(self.sides, file, arrays)
+        self._search = ValueSearch(self.sides, self._agreement)
         self._shapes: dict[int, tuple[int, ...]] = {}
         self._anchored: dict[int, _Anchored] = {}
         self._folded: set[int] = set()
@@ -197,38 +196,12 @@ class Linker(Listener):
         ours = self.ours.up_to(op)
         if not ours or any(each.index in self._folded or each in self._anchors for each in ours):
             return
-        sources = self.ours.sources(op)
         # A module that is taken whole has layers with weights inside.
         is_whole = op.opaque or (op.has_weights and op.kind == "attention")
         reserved = {each.index for anchored in self._anchored.values() for each in anchored.theirs}
         barriers = reserved if is_whole else reserved | self._anchors.waiting
-        starts = self.links[max(sources)].chains[1] if sources else None
-        pool = self.theirs.after((*starts.ops, *starts.values), barriers) if starts else []
-        ranked, same_kind = [], []
-        for other in pool:
-            theirs = self.theirs.up_to(other) if self._may_end_at(other, values) else []
-            if not theirs or self.theirs.sources(other) != sources:
-                continue
-            is_same_kind = other.kind == op.kind and op.computes and other.result.shape == values.shape
-            is_alone = len(ours) == len(theirs) == 1
-            if is_same_kind and (is_alone or len(sources) > 1):
-                same_kind.append((other, theirs))
-            is_rounded = self.theirs.rounds(theirs) or self.ours.rounds(ours) or _is_half(values, theirs)
-            agreement_db = self._agreement.result_db(values, other, op.index in self.ours.wiring.maskable)
-            if agreement_db >= (NEAR_DB if is_rounded else SAME_DB):
-                rank = min(agreement_db, SAME_DB) + _SAME_KIND_BONUS_DB * (is_same_kind and is_alone)
-                ranked.append(((rank, other.result.shape == values.shape, -other.index), other, theirs))
-        if ranked:
-            _, other, theirs = max(ranked, key=lambda each: each[0])
-            self._link(ours, op, theirs, other, "values")
-        elif same_kind and all(same_kind[0][0] in theirs for _, theirs in same_kind):
-            # The first op of its kind on the same operands, and yet other results: a fault.
-            other, theirs = same_kind[0]
-            self._link(ours, op, theirs, other, "dataflow")
-
-    def _may_end_at(self, other: Op, values: Tensor) -> bool:
-        is_real = other.results[0].real and other.kind not in kinds.TRANSPARENT
-        return is_real and same_shape(values.shape, other.results[0].shape)
+        if found := self._search.find(op, ours, values, barriers):
+            self._link(ours, op, found.ops, found.end, found.paired_by)
 
     def _link_leftovers(self, *ends: Op) -> None:
         """Both give one layer its input, so whatever is still open before them does the same job."""
@@ -262,7 +235,7 @@ class Linker(Listener):
         ):
             kept = Chain((), self.links[layer].chains[1 - side].values)
             own = chain_of(territory.wiring, tuple(lone))
-            self._add(Link((own, kept) if ours else (kept, own), "identity", operands=()))
+            self._add(Link((own, kept) if ours else (kept, own), "identity", operands=()), layer=layer)
 
     # Making a pair
 
@@ -278,30 +251,18 @@ class Linker(Listener):
         tap: Tap | None = None,
     ) -> None:
         is_rounded = self.theirs.rounds(theirs)
-        chain = _chain(self.theirs, theirs, theirs_end, is_rounded)
-        clamp = self.ours.wiring.sole_reader(ours_end) if ours_end.computes and theirs_end.computes else None
-        if clamp is not None and clamp.kind in _CLAMPS and len(clamp.operands) == 1 and not tap:
-            clamps = [k for k in self.theirs.wiring.readers(theirs_end) if k.kind in _CLAMPS]
-            if chain.grid and not clamps:  # the range of the grid does its work
-                ours, ours_end = [*ours, clamp], clamp
-            elif (
-                not chain.grid
-                and len(clamps) == 1
-                and clamps[0] is self.theirs.wiring.sole_reader(theirs_end)
-            ):
-                longer = _chain(self.theirs, [*theirs, clamps[0]], clamps[0], is_rounded)
-                if longer.grid:
-                    ours, ours_end, chain = [*ours, clamp], clamp, longer
-        own = _chain(self.ours, ours, ours_end, False)
+        own, chain = chains_to(self.sides, (ours, theirs), (ours_end, theirs_end))
+        ours = list(own.ops)
         if paired_by != "weights" and len(ours) > 1:
             # A layer is named after the op that the file has too, or else after its last.
-            work = [op for op in ours if op.kind not in _CLAMPS] or ours
+            work = [op for op in ours if op.kind not in CLAMPS] or ours
             base = next((op for op in work if op.kind == theirs[0].kind and len(theirs) == 1), work[-1])
             own = replace(own, ops=(base, *(op for op in ours if op is not base)))
         operands = self._agreement.operands(own.ops, chain.ops)
         self._add(Link((replace(own, folded=folded), chain), paired_by, operands, is_rounded), tap)
 
-    def _add(self, link: Link, tap: Tap | None = None) -> None:
+    def _add(self, link: Link, tap: Tap | None = None, layer: int | None = None) -> None:
+        """An op that only one side has counts as a part of the `layer` before it, for what comes after."""
         ours, theirs = link.chains
         value = theirs.values[0]
         tap = self.taps.setdefault(
@@ -309,27 +270,7 @@ class Linker(Listener):
         )
         self._replacements |= {op.index: tap for op in ours.values}
         for side, chain in zip(self.sides, link.chains, strict=True):
-            side.layer_of |= {op.index: len(self.links) for op in chain.ops}
-            side.owned_steps.update(step.index for step in chain.steps)
+            side.take(chain, len(self.links) if layer is None else layer)
         self._anchors.waiting -= {op.index for op in theirs.ops}
         self.links.append(link)
         self._agreement.forget_settled()
-
-
-def _chain(side: Territory, ops: Sequence[Op], end: Op, is_rounded: bool) -> Chain:
-    """It owns the quantize step after it if it is quantized itself, as every runtime's layers do."""
-    wiring = side.wiring
-    is_quantized = is_rounded or ops[0].kind == "input" or any(map(wiring.is_quantized, ops))
-    if not end.computes and end.kind != "input":
-        steps = [op for op in wiring.upstream(end.index) if op.kind == "quantize"]
-        return Chain(tuple(ops), (end,), tuple(steps[-1:]))
-    owns_steps = is_quantized and not ops[0].input_grid and not end.grid and not wiring.has_integer_kernels
-    steps = wiring.quantize_steps(end) if owns_steps else []
-    values = wiring.real_results(steps)
-    return Chain(tuple(ops), tuple(values), tuple(steps)) if values else Chain(tuple(ops), (end,))
-
-
-def _is_half(values: Tensor, theirs: Sequence[Op]) -> bool:
-    return values.dtype in (torch.float16, torch.bfloat16) or any(
-        op.result.dtype == "float16" for op in theirs
-    )

@@ -1,9 +1,11 @@
 """What is paired so far in one graph, and what lies between that and an op."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Op, Operand
+from nsreport.matching.chains import Chain
 from nsreport.matching.wiring import Wiring
 
 
@@ -13,6 +15,7 @@ class Territory:
     def __init__(self, graph: Graph) -> None:
         self.wiring, self.ops = Wiring(graph), graph.ops
         self.layer_of: dict[int, int] = {}
+        self._members: defaultdict[int, list[Op]] = defaultdict(list)
         self.passed: set[int] = set()
         """Ops before a paired layer that found no counterpart, and never will."""
         self.owned_steps: set[int] = set()
@@ -22,6 +25,11 @@ class Territory:
             is_origin = op.result.real and (op.kind == "input" or op.kind in kinds.WEIGHTED or op.opaque)
             if is_origin or (op.kind != "qparams" and self.live_operands(op)):
                 self.live.add(op.index)
+
+    def take(self, chain: Chain, layer: int) -> None:
+        self.layer_of |= {op.index: layer for op in chain.ops}
+        self._members[layer] += chain.ops
+        self.owned_steps.update(step.index for step in chain.steps)
 
     def live_operands(self, op: Op) -> list[Operand]:
         return [operand for operand in op.operands if operand.producer in self.live]
@@ -42,10 +50,10 @@ class Territory:
     def up_to(self, op: Op) -> list[Op]:
         return [*self.before(op), op] if op.computes else self.before(op)
 
-    def after(self, starts: Iterable[Op], barriers: Container[int]) -> list[Op]:
-        """The open ops that these lead to, and that wait for no barrier."""
+    def after(self, layer: int, barriers: Container[int]) -> list[Op]:
+        """The open ops that this layer leads to, and that wait for no barrier."""
         found: dict[int, Op] = {}
-        pending = list(starts)
+        pending = list(self._members[layer])
         seen = {op.index for op in pending}
         while pending:
             for reader in self.wiring.consumers(pending.pop()):

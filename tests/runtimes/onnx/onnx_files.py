@@ -44,8 +44,9 @@ class Vision(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self):
+    def __init__(self, is_causal=False):
         super().__init__()
+        self.mask = torch.full((6, 6), torch.finfo(torch.float32).min).triu(1) if is_causal else None
         self.query, self.key, self.value, self.out = (nn.Linear(32, 32) for _ in range(4))
         self.norm, self.expand, self.gelu = nn.LayerNorm(32), nn.Linear(32, 64), nn.GELU()
         self.contract = nn.Linear(64, 32)
@@ -53,7 +54,7 @@ class Attention(nn.Module):
     def forward(self, x):
         parts = (layer(x) for layer in (self.query, self.key, self.value))
         heads = [part.reshape(part.shape[0], -1, 4, 8).transpose(1, 2) for part in parts]
-        mixed = nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+        mixed = nn.functional.scaled_dot_product_attention(*heads, self.mask).transpose(1, 2).flatten(2)
         x = self.norm(x + self.out(mixed))
         return x + self.contract(self.gelu(self.expand(x)))
 

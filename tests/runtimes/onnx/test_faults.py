@@ -112,3 +112,13 @@ def test_another_models_file_has_no_layers(made):
     other = files.built(lambda: torch.nn.Sequential(torch.nn.Linear(64, 8), torch.nn.Linear(8, 32)))
     assert "another model" in measured(other, made("mlp", "dynamic")[2], files.ROWS).why_no_layers
     assert measured(model, made("mlp", "dynamic")[2], files.ROWS).layers == []
+
+
+def test_the_residuals_after_an_op_that_only_the_file_has_still_pair(made):
+    model, batches, file = made("vision", "dynamic")
+    faulty = onnx.load(file)
+    pool = files.node_of(faulty, "/pool/MaxPool")
+    faulty.graph.node.append(onnx.helper.make_node("Tanh", ["pooled"], [pool.output[0]], "extra"))
+    pool.output[0] = "pooled"
+    result = measured(model, faulty, batches)
+    assert layers(result)["extra"].share > 0.9 and not result.unmatched

@@ -169,3 +169,26 @@ def test_float_weights_that_the_session_quantizes_on_load_count_as_quantized(mad
         == (layer.local_sqnr_db < 100)
         == any("`fc2` in float" in note for note in result.notes)
     )
+
+
+def test_a_norm_that_is_spelt_out_keeps_its_shift_although_that_is_zero(tmp_path):
+    model, batches = files.Attention().eval(), list(files.noise(4, 6, 32).split(2))
+    source = files.export(model, batches[0], tmp_path / "f.onnx", opset_version=14)
+    result = check_healthy(model, files.float16(source, tmp_path / "h.onnx", batches), batches, 50)
+    assert layers(result)["norm"].candidate_ops[-2:] == ["Mul", "Add"]
+
+
+def test_a_relu_that_a_symmetric_range_keeps_ends_its_layer(made, tmp_path):
+    model, batches, source = made("mlp")
+    file = files.static(source, tmp_path / "q.onnx", batches, extra_options={"ActivationSymmetric": True})
+    assert layers(check_healthy(model, file, batches, 25))["fc1"].ops == ["fc1", "act1"]
+
+
+def test_a_factor_that_moved_from_one_layer_into_the_next_is_taken_out(made, tmp_path):
+    model, batches, source = made("mlp")
+    proto, factor = onnx.load(source), np.geomspace(0.25, 4, 64, dtype=np.float32)
+    files.edit(files.weight_of(proto, "/fc1/Gemm"), lambda weight: weight * factor[:, None])
+    files.edit(files.initializer(proto, "fc1.bias"), lambda bias: bias * factor)
+    files.edit(files.weight_of(proto, "/fc2/Gemm"), lambda weight: weight / factor)
+    onnx.save(proto, tmp_path / "f.onnx")
+    check_healthy(model, files.dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx", batches), batches, 15)

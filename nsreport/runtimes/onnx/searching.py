@@ -1,0 +1,80 @@
+"""Finds the file's counterpart of an op that has no weights to go by."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nsreport.graph import kinds
+from nsreport.graph.ops import Op
+from nsreport.matching.alignment import same_shape
+from nsreport.matching.pairing import PairedBy
+from nsreport.runtimes.onnx.agreement import NEAR_DB, SAME_DB, Agreement
+from nsreport.runtimes.onnx.regions import Territory
+
+_SAME_KIND_BONUS_DB = 6
+# Rounding once more costs this much at most.
+_ONE_MORE_STEP_DB = 3
+
+
+@dataclass(frozen=True)
+class Found:
+    ops: list[Op]
+    end: Op
+    paired_by: PairedBy
+
+
+class ValueSearch:
+    def __init__(self, sides: tuple[Territory, Territory], agreement: Agreement) -> None:
+        self._ours, self._theirs = sides
+        self._agreement = agreement
+
+    def find(self, op: Op, ours: Sequence[Op], values: Tensor, barriers: Container[int]) -> Found | None:
+        """`ours` are the open ops up to `op`, which gave these values."""
+        sources, theirs = self._ours.sources(op), self._theirs
+        if not sources:
+            return None
+        agreements: dict[int, float] = {}
+        ranked, same_kind = [], []
+        for other in theirs.after(max(sources), barriers):
+            ops = theirs.up_to(other) if _may_end_at(other, values) else []
+            if not ops:
+                continue
+            is_same_kind = other.kind == op.kind and op.computes and other.result.shape == values.shape
+            is_alone, has_same_sources = len(ours) == len(ops) == 1, theirs.sources(other) == sources
+            if is_same_kind and has_same_sources and (is_alone or len(sources) > 1):
+                same_kind.append(Found(ops, other, "dataflow"))
+            is_rounded = theirs.rounds(ops) or self._ours.rounds(ours) or _is_half(values, ops)
+            # An op that did not pair earlier may have left the two with other sources for good.
+            least_db = NEAR_DB if is_rounded and (has_same_sources or is_same_kind) else SAME_DB
+            agreement_db = self._agreement.result_db(values, other, op.index in self._ours.wiring.maskable)
+            if agreement_db >= least_db:
+                agreements[other.index] = min(agreement_db, SAME_DB)
+                rank = agreements[other.index] + _SAME_KIND_BONUS_DB * (is_same_kind and is_alone)
+                ranked.append((rank, other.result.shape == values.shape, -other.index))
+        if ranked:
+            end = self._last_step(op, theirs.ops[-max(ranked)[2]], agreements)
+            return Found(theirs.up_to(end), end, "values")
+        # The first op of its kind on the same operands, and yet other results: a fault.
+        return same_kind[0] if same_kind and all(same_kind[0].end in k.ops for k in same_kind) else None
+
+    def _last_step(self, op: Op, end: Op, agreements: dict[int, float]) -> Op:
+        """A norm that is spelt out ends with its shift, even if that is too small to show in the values."""
+        least_db = agreements[end.index] - _ONE_MORE_STEP_DB
+        our_next = {k.kind for k in self._ours.wiring.readers(op) if len(self._ours.live_operands(k)) == 1}
+        while end.kind != op.kind and (step := self._theirs.wiring.sole_reader(end, kinds.TRANSPARENT)):
+            is_part = step.kind in kinds.AFFINE and len(step.operands) == 1 and step.kind not in our_next
+            if not is_part or agreements.get(step.index, least_db - 1) < least_db:
+                break
+            end = step
+        return end
+
+
+def _may_end_at(other: Op, values: Tensor) -> bool:
+    is_real = other.results[0].real and other.kind not in kinds.TRANSPARENT
+    return is_real and same_shape(values.shape, other.results[0].shape)
+
+
+def _is_half(values: Tensor, ops: Sequence[Op]) -> bool:
+    return values.dtype in (torch.float16, torch.bfloat16) or any(op.result.dtype == "float16" for op in ops)
