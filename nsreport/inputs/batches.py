@@ -23,6 +23,7 @@ from nsreport.inputs.labels import to_batch, to_labelled_batch
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.inputs.preprocessing import Encoded, encode_samples, text_encoder
 from nsreport.inputs.samples import Samples
+from nsreport.inputs.text_batches import fit_texts
 
 DEFAULT_BATCH_SIZE = 16
 # Without --batch-size, arrays up to this size stay whole: they may be all that an exported model accepts.
@@ -83,6 +84,9 @@ def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
                 batch = _by_position(batch, parameters)
             batch = _with_names_and_notes(batch, encoded)
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
+            if encoded.is_text and not options.batch_size:
+                batch, fitting = fit_texts(batch, model, options.max_memory)
+                size = min(size, fitting)
             yield from allowance.take(batch, size)
         if allowance.samples_left == 0:
             return

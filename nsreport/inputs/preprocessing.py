@@ -26,6 +26,7 @@ class Encoded:
     labels: Any = None
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    is_text: bool = False
 
 
 def encode_samples(samples: Samples, size: int, options: Options, model: object) -> Iterator[Encoded]:
@@ -37,7 +38,8 @@ def encode_samples(samples: Samples, size: int, options: Options, model: object)
     for start in range(0, count, size):
         rows = slice(start, min(start + size, count))
         names = list(samples.names[rows])
-        yield Encoded(encode(names), None if labels.values is None else labels.values[rows], (*names,), notes)
+        given = None if labels.values is None else labels.values[rows]
+        yield Encoded(encode(names), given, (*names,), notes, is_text=samples.folder is None)
 
 
 def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]:
@@ -57,7 +59,9 @@ def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]
                 raise InputError(
                     f"The inputs have no column `{options.label_column}`. Check `--label-column`."
                 )
-        return Encoded(tokenize()(list(texts)), labels, tuple(texts)) if is_text(texts) else Encoded(item)
+        if not is_text(texts):
+            return Encoded(item)
+        return Encoded(tokenize()(list(texts)), labels, tuple(texts), is_text=True)
 
     return encode
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
 
@@ -38,8 +39,13 @@ def _bootstrap(columns: Sequence[list[float]], statistic: Callable[..., float], 
         edges = [i * count // _MOST_GROUPS for i in range(_MOST_GROUPS + 1)]
         columns = [[sum(column[a:b]) for a, b in pairwise(edges)] for column in columns]
         count = _MOST_GROUPS
-    generator = random.Random(seed)
-    draws = (itemgetter(*generator.choices(range(count), k=count)) for _ in range(_RESAMPLES))
-    values = sorted(statistic(*(sum(draw(column)) for column in columns)) for draw in draws)
+    values = sorted(statistic(*(sum(draw(column)) for column in columns)) for draw in _draws(count, seed))
     tail = _RESAMPLES // 40
     return Interval(low=round(values[tail], 4), high=round(values[-1 - tail], 4))
+
+
+@lru_cache(maxsize=2)
+def _draws(count: int, seed: int) -> list[Callable[[list[float]], Sequence[float]]]:
+    """Every output of a model takes the same ones."""
+    generator = random.Random(seed)
+    return [itemgetter(*generator.choices(range(count), k=count)) for _ in range(_RESAMPLES)]

@@ -49,9 +49,8 @@ def options_to_repeat(report: Report) -> Options:
     points = {"base_ref": report.base, "anchor": report.anchor}
     commits = {key: each.commit if each and not each.is_stored else None for key, each in points.items()}
     changes = {**commits, "previous": None, "suggest": False, "latency": False}
-    # A report that does not record the option took every batch.
     return Options.model_validate(
-        {"local_batches": "all", **report.options, **changes, "notes": None, "templates": None}
+        {**report.options, **_as_before_sampling(report), **changes, "notes": None, "templates": None}
     )
 
 
@@ -65,6 +64,16 @@ def with_stored_models(recorded: Report, found: Report, options: Options) -> Rep
             new = new.replace(previous=old.previous, previous_machine=old.previous_machine)
         runs.append(new.replace(anchor=old.anchor) if old.anchor and old.anchor.machine else new)
     return judge(found, runs, options)
+
+
+def _as_before_sampling(report: Report) -> dict[str, object]:
+    """A report without `local_batches` took every batch, and never cut a batch of texts to fit the memory."""
+    if "local_batches" in report.options:
+        return {}
+    outputs = (output for run in report.runs if run.current for output in run.current.outputs)
+    sizes = [len(batch.signal) for output in outputs for batch in output.sums.batches if batch.per_sample]
+    is_uncut = report.options.get("tokenizer") and not report.options.get("batch_size") and sizes
+    return {"local_batches": "all", **({"batch_size": max(sizes)} if is_uncut else {})}
 
 
 def new_failure(recorded: Report, found: Report) -> str | None:

@@ -19,7 +19,6 @@ class Candidate:
     def __init__(
         self,
         reference: Runner,
-        first_result: Any,
         watcher: Watcher,
         first: Batch,
         spread: Spread,
@@ -28,7 +27,7 @@ class Candidate:
         head: Sequence[MeasuredOutput] | None,
         shipped: Runner | None = None,
     ) -> None:
-        """`first_result` is the reference's on the first batch."""
+        """The reference has been started."""
         self.runner = watcher.candidate
         self.gated = shipped or self.runner
         """The one whose plain outputs are judged."""
@@ -36,11 +35,13 @@ class Candidate:
         self.why_no_layers: str | None = None
         self.errors = BatchErrors()
         self._runners, self._scorer = list(dict.fromkeys([reference, self.runner, self.gated])), scorer
-        results = first_result, self.runner.start(first)
+        self.runner.start(first)
         try:
             description = watcher.describe(first, 0)
         except NoLayers as why:
             self.why_no_layers = str(why)
+            # Keeping the first results for this case would hold a language model's logits twice more.
+            results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
             self.outputs = OutputMeter(reference, results, first, options, head)
         else:
             results = description.traces[0].result, description.traces[1].result

@@ -215,11 +215,10 @@ def open_comparison(
             if shipped is None
             else stack.enter_context(runner_for(shipped, SHIPPED, options, parameters))
         )
-        result = ours.start(first)
+        ours.start(first)
         opened = [
             Candidate(
                 ours,
-                result,
                 Watcher(ours, runner, options, rules, store),
                 first,
                 spread,
@@ -230,5 +229,4 @@ def open_comparison(
             )
             for runner, scorer in zip(runners, scorers, strict=True)
         ]
-        del result
         yield Comparison(ours, opened, batches, options, spread)

@@ -30,6 +30,7 @@ from nsreport.report.schema import (
 )
 from nsreport.report.sums import coarse
 from nsreport.runtimes.interface import Description
+from nsreport.runtimes.weights import inner_tensors
 
 # The name of what is summed of the whole model.
 _MODEL = ""
@@ -61,6 +62,8 @@ class LayerMeter:
         }
         values = [pair.candidate.values[0].result for pair in first.matching.pairs]
         counts = [(math.prod(value.shape), 1 if value.quantized else 4) for value in values]
+        constants = (tensor for traced in first.traces for tensor in traced.constants)
+        watcher.store.make_room_for(part for tensor in constants for part in inner_tensors(tensor))
         watcher.store.reserve(4 * max(counts)[0], sum(count * size for count, size in counts), batch_size)
 
     def add(self, run: BatchRun, tapped: Tapped, outputs: Sequence[tuple[OutputPair, OutputSums]]) -> None:

@@ -15,7 +15,7 @@ from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import Sums
 from nsreport.runtimes import differences
-from nsreport.runtimes.tensors import real_tensors
+from nsreport.runtimes.tensors import real_tensors, real_values
 from nsreport.runtimes.torch.interceptor import Call, Listener
 from nsreport.runtimes.torch.routing import choices_of, pinned
 
@@ -127,10 +127,13 @@ class LocalLogger(Listener):
                 t if o.is_quantized else differences.laid_out_like(o, t)
                 for o, t in zip(ours, theirs, strict=True)
             ]
-            sums = differences.compare(ours[0], theirs[0], pair.maskable)
+            # Widened once, since a copy of a language model's logits is large.
+            values = [real_values(tensor) for tensor in ours]
+            sums = differences.compare(values[0], theirs[0], pair.maskable)
             if pair.name not in self.outputs:
                 self.outputs[pair.name] = sums
-                self._probe.layer(pair, ours, theirs, sums)
+                self._probe.layer(pair, values, theirs, sums)
+            del values
             if sums.error or sums.non_finite or sums.incomparable or len(ours) > 1 or ours[0].is_quantized:
                 is_spare = self._plan.logged_outputs[pair.candidate.values[0].key] == 1
                 new = [_stand_in(o, t, pair.maskable, is_spare) for o, t in zip(ours, theirs, strict=True)]

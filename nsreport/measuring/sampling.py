@@ -92,7 +92,7 @@ def choose_sample(
 def _weights(
     spread: Collection[int], count: int, indices: range, outstanding: Mapping[int, float], added: set[int]
 ) -> dict[int, float]:
-    """The outstanding batches stand for their kind, and the spread for the rest. An undisturbed spread has 1."""
+    """The outstanding batches stand for their kind, and the spread for the rest. Alone, it would have 1."""
     if len(spread) in (0, count) or not added:
         return {}
     unit, own = len(spread) / count, [index for index in spread if index in indices]

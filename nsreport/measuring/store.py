@@ -4,17 +4,19 @@ import itertools
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from nsreport.config.memory import DEFAULT_MEMORY_BYTES, memory_beside
 from nsreport.errors import ComparisonError, is_out_of_memory
-
-DEFAULT_BUDGET_BYTES = 1536 * 2**20
+from nsreport.runtimes.tensors import storage_of
 
 # Comparing one layer holds both outputs, their difference and a replacement.
 _WORKING_COPIES = 4
+_SMALL_BYTES = 4096
 
 
 class Held:
@@ -34,14 +36,20 @@ class Held:
 class Store:
     def __init__(self, max_memory: int | None) -> None:
         self._max_memory = max_memory
-        self._free_bytes = max_memory or DEFAULT_BUDGET_BYTES
-        self._reserved_bytes = 0
+        self._budget_bytes = max_memory or DEFAULT_MEMORY_BYTES
+        self._held_bytes = self._reserved_bytes = 0
+        self._model_bytes: dict[int, int] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._numbers = itertools.count()
 
     def close(self) -> None:
         if self._folder:
             self._folder.cleanup()
+
+    def make_room_for(self, weights: Iterable[Tensor]) -> None:
+        """Unless --max-memory says otherwise, the larger the models, the less is held beside them."""
+        self._model_bytes |= {storage_of(each): each.numel() * each.element_size() for each in weights}
+        self._budget_bytes = self._max_memory or memory_beside(sum(self._model_bytes.values()))
 
     def reserve(self, largest_bytes: int, logged_bytes: int, batch_size: int) -> None:
         """Keeps room to work on the largest layer, and refuses a batch that cannot fit."""
@@ -53,7 +61,7 @@ class Store:
                 + _advice(batch_size * self._max_memory // working)
             )
         self._reserved_bytes = working
-        room = max(self._free_bytes - working, 0) + shutil.disk_usage(tempfile.gettempdir()).free
+        room = max(self._budget_bytes - working, 0) + shutil.disk_usage(tempfile.gettempdir()).free
         if logged_bytes > room:
             raise ComparisonError(
                 f"A batch of {batch_size} logs {_size(logged_bytes)}, and --max-memory and the temporary "
@@ -64,9 +72,9 @@ class Store:
         """`copy` is needed unless nothing else can write to the tensor."""
         tensor = tensor.detach()
         size = tensor.numel() * tensor.element_size()
-        if size <= self._free_bytes - self._reserved_bytes or size < 4096:
+        if self._held_bytes + size <= self._budget_bytes - self._reserved_bytes or size < _SMALL_BYTES:
             held = Held(_copy(tensor) if copy else tensor)
-            self._free_bytes -= size
+            self._held_bytes += size
             weakref.finalize(held, self._release, size)
             return held
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="nsreport-")
@@ -85,7 +93,7 @@ class Store:
         return held
 
     def _release(self, size: int) -> None:
-        self._free_bytes += size
+        self._held_bytes -= size
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -99,14 +99,14 @@ def add(left: R, right: R) -> R:
 
 
 def scaled(record: R, weight: float) -> R:
-    """With its sums of real numbers multiplied. Counts, and the sum that goes with one, stay as counted."""
+    """With its sums of real numbers multiplied. Counts stay as counted, and so do sums of levels."""
     if weight == 1:
         return record
     changed: dict[str, object] = {}
     for name, value in record.__dict__.items():
         if isinstance(value, Record):
             changed[name] = scaled(value, weight)
-        elif isinstance(value, float) and name not in _LARGEST_WINS and name != "levels":
+        elif isinstance(value, float) and name not in _LARGEST_WINS and not name.endswith("levels"):
             changed[name] = coarse(value * weight)
     return record.model_copy(update=changed)
 
