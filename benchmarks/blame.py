@@ -1,11 +1,9 @@
-"""How often the blame is right: python -m benchmarks.blame [faults] [correlation] [recalibration] [tuning]"""
+"""How often the blame is right: python -m benchmarks.blame [faults] [recalibration] [tuning]"""
 
 import random
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack
-from functools import partial
 from itertools import pairwise
 
 import torch
@@ -83,62 +81,6 @@ def firsts(run):
     return found
 
 
-def correlation():
-    """The truth is each layer's local error added alone to the float model, by a forward hook."""
-    for title, reference, model, batches in architectures():
-        correlate(title, reference, model, batches)
-    correlate("DistilBERT, dynamic", text.float_model(), text.int8_model(), sentences(64, 256, 8))
-
-
-def correlate(title, reference, model, batches):
-    report = nsreport.compare(reference, model, batches, logits=True, blame_batches=len(batches))
-    current = report.runs[0].current
-    modules = planting.weighted_layers(model)
-    weighted = [layer for layer in current.layers if layer.name in modules]
-    truth = logits(reference, batches)
-    moves = torch.cat([moves_alone(reference, model, weighted, batch) for batch in batches], 1) - truth
-    harms = moves.square().sum((1, 2)).tolist()
-    shares = [layer.own_share for layer in weighted]
-    rankings = {
-        "share": shares,
-        "size of the share": list(map(abs, shares)),
-        "local SQNR": [-layer.local_sqnr_db for layer in weighted],
-        "cumulative SQNR": [-layer.cumulative_sqnr_db for layer in weighted],
-    }
-    figures = ", ".join(f"{label} {spearman(values, harms):.2f}" for label, values in rankings.items())
-    along = (moves * (logits(model, batches) - truth)).sum((1, 2)).tolist()
-    print(
-        f"{title}, {len(weighted)} layers, {current.samples} samples: {figures}; "
-        f"share against the harm along the whole error {spearman(shares, along):.2f}",
-        flush=True,
-    )
-
-
-def moves_alone(reference, model, layers, batch):
-    """For each layer, the reference's logits with only that layer's local error added."""
-    errors, moved = {}, []
-
-    def record(layer, module, args, result):
-        exact = torch.nn.Sequential(*map(reference.get_submodule, layer.ops))(args[0].dequantize())
-        errors[layer.name] = result.dequantize() - exact
-
-    def inject(layer, module, args, result):
-        return result + errors[layer.name]
-
-    with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(model.get_submodule(layer.name).register_forward_hook(partial(record, layer)))
-        logits(model, [batch])
-    for layer in layers:
-        with reference.get_submodule(layer.ops[-1]).register_forward_hook(partial(inject, layer)):
-            moved.append(logits(reference, [batch]))
-    return torch.stack(moved)
-
-
-def spearman(left, right):
-    return float(torch.corrcoef(torch.tensor([left, right]).argsort(1).argsort(1).double())[0, 1])
-
-
 def recalibration():
     """Each model is calibrated on 16 other photos, and judged against the one before it."""
     reference, batches = vision.float_model(), photos(96, 32, 8)
@@ -188,6 +130,6 @@ def tuning():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.backends.quantized.engine = "x86"
-    for benchmark in (faults, correlation, recalibration, tuning):
+    for benchmark in (faults, recalibration, tuning):
         if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             benchmark()

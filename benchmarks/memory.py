@@ -1,6 +1,6 @@
-"""Peak memory of `nsreport build`'s worker: python -m benchmarks.memory [samples] [language]"""
+"""Peak memory of `nsreport build`'s worker: python -m benchmarks.memory [samples] [billion]"""
 
-import itertools
+import contextlib
 import json
 import os
 import subprocess
@@ -9,36 +9,43 @@ import tempfile
 import time
 from pathlib import Path
 
-LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# A process of its own reads the peak, since the figure covers all the children that it ever had.
-PEAK = (
+# A process of its own reads the figures, since they cover all the children that it ever had.
+USAGE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+    "print(used.ru_maxrss * 1024, round(used.ru_utime + used.ru_stime))"
 )
 
 
 def build(specs, *flags, **variables):
-    """Peak bytes, seconds and the measurement."""
+    """The peak bytes of memory, the CPU seconds, the peak bytes in the temporary folder, and the report."""
     roles = [
         f"--{role}={spec}" for role, spec in zip(("baseline", "candidate", "inputs"), specs, strict=True)
     ]
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        command = [
-            sys.executable,
-            "-c",
-            PEAK,
-            sys.executable,
-            "-m",
-            "nsreport",
-            "build",
-            *roles,
-            *flags,
-            f"--out={out}",
-        ]
-        peak = int(subprocess.check_output(command, env=os.environ | variables))
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "nsreport", "build", *roles, *flags, "--threads=1", f"--out={out}"]
+        environment, disk = os.environ | variables | {"TMPDIR": scratch}, 0
+        with subprocess.Popen(
+            [sys.executable, "-c", USAGE, *command], env=environment, stdout=subprocess.PIPE
+        ) as run:
+            while run.poll() is None:
+                disk = max(disk, bytes_below(scratch))
+                time.sleep(1)
+            printed = run.stdout.read()
         report = json.loads(Path(out, "report.json").read_text())
-    return peak, time.perf_counter() - start, report["runs"][0]["current"]
+    if run.returncode:
+        sys.exit(report["error"] or report["runs"][0]["error"])
+    peak, seconds = map(int, printed.split())
+    return peak, seconds, disk, report
+
+
+def bytes_below(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_size
+    return total
 
 
 def photo_batches():
@@ -53,53 +60,25 @@ def samples():
         "examples.vision.models:int8_model",
         "benchmarks.memory:photo_batches",
     )
-    for count in (32, 256, 2560):
-        peak, _, _ = build(specs, "--logits", "--blame-batches=0", COUNT=str(count))
+    for count in (32, 2560):
+        peak, *_ = build(specs, "--logits", "--blame-batches=0", COUNT=str(count))
         print(f"ResNet-18, {count} photos: {peak / 1e6:.0f} MB", flush=True)
 
 
-def language_model():
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    return AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, use_cache=False).to(torch.float32)
-
-
-def int4_language_model():
-    import torch
-    from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
-
-    model = language_model()
-    quantize_(model, IntxWeightOnlyConfig(weight_dtype=torch.int4, granularity=PerGroup(32)))
-    return model
-
-
-def long_texts():
-    from transformers import AutoTokenizer
-
-    from benchmarks.subjects import lines
-
-    tokens = AutoTokenizer.from_pretrained(LANGUAGE_MODEL)(
-        " ".join(itertools.islice(lines(), 200)), return_tensors="pt"
+def billion():
+    """SAMPLES says how many texts; they go through the model one at a time."""
+    specs = [f"benchmarks.llama:{name}" for name in ("reference", "candidate", "texts")]
+    peak, seconds, disk, report = build(specs, "--tokenizer=benchmarks.llama:tokenize")
+    current = report["runs"][0]["current"]
+    print(
+        f"{current['coverage']['weights'] / 1e9:.2f} billion weights, bfloat16 against int4, "
+        f"{current['samples']} x 512 tokens in {current['batches']} batches: {peak / 1e9:.2f} GB of memory, "
+        f"{disk / 1e9:.2f} GB of disk, {seconds} s. The blame: {current['blame']}",
+        flush=True,
     )
-    return [{"input_ids": tokens.input_ids[:, :1024].reshape(2, 512)}]
-
-
-def language():
-    specs = [f"benchmarks.memory:{name}" for name in ("language_model", "int4_language_model", "long_texts")]
-    results = []
-    for flags in ((), ("--max-memory=1GB",)):
-        peak, seconds, result = build(specs, *flags)
-        results.append(result)
-        print(
-            f"SmolLM2-135M, int4, 2 x 512 tokens, with blame {flags}: {peak / 1e9:.2f} GB, "
-            f"{seconds:.0f} s, {len(result['layers'])} layers, unexplained {result['blame']['unexplained']}",
-            flush=True,
-        )
-    print(f"The same figures: {results[0] == results[1]}")
 
 
 if __name__ == "__main__":
-    for benchmark in (samples, language):
+    for benchmark in (samples, billion):
         if benchmark.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             benchmark()

@@ -30,7 +30,9 @@ def sentences(start, count, size, name=text.NAME):
 
     chosen = list(itertools.islice(lines(), start, start + count))
     settings = {"padding": "max_length", "max_length": 32, "truncation": True, "return_tensors": "pt"}
-    encoded = AutoTokenizer.from_pretrained(name)(chosen, **settings)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    encoded = tokenizer(chosen, **settings)
     keys = ("input_ids", "attention_mask")
     return [{key: encoded[key][first : first + size] for key in keys} for first in range(0, count, size)]
 
