@@ -47,6 +47,8 @@ inputs:
     description: Fail if a metric is below this
   name:
     description: The report's name. Each name has a comment and an artifact of its own
+  model:
+    description: Which of the configuration's [models.NAME] to build, one on each line. All by default
   config:
     description: The configuration file, if not nsreport.toml or pyproject.toml
   working-directory:
@@ -91,7 +93,7 @@ outputs:
     description: The largest drop in dB; empty without a previous model
     value: ${{ steps.summarize.outputs.drop }}
   report-folder:
-    description: The folder that holds report.json, report.md, comment.md and report.html
+    description: The folder that holds report.json, report.md, comment.md and report.html, or a folder of them for each model
     value: ${{ steps.prepare.outputs.report-folder }}
   comment-url:
     description: The comment's address; empty if there is none

@@ -4,7 +4,8 @@ The first five need the models, so they run in a worker for each backend and com
 judged report, which `publishing` renders and publishes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from nsreport.base.commits import Commits
@@ -25,20 +26,33 @@ from nsreport.workers.shared_files import SharedFiles
 
 def build(options: Options, progress: Progress = silent, *, config: Path | None = None) -> Report:
     """The judged report; a failure to measure is an error report. `config` is the file of `--config`."""
+    with open_run(config) as build_one:
+        return build_one(options, progress)
+
+
+@contextmanager
+def open_run(config: Path | None) -> Iterator[Callable[[Options, Progress], Report]]:
+    """Gives a `build` for one model after another. They share checkouts, `--prepare` and equal inputs."""
+    with open_workers(Options()) as shared:
+        commits = Commits(shared.folder)
+        yield lambda options, progress: _build(Workers(options, shared.folder, progress), commits, config)
+
+
+def _build(workers: Workers, commits: Commits, config: Path | None) -> Report:
+    options = workers.options
     report = blank_report(options, config)
     runs: Sequence[MeasuredRun] = []
     try:
         _check_options(options)
         history = History.find(options, config)
         report = _add_notes(history.name_in(report), options, config)
-        with open_workers(options, progress) as workers:
-            commits = Commits(workers.folder)
-            commits.prepare_head(workers)
-            runs = [_measure_head(workers, backend) for backend in workers.backends]
-            report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
-            report, runs = history.add_to(report, runs, workers, commits)
-            if options.suggest and not options.shard:
-                runs = _suggest_repairs(judge(report, runs, options), workers)
+        SharedFiles(workers.folder).set_aside()
+        commits.prepare_head(workers)
+        runs = [_measure_head(workers, backend) for backend in workers.backends]
+        report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
+        report, runs = history.add_to(report, runs, workers, commits)
+        if options.suggest and not options.shard:
+            runs = _suggest_repairs(judge(report, runs, options), workers)
     except Exception as error:
         report = report.replace(error=describe_failure(error))
     return judge(report, runs, options)

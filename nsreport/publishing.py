@@ -5,7 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nsreport.errors import NsreportError, ReportError, describe_failure
-from nsreport.report.file import REPORT_FILES
+from nsreport.report.file import REPORT_FILES, write_atomically
+from nsreport.report.report_set import INDEX_FILE, ReportSet, read_index, write_index
 from nsreport.report.schema import Reason, Report
 from nsreport.workers.interrupts import uninterrupted
 
@@ -17,23 +18,56 @@ def error_report(message: str, like: Report | None = None) -> Report:
     return report.replace(verdict="error", error=message, reasons=reasons)
 
 
-def refuse_to_replace(stored: Iterable[Path], out: Path) -> None:
+def report_paths(out: Path, models: Iterable[str] = ()) -> set[Path]:
+    """Each report.json that a run into `out` writes or removes."""
+    return {(out / model / "report.json").resolve() for model in ("", *models, *_indexed_models(out))}
+
+
+def refuse_to_replace(stored: Iterable[Path], out: Path, models: Iterable[str] = ()) -> None:
     """`stored` are the reports that a run is judged against."""
+    replaced = report_paths(out, models)
     for path in stored:
-        if path.resolve() == (out / "report.json").resolve():
+        if path.resolve() in replaced:
             raise ReportError(
                 f"`{path}` is to be judged against, but this run would replace it. "
                 "Copy it elsewhere first, or choose another `--out`."
             )
 
 
-def clear(out: Path) -> None:
+def clear(out: Path, keep_models: bool = False) -> None:
     """Runs before the work starts, since a run that is killed outright cannot do it afterwards."""
     try:
         out.mkdir(parents=True, exist_ok=True)
+        for model in () if keep_models else _indexed_models(out):
+            _remove_reports(out / model)
         _remove_reports(out)
     except OSError as error:
         raise ReportError(f"Cannot write to `{out}`: {error.strerror}. Choose another `--out`.") from error
+
+
+def publish_all(reports: ReportSet, out: Path, templates: Path | None = None) -> ReportSet:
+    """Gives the reports as written."""
+    written = {model: publish(report, out / model, templates) for model, report in reports.reports.items()}
+    reports = ReportSet(reports.name, written)
+    return reports if reports.single else publish_rest(reports, out, templates)
+
+
+def publish_rest(reports: ReportSet, out: Path, templates: Path | None = None) -> ReportSet:
+    """Writes what covers several models, and the files of any model that has none."""
+    with uninterrupted():
+        for model, report in reports.reports.items():
+            if not (out / model / "report.json").exists():
+                publish(report, out / model)
+        _remove_reports(out)
+        write_index(out, reports.name, reports.reports)
+        try:
+            _write_overview(reports, out, templates)
+        except ReportError:
+            _write_overview(reports, out, None)
+            # A model's own error already tells of a template that it shares.
+            if reports.verdict != "error":
+                raise
+    return reports
 
 
 def publish(report: Report, out: Path, templates: Path | None = None) -> Report:
@@ -75,6 +109,7 @@ def _write(report: Report, out: Path, templates: Path | None) -> Report:
 
     with uninterrupted():
         try:
+            _remove_index(out)
             write_reports(report, out, templates)
         except Exception:
             with suppress(OSError):
@@ -83,6 +118,27 @@ def _write(report: Report, out: Path, templates: Path | None) -> Report:
     return report
 
 
+def _write_overview(reports: ReportSet, out: Path, templates: Path | None) -> None:
+    from nsreport.rendering import render_comment_of_all, render_index
+
+    write_atomically(out / "comment.md", render_comment_of_all(reports, templates=templates))
+    write_atomically(out / "index.html", render_index(reports, templates))
+
+
+def _indexed_models(out: Path) -> list[str]:
+    with suppress(ReportError):
+        return index.models if (index := read_index(out)) else []
+    return []
+
+
+def _remove_index(out: Path) -> None:
+    """An index.html without our index beside it is someone else's."""
+    if (out / INDEX_FILE).exists():
+        for name in ("index.html", INDEX_FILE):
+            (out / name).unlink(missing_ok=True)
+
+
 def _remove_reports(out: Path) -> None:
+    _remove_index(out)
     for name in REPORT_FILES:
         (out / name).unlink(missing_ok=True)

@@ -1,22 +1,24 @@
 """How a change alters its own gate in the configuration file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nsreport.base.checkout import Checkout
-from nsreport.config.file import find_config, load_options
+from nsreport.config.file import find_config, load_configuration, load_options
 from nsreport.config.options import Options, marked
 from nsreport.config.row import Mark
 from nsreport.config.stored import stored_paths
-from nsreport.errors import NsreportError
+from nsreport.errors import ConfigError, NsreportError
 from nsreport.report.schema import SettingChange
+
+_Models = Mapping[str, Options | ConfigError]
 
 
 def gate_changes(
     checkout: Checkout, options: Options, config: Path | None, is_new: bool
 ) -> list[SettingChange]:
-    return [*_in_the_configuration(checkout, config, is_new), *_replaced_reports(checkout, options)]
+    return [*_in_the_configuration(checkout, options, config, is_new), *_replaced_reports(checkout, options)]
 
 
 def changed_options(before: Options, after: Options, keys: Iterable[str]) -> list[SettingChange]:
@@ -37,14 +39,17 @@ def _replaced_reports(checkout: Checkout, options: Options) -> list[SettingChang
     ]
 
 
-def _in_the_configuration(checkout: Checkout, config: Path | None, is_new: bool) -> list[SettingChange]:
+def _in_the_configuration(
+    checkout: Checkout, options: Options, config: Path | None, is_new: bool
+) -> list[SettingChange]:
     """File against file: the flags of this run say nothing about the flags that the base ran with."""
     folder = checkout.working_folder
     base_config = checkout.counterpart(config) if config else None
     if config and base_config is None:
         return []
     try:
-        after = load_options(config, {})
+        after = load_configuration(config, {}).by_name
+        ours = load_options(config, {"model": options.model})
         if base_config is None or not base_config.exists():
             base_config = find_config(folder)
             usual = find_config(Path())
@@ -53,10 +58,31 @@ def _in_the_configuration(checkout: Checkout, config: Path | None, is_new: bool)
                 return []
         if base_config is None and is_new:
             return []
-        before = load_options(base_config, {}, folder)
+        before = load_configuration(base_config, {}, folder).by_name
+        was = {name: _earlier_name(name, each, before, after) for name, each in after.items()}
+        theirs = before.get(_earlier_name("".join(options.model), ours, before, after))
+        if isinstance(theirs, ConfigError):
+            raise theirs
     except NsreportError:
         return _compare_unreadable(checkout, config or find_config(Path()))
-    return changed_options(before, after, marked(Mark.GATE))
+    gated = {name: name or each.candidate for name, each in before.items() if isinstance(each, Options)}
+    removed = [label for name, label in gated.items() if label and name not in was.values()]
+    return [
+        *(
+            changed_options(theirs, ours, (key for key in marked(Mark.GATE) if key != "model"))
+            if theirs
+            else ()
+        ),
+        *(SettingChange(what=f"model {label}", before="gated", after="not gated") for label in removed),
+    ]
+
+
+def _earlier_name(name: str, options: Options | ConfigError, before: _Models, after: _Models) -> str:
+    """A model that was renamed, or moved into or out of a table, is known by its candidate."""
+    if name in before or isinstance(options, ConfigError):
+        return name
+    gone = {old: each for old, each in before.items() if old not in after and isinstance(each, Options)}
+    return next((old for old, each in gone.items() if each.candidate == options.candidate), name)
 
 
 def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[SettingChange]:

@@ -9,6 +9,7 @@ from nsreport.config.options import Options
 from nsreport.config.stored import report_path
 from nsreport.errors import ReportError
 from nsreport.report.file import read_report
+from nsreport.report.report_set import model_of
 from nsreport.report.schema import Base, Inputs, MeasuredRun, Report, Run
 from nsreport.wording import counted, listed
 
@@ -21,6 +22,7 @@ class StoredReport:
     flag: str
     base: Base
     report: Report | None
+    """None where a folder of several models' reports lacks this model."""
 
     def runs_for(self, heads: Sequence[MeasuredRun], inputs: Inputs, options: Options) -> list[Run | None]:
         """The stored run of each backend. Raises ReportError if the two cannot be compared."""
@@ -57,7 +59,14 @@ class StoredReport:
 
 def read_stored(flag: str, given: str, options: Options) -> StoredReport:
     path = report_path(given, options)
+    if options.model and not path.exists() and path != report_path(given, Options()):
+        missing = f"`{given}` has no report of the model `{options.model[0]}`."
+        return StoredReport(flag, Base(ref=given, is_stored=True, missing=missing), None)
     report = read_report(path)
+    if options.model and model_of(report) not in ("", options.model[0]):
+        raise ReportError(
+            f"`{path}` is of the model `{model_of(report)}`. Give `{flag}` the folder of all models."
+        )
     stored = Options.model_validate(
         {k: report.options[k] for k in (*_READING_KEYS, "shard") if k in report.options}
     )

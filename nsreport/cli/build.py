@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nsreport.cli.options import option_flags, read_options
+from nsreport.cli.options import option_flags, read_configuration
 from nsreport.config.options import Options
 from nsreport.config.salvage import flags_in, salvage
 from nsreport.config.stored import stored_paths
@@ -30,17 +30,21 @@ def command(**flags: Any) -> None:
     Exits 0 on pass or warn, 1 on fail, and 2 if something could not be measured.
     """
     from nsreport import pipeline, publishing
-    from nsreport.cli.finish import finish
+    from nsreport.cli.finish import finish, finish_all
+    from nsreport.cli.several_models import build_models
     from nsreport.errors import describe_failure
     from nsreport.rendering.terminal import show_progress
 
     try:
-        options = read_options(flags)
+        configuration = read_configuration(flags)
     except Exception as error:
         _replace_stale_report(describe_failure(error), flags)
         raise
-    out = Path(options.out)
-    publishing.refuse_to_replace(stored_paths(options), out)
+    options, out = configuration.run, Path(configuration.run.out)
+    stored = [path for each in configuration.usable for path in stored_paths(each)]
+    publishing.refuse_to_replace(stored, out, configuration.models)
+    if configuration.models:
+        finish_all(build_models(configuration, flags["config"]), out)
     publishing.clear(out)
     with publishing.reporting_failure(out, options.name), show_progress() as progress:
         report = pipeline.build(options, progress, config=flags["config"])
@@ -49,8 +53,9 @@ def command(**flags: Any) -> None:
 
 def _replace_stale_report(message: str, flags: Mapping[str, Any]) -> None:
     from nsreport.publishing import leave_error
+    from nsreport.report.report_set import has_reports
 
     out = Path(salvage("out", flags) or Options().out)
     # A slip on the command line does not deserve a new folder that nobody named.
-    if flags.get("out") or (out / "report.json").exists():
+    if flags.get("out") or has_reports(out):
         leave_error(message, out, salvage("name", flags) or Options().name)

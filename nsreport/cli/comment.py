@@ -27,22 +27,24 @@ def command(
 ) -> None:
     """Post a report on its pull request, or update its comment.
 
+    For several models, give their folder.
     Reads GITHUB_TOKEN and the GITHUB_* variables of an Actions job. Exits 0 whatever the verdict.
     """
     from nsreport.errors import NsreportError
     from nsreport.github.commands import as_inert_line
     from nsreport.github.event import read_event
-    from nsreport.github.sticky import distrust, has_news, publish_comment
-    from nsreport.rendering import render_comment
-    from nsreport.report.file import read_report
+    from nsreport.github.sticky import distrust, publish_comment
+    from nsreport.judging.news import has_news
+    from nsreport.rendering import render_comment_of_all
+    from nsreport.report.report_set import read_reports
 
     try:
-        report = read_report(report_path)
+        reports = read_reports(report_path)
         event = read_event(os.environ)
-        shown = distrust(report) if event.payload.workflow_run else report
-        text = render_comment(shown, artifact_url=artifact_url, templates=templates)
-        create = when == "always" or has_news(report)
-        outcome = publish_comment(event, report.name, text, create=create, author=author)
+        shown = reports.map(distrust) if event.payload.workflow_run else reports
+        text = render_comment_of_all(shown, artifact_url, templates)
+        create = when == "always" or any(map(has_news, reports.reports.values()))
+        outcome = publish_comment(event, reports.name, text, create=create, author=author)
     except NsreportError as error:
         raise NsreportError(as_inert_line(str(error))) from None
     click.echo(as_inert_line(f"{outcome.message} {outcome.url}"))

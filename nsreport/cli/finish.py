@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from nsreport.publishing import publish
-from nsreport.rendering.terminal import print_summary
+from nsreport.rendering.terminal import print_summary, print_summary_of_all
+from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import EXIT_CODES, Report
 
 
@@ -20,3 +21,10 @@ def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
     with redirect_stdout(sys.stderr if report.verdict == "error" else sys.stdout):
         print_summary(report, out)
     sys.exit(EXIT_CODES[report.verdict])
+
+
+def finish_all(reports: ReportSet, out: Path) -> NoReturn:
+    """For several models, whose files are written already."""
+    with redirect_stdout(sys.stderr if reports.verdict == "error" else sys.stdout):
+        print_summary_of_all(reports, out)
+    sys.exit(EXIT_CODES[reports.verdict])

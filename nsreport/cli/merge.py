@@ -23,28 +23,35 @@ def command(paths: tuple[Path, ...], out: Path, templates: str | None) -> None:
 
     A folder stands for every report.json below it. Exits as `nsreport build` does.
     """
-    from nsreport.cli.finish import finish
+    from nsreport.cli.finish import finish, finish_all
+    from nsreport.judging.model_shards import merge_models
     from nsreport.judging.shards import merge_reports
-    from nsreport.publishing import reporting_failure
+    from nsreport.publishing import publish_all, report_paths, reporting_failure
     from nsreport.report.file import read_report
+    from nsreport.report.report_set import model_of, read_index
 
-    result = (out / "report.json").resolve()
     # A refusal must not overwrite one of the reports that it was given.
-    is_given = any(result in (path.resolve(), (path / "report.json").resolve()) for path in paths)
+    results = report_paths(out)
+    is_given = any(each.resolve() in results for path in paths for each in (path, path / "report.json"))
     with nullcontext() if is_given else reporting_failure(out):
-        files = [file for path in paths for file in _report_files(path, result)]
+        files = [file for path in paths for file in _report_files(path, results)]
         if repeated := next((file for file in files if files.count(file) > 1), None):
             raise ReportError(f"`{repeated}` is given twice. Give each report once.")
-        report = merge_reports({file.as_posix(): read_report(file) for file in files})
+        parts = {file.as_posix(): read_report(file) for file in files}
+        if any(map(model_of, parts.values())):
+            indexes = [index for file in files if (index := read_index(file.parent.parent))]
+            reports = merge_models(parts, indexes, may_refuse=is_given)
+            finish_all(publish_all(reports, out, Path(templates) if templates else None), out)
+        report = merge_reports(parts)
     finish(report, out, templates)
 
 
-def _report_files(path: Path, result: Path) -> list[Path]:
+def _report_files(path: Path, results: set[Path]) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = sorted(path.rglob("report.json"))
     # An earlier merge's result may lie among its parts.
-    files = [file for file in files if file.resolve() != result] or files
+    files = [file for file in files if file.resolve() not in results] or files
     if not files:
         raise ReportError(f"There is no report.json below `{path}`. Give the folders that `--out` named.")
     return files

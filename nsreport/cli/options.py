@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from nsreport.config.file import load_options
+from nsreport.config.file import load_configuration
+from nsreport.config.model_tables import Configuration
 from nsreport.config.options import ROWS, Options, marked
 from nsreport.config.row import Mark
 
@@ -22,10 +23,15 @@ def option_flags(mark: Mark | None = None) -> Callable[[click.Command], click.Co
     return decorate
 
 
-def read_options(flags: Mapping[str, Any]) -> Options:
+def read_configuration(flags: Mapping[str, Any]) -> Configuration:
     """The configuration file's options under the values that click parsed for `option_flags`."""
     given = dict(flags)
-    return load_options(given.pop("config", None), given)
+    return load_configuration(given.pop("config", None), given)
+
+
+def read_options(flags: Mapping[str, Any]) -> Options:
+    """For a command that works on one model."""
+    return read_configuration(flags).only_model()
 
 
 def _flag(key: str) -> click.Option:

@@ -11,16 +11,22 @@ import click
 @click.option("--notes", type=click.Path(path_type=Path), metavar="FILE.md", help="Replace the team's notes.")
 @click.option("--templates", type=click.Path(path_type=Path), metavar="DIR", help="Your own templates.")
 def command(report_path: Path, out: Path | None, notes: Path | None, templates: Path | None) -> None:
-    """Make all four files again from a report.json."""
+    """Make all four files again from a report.json, or all files from the folder of several models."""
+    from nsreport.publishing import publish_rest
     from nsreport.rendering import write_reports
     from nsreport.rendering.notes import read_notes
-    from nsreport.rendering.terminal import print_summary
-    from nsreport.report.file import read_report
+    from nsreport.rendering.terminal import print_summary_of_all
+    from nsreport.report.report_set import read_reports
 
-    report = read_report(report_path)
+    reports = read_reports(report_path)
     if notes:
         file = read_notes(notes)
-        report = report.replace(team_notes=file.text, notes=[*report.notes, *file.notes])
-    out = out or report_path.parent
-    write_reports(report, out, templates)
-    print_summary(report, out)
+        reports = reports.map(
+            lambda each: each.replace(team_notes=file.text, notes=[*each.notes, *file.notes])
+        )
+    out = out or (report_path if report_path.is_dir() else report_path.parent)
+    for model, report in reports.reports.items():
+        write_reports(report, out / model, templates)
+    if not reports.single:
+        publish_rest(reports, out, templates)
+    print_summary_of_all(reports, out)

@@ -12,13 +12,14 @@ from nsreport.errors import NsreportError
 def command_for(options: Options, config: Path | None) -> list[str]:
     """Names every option that differs from its default or from the configuration file."""
     try:
-        configured = load_options(config, {})
+        configured = load_options(config, {"model": options.model})
     except NsreportError:
         configured = options
     words = ["nsreport", "build", *(["--config", config.as_posix()] if config else [])]
     for key, field in Options.model_fields.items():
         value = getattr(options, key)
-        if key not in ("out", "backends", "shard") and not field.default == value == getattr(configured, key):
+        is_given_otherwise = key in ("out", "backends", "shard") or (key == "name" and options.model)
+        if not is_given_otherwise and not field.default == value == getattr(configured, key):
             words += _words(key, value)
     shard = ["--shard", "{}/{}".format(*options.shard)] if options.shard else []
     return [*words, *_words("backends", options.backends), *shard]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nsreport.config.model_tables import RUN_KEYS, Configuration, Values, choose_tables, for_model
 from nsreport.config.options import ROWS, OptionError, Options
 from nsreport.config.recipes import parse_recipes
 from nsreport.config.row import Mark
@@ -30,16 +31,42 @@ _LIMIT_MB = 1
 
 
 def load_options(config: Path | None, flags: Mapping[str, object], folder: Path = Path()) -> Options:
+    """Where the file has several models: those of the one that the flag `model` names, or else the run's."""
+    configuration = load_configuration(config, flags, folder)
+    return configuration.only_model() if flags.get("model") else configuration.run
+
+
+def load_configuration(
+    config: Path | None, flags: Mapping[str, object], folder: Path = Path()
+) -> Configuration:
     """The options of a run in `folder`, to which all paths are relative. None or () is no flag."""
     path = folder / config if config else find_config(folder)
-    from_file = _read_options(path, folder) if path else {}
+    top = _read_table(path) if path else {}
+    tables, where = top.pop("models", {}), f"`{_relative(path, folder)}`" if path else ""
+    home = path.parent if path else folder
+    from_file = _relocated(_by_field(top, where), home, folder)
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
     from_flags = _by_field(given, "the flags")
+    of_the_run = (
+        {k: v for k, v in each.items() if k in RUN_KEYS or not tables} for each in (from_file, from_flags)
+    )
+    run = _validated(next(of_the_run), next(of_the_run), where)
+    models: dict[str, Options | ConfigError] = {}
+    for name, table in choose_tables(tables, run.model).items():
+        try:
+            own = _relocated(_by_field(table, f"`[models.{name}]` of {where}"), home, folder)
+            models[name] = _validated(*for_model(name, from_file, own, from_flags, run), where)
+        except ConfigError as error:
+            models[name] = error
+    return Configuration(run, models)
+
+
+def _validated(from_file: Values, from_flags: Values, where: str) -> Options:
     try:
-        return Options.model_validate(from_file | from_flags)
+        return Options.model_validate({**from_file, **from_flags})
     except OptionError as error:
-        if path and (from_file.keys() - from_flags.keys()) & set(error.keys):
-            raise ConfigError(f"{error}\nThe options were read from `{_relative(path, folder)}`.") from None
+        if (from_file.keys() - from_flags.keys()) & set(error.keys):
+            raise ConfigError(f"{error}\nThe options were read from {where}.") from None
         raise
 
 
@@ -60,7 +87,7 @@ def config_notes(config: Path | None) -> tuple[str, ...]:
     return read_text_file(path, limit_mb=_LIMIT_MB, error=ConfigError).notes if path else ()
 
 
-def _read_options(path: Path, folder: Path) -> dict[str, object]:
+def _read_table(path: Path) -> dict[str, object]:
     document = _read_toml(path)
     table = _tool_table(document)
     if path.name == "pyproject.toml":
@@ -72,19 +99,22 @@ def _read_options(path: Path, folder: Path) -> dict[str, object]:
         raise ConfigError(f"`{strays[0]}` in `{path}` is outside `[tool.nsreport]`. Move it into that table.")
     if not isinstance(table, dict):
         raise ConfigError(f"`tool.nsreport` in `{path}` is not a table. Write `[tool.nsreport]`.")
-    values = _by_field(table, f"`{_relative(path, folder)}`")
+    return table
+
+
+def _relocated(values: dict[str, object], home: Path, folder: Path) -> dict[str, object]:
     for key, value in values.items():
         if Mark.COMMAND in ROWS[key].marks and isinstance(value, str) and value.strip():
-            values[key] = _starting_in(path.parent, folder) + value.strip()
-        elif key == "anchor" and isinstance(value, str) and value and names_a_report(value, path.parent):
-            values[key] = _relocate("previous", value.replace("\\", "/"), path.parent, folder)
+            values[key] = _starting_in(home, folder) + value.strip()
+        elif key == "anchor" and isinstance(value, str) and value and names_a_report(value, home):
+            values[key] = _relocate("previous", value.replace("\\", "/"), home, folder)
         elif key == "recipes":
             with suppress(ValueError):  # the option's own check explains it
                 specs = parse_recipes(value).items()
-                values[key] = {n: _relocate(key, s.replace("\\", "/"), path.parent, folder) for n, s in specs}
+                values[key] = {n: _relocate(key, s.replace("\\", "/"), home, folder) for n, s in specs}
         elif ROWS[key].marks & (Mark.SPEC | Mark.PATH):
             moved = [
-                _relocate(key, item.replace("\\", "/"), path.parent, folder)
+                _relocate(key, item.replace("\\", "/"), home, folder)
                 if isinstance(item, str) and item.strip()
                 else item
                 for item in (value if isinstance(value, list) else [value])
@@ -119,7 +149,8 @@ def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
         if field is None:
             hint = did_you_mean(key.lower().replace("_", "-"), _SPELLINGS)
             if isinstance(value, dict):
-                hint = " Options go at the top of nsreport.toml, or directly under `[tool.nsreport]`."
+                hint = " Options go at the top of nsreport.toml, directly under `[tool.nsreport]`, "
+                hint += "or in `[models.NAME]`."
             raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
         if field in values:
             raise ConfigError(f"`{key}` is set twice in {where}, under two spellings. Keep one.")

@@ -45,6 +45,12 @@ class Options(BaseModel):
             check=values.check_name,
         ),
     ] = "nsreport"
+    model: Annotated[
+        tuple[str, ...],
+        Row(
+            "NAME", "One of the configuration's [models.NAME]; all by default.", GATE | ACTION | TUNE | TRACE
+        ),
+    ] = ()
     reference: Annotated[
         str | None,
         Row(

@@ -13,9 +13,13 @@ def names_a_report(anchor: str, folder: Path = Path()) -> bool:
 
 
 def report_path(given: str, options: Options) -> Path:
-    """A folder stands for its report."""
+    """A folder stands for its report. In that of several models, each has its own in a subfolder."""
     path = Path(given).expanduser()
-    return path / "report.json" if path.is_dir() else path
+    file = path / "report.json" if path.is_dir() else path
+    is_of_several = (
+        file.name == "report.json" and not file.exists() and any(file.parent.glob("*/report.json"))
+    )
+    return file.parent / options.model[0] / file.name if options.model and is_of_several else file
 
 
 def stored_paths(options: Options) -> list[Path]:

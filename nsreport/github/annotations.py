@@ -2,13 +2,36 @@
 
 import posixpath
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
 
 from nsreport.github.commands import Annotation, Level
-from nsreport.github.sticky import has_news
+from nsreport.judging.news import has_news
+from nsreport.rendering.sections.models import models_worst_first
+from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import LayerChange, Report, Run
 
 # A composite's steps share ten of a type. The verdict, a failed comment and the failed step need three.
 MAX_LAYER_ANNOTATIONS = 7
+
+
+def annotations_of_all(reports: ReportSet, folder: str = ".") -> list[Annotation]:
+    """Several models share the step's allowance, and one annotation gives all their verdicts."""
+    if reports.single:
+        return choose_annotations(reports.single, folder)
+    marks: list[tuple[int, Annotation]] = []
+    verdicts: list[Annotation] = []
+    for model, report in models_worst_first(reports).items():
+        verdicts += _verdict(report)
+        own = [found for found in choose_annotations(report, folder) if found not in verdicts]
+        marks += enumerate(replace(found, title=f"{model}: {found.title}") for found in own)
+    # Each model's first culprit comes before any model's second.
+    marks.sort(key=lambda mark: (get_args(Level).index(mark[1].level), mark[0]))
+    chosen = [found for _, found in marks[:MAX_LAYER_ANNOTATIONS]]
+    if verdicts:
+        reasons = "\n".join(f"{found.title}. {found.message}" for found in verdicts)
+        chosen.append(Annotation(verdicts[0].level, reasons, f"{reports.name}: {reports.verdict}"))
+    return chosen
 
 
 def choose_annotations(report: Report, folder: str = ".") -> list[Annotation]:

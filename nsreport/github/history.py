@@ -26,13 +26,16 @@ def fetch_anchor(repository: JobRepository, ref: str) -> None:
         annotate(Annotation("warning", f"The anchor `{ref}` could not be fetched. {error}"))
 
 
-def changed_gate_files(folder: Path, base: str, options: Options, config: str | None) -> list[SettingChange]:
+def changed_gate_files(
+    folder: Path, base: str, models: list[Options], config: str | None
+) -> dict[str, list[SettingChange]]:
     """A run against a stored report never looks at the base, whose configuration still counts."""
     here = Path.cwd()
     os.chdir(folder)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             checkout = check_out(base, Path(scratch).resolve(), time.time())
-            return gate_changes(checkout, options, Path(config) if config else None, is_new=True)
+            path = Path(config) if config else None
+            return {"".join(each.model): gate_changes(checkout, each, path, is_new=True) for each in models}
     finally:
         os.chdir(here)

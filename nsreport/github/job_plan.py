@@ -9,7 +9,7 @@ from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel
 
-from nsreport.config.file import load_options
+from nsreport.config.file import load_configuration
 from nsreport.config.options import ROWS, Options, marked
 from nsreport.config.row import Mark
 from nsreport.config.salvage import salvage
@@ -29,7 +29,7 @@ from nsreport.report.schema import SettingChange
 Mode = Literal["build", "merge", "comment"]
 Choice = TypeVar("Choice", bound=str)
 # The plan settles these itself.
-_PLANNED = ("name", "base_ref", "backends")
+_PLANNED = ("name", "model", "base_ref", "backends")
 
 
 class JobPlan(BaseModel):
@@ -47,7 +47,13 @@ class JobPlan(BaseModel):
     backends: list[str] = []
     shard: str = ""
     templates: Path | None = None
+    models: dict[str, list[str]] = {}
+    """The backends that each model is to have. The only model of a configuration has the empty name."""
     gate_changes: list[SettingChange] = []
+    """In the workflow."""
+    file_changes: dict[str, list[SettingChange]] = {}
+    """For each model that a stored report judges, those that a run with a base would find by itself."""
+    chosen_models: list[str] = []
     error: str | None = None
     """Why nothing can be measured. It becomes the report, so that the comment does not stay green."""
 
@@ -67,7 +73,7 @@ class JobPlan(BaseModel):
     def artifact(self) -> str:
         if not self.shard:
             return self._whole_artifact
-        backends = artifact_slug(" ".join(self.backends))
+        backends = artifact_slug(" ".join([*self.chosen_models, *self.backends]))
         return f"{self._whole_artifact}.part.{backends}.{artifact_slug(self.shard)}"
 
     @property
@@ -93,7 +99,8 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
     subproject = (folder.relative_to(workspace) if folder.is_relative_to(workspace) else folder).as_posix()
     config = folder / inputs["config"] if "config" in inputs else None
     plan = JobPlan(
-        name=salvage("name", inputs, folder) or report_name(subproject),
+        name=_name(inputs, folder, subproject),
+        chosen_models=_model_names(inputs),
         folder=folder,
         subproject=subproject,
         scratch=Path(tempfile.mkdtemp(prefix="nsreport-", dir=temporary)),
@@ -110,15 +117,31 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
         if not folder.is_dir():
             raise ConfigError(f"`working-directory` is `{subproject}`, which the checkout does not have.")
         # A limit in the file may be for a metric in the inputs.
-        options = load_options(config, {"metric": _lines(inputs.get("metric", ""))}, folder)
-        _check_shard(plan, inputs, event, options)
+        given = {"metric": _lines(inputs.get("metric", "")), "model": plan.chosen_models}
+        configuration = load_configuration(config, given, folder)
+        options = configuration.run
+        _check_shard(plan, inputs, event, any(each.is_partial for each in configuration.usable))
         plan.templates = folder / options.templates if options.templates else None
         plan.flags = _flags(plan, inputs)
         plan.backends = plan.backends or list(options.backends)
-        _add_base(plan, inputs, event, options)
+        for name, each in configuration.by_name.items():
+            plan.models[name] = plan.backends or list(each.backends if isinstance(each, Options) else ())
+        _add_base(plan, inputs, event, configuration.usable)
     except Exception as error:
         plan.error = describe_failure(error)
     return plan
+
+
+def _name(inputs: Mapping[str, str], folder: Path, subproject: str) -> str:
+    """Jobs that each build some of the models, and are not merged, need a comment each."""
+    name, models = salvage("name", inputs, folder) or report_name(subproject), _model_names(inputs)
+    if not models or "name" in inputs or "shard" in inputs or inputs.get("mode") == "merge":
+        return name
+    return report_name("/".join(models if name == DEFAULT_NAME else [name, *models]))
+
+
+def _model_names(inputs: Mapping[str, str]) -> list[str]:
+    return inputs.get("model", "").replace(",", " ").split()
 
 
 def _choice(inputs: Mapping[str, str], key: str, known: tuple[Choice, ...]) -> Choice:
@@ -144,9 +167,9 @@ def _check_event(plan: JobPlan, event: Event) -> None:
         raise ConfigError(f"The input `shard` does not go with `mode: {plan.mode}`. Remove it.")
 
 
-def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: Options) -> None:
+def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, is_configured: bool) -> None:
     """A shard is not judged, so one that nothing merges would turn the gate off."""
-    if plan.mode == "build" and options.is_partial and not plan.shard:
+    if plan.mode == "build" and is_configured and not plan.shard:
         raise ConfigError(
             "The configuration sets `shard`, so nothing would judge this run. Remove that key. "
             "In a matrix, give `shard` to the Action as an input."
@@ -163,6 +186,7 @@ def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, options
 
 def _flags(plan: JobPlan, inputs: Mapping[str, str]) -> list[str]:
     flags = [f"--config={inputs['config']}"] if "config" in inputs else []
+    flags += [f"--model={model}" for model in plan.chosen_models]
     flags += [f"--backend={backend}" for backend in plan.backends]
     for key in marked(Mark.ACTION):
         row, name = ROWS[key], key.replace("_", "-")
@@ -181,7 +205,7 @@ def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: Options) -> None:
+def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: list[Options]) -> None:
     label = inputs.get("accept-label")
     try:
         if label and plan.mode == "build" and has_label(event, label):
@@ -191,11 +215,14 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: O
     repository = JobRepository(plan.folder, event)
     if plan.mode == "merge":
         return
-    anchor = inputs.get("anchor", options.anchor)
-    if anchor and not names_a_report(anchor, plan.folder):
-        fetch_anchor(repository, anchor)
+    # Unchecked, since the build says what is wrong with the inputs.
+    given = {key: inputs[key] for key in ("reference", "previous", "anchor") if key in inputs}
+    models = [each.model_copy(update=given) for each in models]
+    for anchor in dict.fromkeys(each.anchor for each in models):
+        if anchor and not names_a_report(anchor, plan.folder):
+            fetch_anchor(repository, anchor)
     # With a reference, the baseline is the previous model.
-    if (options.reference or "reference" in inputs) and "base-ref" not in inputs:
+    if all(each.reference for each in models) and "base-ref" not in inputs:
         return
     if repository.keeps_token_on_disk():
         advice = "Set `persist-credentials: false` on actions/checkout."
@@ -206,10 +233,10 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, options: O
     if base is None:
         return
     plan.gate_changes = changed_gate_inputs(repository, base, event, inputs)
-    if previous := inputs.get("previous", options.previous):
-        judged = options.replace(previous=previous, anchor=anchor, base_ref=None, reference=None)
-        plan.gate_changes += changed_gate_files(plan.folder, base, judged, inputs.get("config"))
-        return
+    if stored := [each for each in models if each.previous]:
+        plan.file_changes = changed_gate_files(plan.folder, base, stored, inputs.get("config"))
+        if all(each.previous or each.reference for each in models):
+            return
     plan.flags.append(f"--base-ref={base}")
     try:
         repository.fetch_contents(base)

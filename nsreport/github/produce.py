@@ -12,10 +12,19 @@ from nsreport.github.cpu_torch import provide_torch
 from nsreport.github.job_plan import JobPlan
 from nsreport.github.sticky import distrust
 from nsreport.judging.verdict import judge
-from nsreport.publishing import error_report, publish
-from nsreport.report.file import read_report
+from nsreport.publishing import clear, error_report, publish, publish_all, publish_rest
+from nsreport.report.report_set import (
+    INDEX_FILE,
+    ReportSet,
+    failed_model,
+    has_reports,
+    model_of,
+    read_reports,
+)
 from nsreport.report.schema import EXIT_CODES, Report
 from nsreport.workers.tokens import without_tokens
+
+_SEE_LOGS = "See the logs of the matrix's jobs."
 
 
 def produce_report(plan: JobPlan) -> None:
@@ -27,6 +36,7 @@ def produce_report(plan: JobPlan) -> None:
             {"build": _build, "merge": _merge, "comment": _adopt}[plan.mode](plan)
         except Exception as error:
             print(describe_failure(error))
+            clear(plan.out)
             publish(not_measured(plan, describe_failure(error)), plan.out)
 
 
@@ -36,14 +46,15 @@ def not_measured(plan: JobPlan, message: str) -> Report:
 
 def _build(plan: JobPlan) -> None:
     provide_torch()
-    report = _run_nsreport(plan, "build", *plan.flags)
-    if (amended := _with_what_the_job_knows(plan, report)) is not report:
-        publish(amended, plan.out, plan.templates)
+    reports = _run_nsreport(plan, "build", *plan.flags)
+    if (amended := reports.map(lambda report: _with_what_the_job_knows(plan, report))) != reports:
+        publish_all(amended, plan.out, plan.templates)
 
 
 def _with_what_the_job_knows(plan: JobPlan, report: Report) -> Report:
-    if plan.gate_changes and report.base and report.verdict != "error":
-        base = report.base.replace(gate_changes=report.base.gate_changes + plan.gate_changes)
+    changes = plan.file_changes.get(model_of(report), []) + plan.gate_changes
+    if changes and report.base and report.verdict != "error":
+        base = report.base.replace(gate_changes=report.base.gate_changes + changes)
         report = judge(report.replace(base=base), report.runs, Options.model_validate(report.options))
     if plan.subproject != "." and report.command:
         note = f"Paths, and the command that reproduces this report, start from `{plan.subproject}`."
@@ -59,25 +70,34 @@ def _merge(plan: JobPlan) -> None:
             "the same `name`, and this job must list them under `needs`."
         )
     templates = [f"--templates={plan.templates}"] if plan.templates else []
-    report = _run_nsreport(plan, "merge", *parts, *templates, f"--out={plan.out}")
-    # A backend whose jobs all died has left nothing that `merge` could miss.
-    missing = [backend for backend in plan.backends if backend not in {run.backend for run in report.runs}]
-    if missing and report.verdict != "error":
-        message = f"No job uploaded a shard for `{missing[0]}`. See the logs of the matrix's jobs."
-        publish(error_report(message, report), plan.out, plan.templates)
+    reports = _run_nsreport(plan, "merge", *parts, *templates, f"--out={plan.out}")
+    # A model or a backend whose jobs all died has left nothing that `merge` could miss.
+    found = dict(reports.reports)
+    for model in () if reports.single else plan.models:
+        found.setdefault(model, failed_model(model, f"No job uploaded a shard of this model. {_SEE_LOGS}"))
+    for model, report in found.items():
+        missing = [
+            each for each in plan.models.get(model, []) if each not in {run.backend for run in report.runs}
+        ]
+        if missing and report.verdict != "error":
+            found[model] = error_report(f"No job uploaded a shard for `{missing[0]}`. {_SEE_LOGS}", report)
+    if found != reports.reports:
+        publish_all(ReportSet(reports.name, found), plan.out, plan.templates)
 
 
 def _adopt(plan: JobPlan) -> None:
-    found = list(plan.downloads.rglob("report.json"))
+    found = list(plan.downloads.rglob(INDEX_FILE)) or list(plan.downloads.rglob("report.json"))
     if len(found) != 1:
         raise ReportError(
             f"The run has no artifact `{plan.artifact}` with one report.json. See its log, "
             "and check that both workflows give the Action the same `name`."
         )
-    publish(distrust(read_report(found[0])).replace(name=plan.name), plan.out)
+    reports = read_reports(found[0]).map(distrust)
+    named = {model: report.replace(name=model or plan.name) for model, report in reports.reports.items()}
+    publish_all(ReportSet(plan.name, named), plan.out)
 
 
-def _run_nsreport(plan: JobPlan, *arguments: str) -> Report:
+def _run_nsreport(plan: JobPlan, *arguments: str) -> ReportSet:
     # Unlike `-m`, the script keeps a folder called nsreport in the checkout from being imported.
     command = [shutil.which("nsreport", path=os.path.dirname(sys.executable)) or "nsreport", *arguments]
     # One stream, or the runner could read a command from stderr after the end of `commands_stopped`.
@@ -100,10 +120,17 @@ def _run_nsreport(plan: JobPlan, *arguments: str) -> Report:
             process.terminate()
             process.communicate()
             raise
-    path = plan.out / "report.json"
-    report = read_report(path) if path.exists() else None
-    if report is None or EXIT_CODES[report.verdict] != process.returncode:
+    reports = read_reports(plan.out) if has_reports(plan.out) else None
+    if (
+        reports
+        and not reports.single
+        and not (plan.out / "index.html").exists()
+        and reports.verdict == "error"
+    ):
+        # The build was killed, and the models that it had finished are kept.
+        return publish_rest(reports, plan.out, plan.templates)
+    if reports is None or EXIT_CODES[reports.verdict] != process.returncode:
         raise ReportError(
             f"`nsreport {arguments[0]}` ended with status {process.returncode}.\n{tail.strip()}"
         )
-    return report
+    return reports

@@ -15,7 +15,6 @@ When = Literal["always", "on-change", "never"]
 
 MAX_CHARACTERS = 65_536
 WORKFLOW_AUTHOR = "github-actions[bot]"
-_VISIBLE_DROP_DB = 0.05
 _MARKER = re.compile(r"<!-- nsreport:(?P<key>[0-9a-f]+) run:(?P<run>\d{1,20}) -->")
 
 
@@ -30,17 +29,6 @@ class Comment(BaseModel):
     body: str | None = None
     user: Account | None = None
     html_url: str = ""
-
-
-def has_news(report: Report) -> bool:
-    """False only for a pass in which nothing that a reviewer could see has changed."""
-    return report.verdict != "pass" or any(
-        run.change is None
-        or run.change.drop_db is None
-        or abs(run.change.drop_db) >= _VISIBLE_DROP_DB
-        or run.change.layers
-        for run in report.runs
-    )
 
 
 def distrust(report: Report) -> Report:

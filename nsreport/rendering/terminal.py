@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,12 +11,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nsreport.judging.news import has_news
 from nsreport.progress import Progress, silent
 from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
 from nsreport.rendering.sections.headline import headline
 from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections.models import models_headline, models_table, models_worst_first
 from nsreport.rendering.sections.section import Bar, Cell, Section, cut_all, listing
 from nsreport.rendering.text import pieces, plain, visible_lines, without_workflow_commands
+from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import Report, Run
 from nsreport.wording import name, visible
 
@@ -77,6 +81,21 @@ def print_summary(report: Report, out: Path | None = None) -> None:
         closing.append(f"Report: {visible(str(Path(out) / 'report.html'))}")
     if closing:
         _print("\n" + "\n".join(filter(None, closing)))
+
+
+def print_summary_of_all(reports: ReportSet, out: Path) -> None:
+    """The table comes last, where a terminal leaves it in view."""
+    if reports.single:
+        return print_summary(reports.single, out)
+    for model, report in models_worst_first(reports).items():
+        if has_news(report):
+            print_summary(report, out / model)
+            _print("")
+    top = models_headline(reports)
+    title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
+    _print(_sentence(title), bold=True, colour=_COLOURS[top.verdict])
+    _print_section(replace(models_table(reports), title=""))
+    return _print(f"\nReport: {visible(str(out / 'index.html'))}")
 
 
 def _diagnosis(run: Run) -> list[Section]:

@@ -1,5 +1,6 @@
 """What one run's workers leave for each other in its temporary folder."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,3 +30,24 @@ class SharedFiles:
     def read_inputs(self) -> Inputs | None:
         path = self.folder / "inputs.json"
         return Inputs.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def take_up_inputs(self, key: str) -> bool:
+        """Says what the next inputs are, and brings them back if an earlier model had the same."""
+        (self.folder / "inputs.key").write_text(key, "ascii")
+        kept = self.folder / f"inputs-{key}"
+        if not kept.exists():
+            return False
+        for name in ("spool", "inputs.json"):
+            (kept / name).rename(self.folder / name)
+        kept.rmdir()
+        return True
+
+    def set_aside(self) -> None:
+        """Makes room for the next model."""
+        if (self.folder / "inputs.json").exists():
+            kept = self.folder / f"inputs-{(self.folder / 'inputs.key').read_text('ascii')}"
+            kept.mkdir()
+            for name in ("spool", "inputs.json"):
+                (self.folder / name).rename(kept / name)
+        for folder in (self.spool, *self.folder.glob("sketches-*")):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -12,6 +12,7 @@ from nsreport.errors import ConfigError, SpecError
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import load_batches
+from nsreport.inputs.identity import inputs_key
 from nsreport.models import loading
 from nsreport.models.exported import Model
 from nsreport.progress import Progress
@@ -62,7 +63,9 @@ class Workbench:
 
     def batches(self, model: Model) -> Sequence[Batch]:
         """The run's batches. The first worker to ask writes them to disk for all."""
-        if self.files.read_inputs() is None:
+        if self.files.read_inputs() is None and not self.files.take_up_inputs(
+            inputs_key(self.options, model)
+        ):
             self.progress("Reading the inputs", 0, 0)
             self._seed()
             self.files.write_inputs(spool.write_batches(load_batches(self.options, model), self.files.spool))

@@ -19,6 +19,7 @@ from nsreport.judging.shards import merge_reports
 from nsreport.judging.verdict import judge
 from nsreport.rendering import render_comment
 from nsreport.report.provenance import blank_report
+from nsreport.report.schema import MeasuredRun
 from nsreport.workers.processes import Workers
 from tests.projects import CONFIG, MODELS, Project, plain_sqnr_db
 
@@ -54,7 +55,8 @@ def judged(head, **given):
     options = Options(**given)
     history = History.find(options, None)
     report = history.name_in(blank_report(options, None)).replace(inputs=head.inputs)
-    return judge(*history.add_to(report, head.runs, Workers(options, Path()), None), options)
+    runs = [MeasuredRun(backend=run.backend, current=run.current, machine=run.machine) for run in head.runs]
+    return judge(*history.add_to(report, runs, Workers(options, Path()), None), options)
 
 
 def codes(report):
@@ -76,7 +78,7 @@ def test_an_anchor_commit_fails_what_the_stored_previous_model_passes(tmp_path, 
     reports[6].save(project.root / "last")
 
     code, printed = project.run(
-        "build", "--previous", "last", "--anchor", "v1", "--max-drop", "99", "--max-drift", "9"
+        "build", "--previous", "last", "--anchor", "v1", "--max-drop", "99", "--max-drift", "5"
     )
 
     report = project.report()

@@ -7,6 +7,7 @@ from nsreport.github.__main__ import main
 from nsreport.github.scaffold import write_scaffold
 from nsreport.report import schema
 from nsreport.report.file import read_report
+from nsreport.report.report_set import ReportSet
 from tests.github import world
 from tests.github.job import obeyed, put
 from tests.github.mock_github import TOKEN
@@ -64,7 +65,7 @@ raise ValueError("first\\n  ::warning::second\\r::warning::third")
 def test_a_merge_that_lacks_a_whole_backend_is_an_error(start, monkeypatch):
     plan = start().prepare(mode="merge", backends="x86 qnnpack")
     put(world.report(), plan.downloads / "shard")
-    monkeypatch.setattr(produce, "_run_nsreport", lambda *arguments: world.report())
+    monkeypatch.setattr(produce, "_run_nsreport", lambda *arguments: ReportSet.of(world.report()))
     main("report")
     assert "`qnnpack`" in read_report(plan.out / "report.json").error
 

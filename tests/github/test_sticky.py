@@ -1,7 +1,8 @@
 import pytest
 
 from nsreport.github.api import Api, GitHubError
-from nsreport.github.sticky import has_news, publish_comment
+from nsreport.github.sticky import publish_comment
+from nsreport.judging.news import has_news
 from nsreport.report import schema
 from tests.github import world
 from tests.github.mock_github import TOKEN, Fault

@@ -4,9 +4,14 @@ from nsreport.github.commands import set_outputs
 from nsreport.github.summarize import figures
 from nsreport.rendering import render_markdown
 from nsreport.report import schema
+from nsreport.report.report_set import ReportSet
 from tests.github import world
 from tests.github.job import ACTION, CONFIG, obeyed, read_outputs
 from tests.github.mock_github import Fault
+
+
+def figures_of(*runs):
+    return figures(ReportSet.of(world.report(*runs)))
 
 
 def test_a_job_that_was_cut_off_says_so(start, github):
@@ -72,10 +77,10 @@ def test_a_shard_never_comments_and_fails_only_if_it_could_not_measure(start, gi
 
 def test_the_outputs_are_the_worst_of_all_backends_or_empty():
     runs = [world.run(sqnr_db=30, drop_db=1.5), world.run(sqnr_db=12.345678, drop_db=-1, backend="qnnpack")]
-    assert figures(world.report(*runs)) == {"verdict": "pass", "sqnr": "12.35", "drop": "1.50"}
+    assert figures_of(*runs) == {"verdict": "pass", "sqnr": "12.35", "drop": "1.50"}
     dead = schema.Run(backend="onednn", current=None, error="killed")
-    assert figures(world.report(dead, *runs)) == {"verdict": "error", "sqnr": "", "drop": ""}
-    assert figures(world.report(world.run(drop_db=-0.001)))["drop"] == "0.00"
+    assert figures_of(dead, *runs) == {"verdict": "error", "sqnr": "", "drop": ""}
+    assert figures_of(world.run(drop_db=-0.001))["drop"] == "0.00"
 
 
 def test_an_output_with_line_breaks_cannot_set_another(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from nsreport.github.scaffold import write_scaffold
+from tests import projects
 from tests.github import world
 from tests.github.act import Runner
 from tests.github.mock_github import TOKEN, GitHub
@@ -165,3 +166,51 @@ def test_a_matrix_ends_in_one_comment_from_a_job_without_torch(runner, project):
     assert project.github.writes == ["POST"]
     assert "conv2" in project.comment
     assert (result.folder / "merge.torch").read_text() == ""
+
+
+TWO_MODELS = """
+baseline = "models.py:float_model"
+inputs = "models.py:batches"
+
+[models.steady]
+reference = "models.py:float_model"
+baseline = "models.py:int8_model"
+candidate = "models.py:int8_model"
+
+[models.built]
+candidate = "models.py:built_model"
+"""
+BUILT = "\ndef built_model():\n    return rounded(int(open('bits.bin').read()))\n"
+MAKE = "echo {} > bits.bin; echo ::error::printed by the command; ! env | rev | grep -q " + TOKEN[::-1]
+
+
+def test_two_models_and_a_build_step_end_in_one_comment_from_the_workflow_for_forks(runner, project):
+    files = {"nsreport.toml": TWO_MODELS, "models.py": projects.MODELS + BUILT, ".gitignore": "*.bin"}
+    project.origin.commit({**files, "make.sh": MAKE.format(8)})
+    project.github.read_only = True
+    payload = project.push({"make.sh": MAKE.format(4)}, source=world.FORK)
+    workflow = project.workflow + "        with: {prepare: sh make.sh}\n"
+
+    measured = runner.run(project.github, workflow, "pull_request", payload)
+
+    assert not measured.succeeded
+    drop_db = projects.plain_sqnr_db(8) - projects.plain_sqnr_db(4)
+    assert measured.outputs()["verdict"] == "fail"
+    assert float(measured.outputs()["drop"]) == pytest.approx(drop_db, abs=0.02)
+    assert measured.report("nsreport/steady")["verdict"] == "pass"
+    assert (measured.artifacts / "nsreport/index.html").exists()
+    titles = [each["kvPairs"].get("title", "") for each in measured.commands("error")]
+    assert titles[0].startswith("built: Culprit") and titles[-1] == "nsreport: fail"
+    assert "steady" in str(measured.commands("summary"))
+
+    project.github.read_only = False
+    finished = world.workflow_run(payload["pull_request"]["head"]["sha"], id=int(measured.artifacts.name))
+    workflow = world.documented_workflow("forks.md")
+    posted = runner.run(project.github, workflow, "workflow_run", finished, "refs/heads/main")
+
+    assert posted.succeeded
+    assert re.findall(r"(?m)^\| `([a-z]+)` \| (\w+)", project.comment)[:2] == [
+        ("built", "Fail"),
+        ("steady", "Pass"),
+    ]
+    assert "its author could have changed them" in project.comment

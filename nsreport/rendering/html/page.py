@@ -34,7 +34,7 @@ _PAGE_LAYERS = 1500
 _MIN_LAYERS = 25
 _SECTION_ROWS = 100
 _CHANGED_ROWS = 10
-_TEMPLATES = Templates({"prose": prose, "plain": plain, "lines": visible_lines, "markdown": markdown_to_html})
+TEMPLATES = Templates({"prose": prose, "plain": plain, "lines": visible_lines, "markdown": markdown_to_html})
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class RunPage:
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
-    loaded, advice = _TEMPLATES.overridden_by(templates), load_advice(templates)
+    loaded, advice = TEMPLATES.overridden_by(templates), load_advice(templates)
     runs = [run for run in worst_first(report) if run.current]
     spare = _PAGE_LAYERS - sum(len(run.current.layers) for run in runs[:1] if run.current)
     most = max(spare // max(len(runs) - 1, 1), _MIN_LAYERS)

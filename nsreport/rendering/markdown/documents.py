@@ -26,7 +26,7 @@ from nsreport.wording import name
 COMMENT_LIMIT = 65_536 - 1_000
 _OPEN_ROWS = 5
 _OPEN_FINDINGS = 3
-_TEMPLATES = Templates({"cell": gfm.cell, "block": gfm.block}, finalize=gfm.inline)
+TEMPLATES = Templates({"cell": gfm.cell, "block": gfm.block}, finalize=gfm.inline)
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,20 @@ class RunView:
     details: list[Section]
 
 
-def render_comment(report: Report, *, artifact_url: str | None = None, templates: Path | None = None) -> str:
-    is_link = artifact_url and re.match("https?://", artifact_url)
-    link = Markup(quote(artifact_url or "", safe=":/?=&%#")) if is_link else ""
-    return _fit("comment.md.j2", report, templates, COMMENT_LIMIT, (10, 5, 3, 1), _comment_view, link)
+def render_comment(
+    report: Report,
+    *,
+    artifact_url: str | None = None,
+    templates: Path | None = None,
+    limit: int = COMMENT_LIMIT,
+) -> str:
+    return _fit(
+        "comment.md.j2", report, templates, limit, (10, 5, 3, 1), _comment_view, as_link(artifact_url)
+    )
+
+
+def as_link(url: str | None) -> str:
+    return Markup(quote(url, safe=":/?=&%#")) if url and re.match("https?://", url) else ""
 
 
 def render_markdown(report: Report, templates: Path | None = None, limit: int | None = None) -> str:
@@ -64,15 +74,15 @@ def _fit(
     link: str,
 ) -> str:
     """Renders with ever fewer rows until it fits, so that nothing is cut inside a table or a fold."""
-    templates, advice = _TEMPLATES.overridden_by(overrides), load_advice(overrides)
+    templates, advice = TEMPLATES.overridden_by(overrides), load_advice(overrides)
     common = {"report": report, "headline": headline(report), "artifact_url": link}
     runs = [run for run in worst_first(report) if run.current]
     for most in row_limits:
         views = [view(run, advice, most) for run in runs[:most]]
-        text = _tidy(templates.render(template, runs=views, **common, **_overview(report, most)))
+        text = tidy(templates.render(template, runs=views, **common, **_overview(report, most)))
         if limit is None or len(text.encode()) <= limit:
             return text
-    text = _tidy(templates.render("headline.md.j2", **common))
+    text = tidy(templates.render("headline.md.j2", **common))
     if limit is not None and len(text.encode()) > limit:
         raise ReportError(f"Not even the report's headline fits in {limit:,} bytes. Allow more.")
     return text
@@ -146,5 +156,5 @@ def _figures(run: Run) -> list[Section]:
     return [*outputs(run), *results.samples(run.current), *results.gaps(run)]
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"

@@ -9,7 +9,7 @@ from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
 from nsreport.wording import listed, name
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
-_EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
+EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
 _QUALIFIERS: dict[ReasonCode, str] = {
     "base-failed": "base not built",
     "below-minimum": "minimum not met",
@@ -61,7 +61,7 @@ def headline(report: Report) -> Headline:
     return Headline(
         verdict=report.verdict,
         word=VERDICT_WORDS[report.verdict],
-        emoji=_EMOJI[report.verdict],
+        emoji=EMOJI[report.verdict],
         sentence=sentence,
         qualifiers=list(dict.fromkeys(qualifiers)),
         report_name="" if report.name == "nsreport" else name(report.name),

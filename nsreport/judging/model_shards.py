@@ -1,0 +1,33 @@
+"""Joins the reports of a job matrix over several models."""
+
+from collections.abc import Mapping, Sequence
+
+from nsreport.errors import ReportError
+from nsreport.judging.shards import merge_reports
+from nsreport.report.report_set import ReportIndex, ReportSet, failed_model, model_of
+from nsreport.report.schema import Report
+
+
+def merge_models(parts: Mapping[str, Report], indexes: Sequence[ReportIndex], may_refuse: bool) -> ReportSet:
+    """A model whose parts do not fit gets an error report, or with `may_refuse` raises."""
+    unnamed = {source: report for source, report in parts.items() if not model_of(report)}
+    for source, report in unnamed.items():
+        if report.runs:
+            raise ReportError(
+                f"`{source}` is not of a `[models.NAME]`, as the other reports are. Merge it apart."
+            )
+    names = [*(name for index in indexes for name in index.models), *map(model_of, parts.values())]
+    merged = {}
+    for name in dict.fromkeys(filter(None, names)):
+        own = {source: report for source, report in parts.items() if model_of(report) == name}
+        try:
+            if not own:
+                raise ReportError("No job has left a report of this model. Give every job's whole folder.")
+            # A job that failed before it came to any model has failed for each.
+            report = merge_reports(own | unnamed)
+        except ReportError as error:
+            if may_refuse:
+                raise
+            report = failed_model(name, str(error))
+        merged[name] = report if report.runs else failed_model(name, report.error or "")
+    return ReportSet(indexes[0].name if indexes else "nsreport", merged)
