@@ -31,7 +31,7 @@ class Gatherer(Probe):
         self._store, self._keep_errors = store, keep_errors
         pairs = [pair for pair in plan.matching.pairs if pair.reference.ops and pair.candidate.ops]
         self.kernels: dict[Key, Pair] = {pair.candidate.ops[0].key: pair for pair in pairs}
-        self._maskable = plan.matching.wirings[0].maskable
+        self._bias_faults, self._maskable = plan.bias_faults, plan.matching.wirings[0].maskable
         self._quantizing = {pair.grid_operand[0].key: pair for pair in pairs if pair.grid_operand}
 
     def kernel_error(self, key: Key, energy: float) -> None:
@@ -49,6 +49,8 @@ class Gatherer(Probe):
         values, masked = real_values(ours[0]), None
         if pair.maskable:
             masked = differences.left_out(values, real_values(theirs[0]).reshape(values.shape), True)
+        if fault := self._bias_faults.get(pair.name):
+            self._add(pair, fault.sampled(pair, values, real_values(theirs[0]).reshape(values.shape)))
         grid = pair.candidate.grid
         self._add(
             pair,

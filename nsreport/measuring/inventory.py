@@ -7,6 +7,7 @@ from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import FusableRun
 from nsreport.matching.layers import Matching, Pair
 from nsreport.matching.patterns import Patterns
+from nsreport.measuring.clues.layer_clues import LayerClues
 from nsreport.measuring.digests import digest
 from nsreport.measuring.ledger import Ledger
 from nsreport.measuring.weights import weigh
@@ -35,9 +36,10 @@ class Inventory:
         matching, traces = description.matching, description.traces
         if not self.layers:
             self.flow = description.flow
+        clues = LayerClues(description)
         for pair in matching.pairs:
             if pair.name not in self.layers:
-                self.layers[pair.name] = self._layer(pair, traces)
+                self.layers[pair.name] = self._layer(pair, traces).replace(evidence=clues.of(pair))
         if self.flow == "float" and any(layer.quantized for layer in self.layers.values()):
             self.flow = "custom"  # its weights were rounded, and stored as floats
         self.order = interleave(self.order, [pair.name for pair in matching.pairs])

@@ -6,6 +6,7 @@ from typing import Any
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.matching.layers import InputPair, Pair
+from nsreport.measuring.clues.biases import bias_faults
 from nsreport.runtimes.interface import Description, Runner
 from nsreport.runtimes.steppable import Steppable
 from nsreport.runtimes.torch.interceptor import Listener
@@ -14,12 +15,13 @@ from nsreport.runtimes.torch.subject import Subject
 
 
 class Plan:
-    """It holds no tensors."""
+    """It holds no weights and no activations."""
 
     def __init__(self, reference: Runner, description: Description) -> None:
         assert isinstance(reference, Steppable)
         self.reference, self.opaque, self.matching = reference, description.opaque, description.matching
         self.graph = description.traces[0].graph
+        self.bias_faults = bias_faults(description)
         self.logged_outputs: Counter[Key] = Counter()  # by how many of the reference's ops each is used
         self.logged_inputs: defaultdict[Key, set[int]] = defaultdict(set)
         self.outputs: defaultdict[Key, list[Pair]] = defaultdict(list)

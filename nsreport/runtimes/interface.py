@@ -36,6 +36,9 @@ class Trace:
     factors: Mapping[int, Tensor] = field(default_factory=dict)  # by op: what folding it multiplies by
     constants: Sequence[Tensor] = ()  # every parameter and buffer that was read
     choices: Sequence[Tensor] = ()  # the indices that routing ops chose
+    # By op: its bias, or what else it adds to each channel. Zero is no bias; absent is unknown.
+    offsets: Mapping[int, Tensor] = field(default_factory=dict)
+    idle_quantizers: Mapping[str, str] = field(default_factory=dict)  # by path: what switches it off
     # By op: the factors of its weight's output channels and columns that another layer undoes.
     rescaled: Mapping[int, tuple[Tensor | None, Tensor | None]] = field(default_factory=dict)
 

@@ -8,12 +8,14 @@ from nsreport.report.schema import Finding
 
 # A recurrent layer's gates hide what its bias adds, so there only a gross difference counts.
 _ANOTHER_DB = 6
+# A bias that was itself rounded to 8 bits stays above this.
+_ROUNDED_DB = 30
 
 
 def detect(suspects: Suspects) -> list[Finding]:
     hits: defaultdict[str, list[Hit]] = defaultdict(list)
     for layer in suspects:
-        if not (layer.evidence and (bias := layer.evidence.bias)):
+        if not (layer.evidence and (bias := layer.evidence.bias)) or bias.sqnr_db > _ROUNDED_DB:
             continue
         if bias.is_lost:
             evidence = f"`{layer.name}` has a bias in the reference, and none or zeros in the candidate"

@@ -25,6 +25,8 @@ _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pi
 # Users did not ask for torch's quantized tensors, which only keep the log small.
 warnings.filterwarnings("ignore", "torch.quantize_per_tensor", UserWarning, __name__)
 
+# Attributes that `constants-differ` holds against the reference's arguments.
+_SETTINGS = ("epsilon", "alpha", "axis", "approximate")
 _GRID_DTYPES = ("int8", "uint8", "int16", "uint16")
 
 
@@ -190,6 +192,7 @@ class FileGraph:
             self.constants.is_coded(name) or operators.coded_inputs(node) for name in constants
         )
         halved = any(weight.is_halved for weight in weights)
+        settings = {} if node is None else {name: attribute(node, name) for name in _SETTINGS}
         return Op(
             index=index,
             key=Key(operation.name, kind, index),
@@ -198,7 +201,7 @@ class FileGraph:
             scope=Scope(operation.name, "" if node is None else node.op_type, leaf=True),
             visit=index,
             source=None,
-            arguments={"bias": operation.bias or None},
+            arguments={"bias": operation.bias or None, **settings},
             operands=operands,
             declared="",
             results=results,

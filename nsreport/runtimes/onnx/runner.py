@@ -23,6 +23,7 @@ from nsreport.runtimes.onnx.describing import description_of, node_names
 from nsreport.runtimes.onnx.feeds import Feed, Feeder
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.linking import Linker
+from nsreport.runtimes.onnx.node_biases import channel_offsets
 from nsreport.runtimes.onnx.sessions import Workshop, open_session, plain_words
 from nsreport.runtimes.onnx.signedness import with_unsigned_activations
 from nsreport.runtimes.onnx.stepping import Stepper
@@ -173,7 +174,8 @@ class OnnxRunner(Steppable):
 
     def _traced(self, arrays: dict[str, Any]) -> Trace:
         graph, weights = self._lifted().plain(arrays)
-        return Trace(graph, None, weights, self._lifted().channel_factors(graph))
+        factors, offsets = self._lifted().channel_factors(graph), channel_offsets(self._lifted(), graph)
+        return Trace(graph, None, weights, factors, offsets=offsets)
 
     def _with_result(self, traced: Trace, batch: Batch, index: int) -> Trace:
         digest = torch.frombuffer(bytearray(self._source.digest()), dtype=torch.uint8)

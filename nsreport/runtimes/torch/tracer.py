@@ -17,7 +17,9 @@ from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.tensors import type_of
 from nsreport.runtimes.torch import coding, readers, stored
 from nsreport.runtimes.torch.arguments import bind
+from nsreport.runtimes.torch.idle_quantizers import idle_quantizers
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
+from nsreport.runtimes.torch.offsets import channel_offset, module_offset
 from nsreport.runtimes.torch.readers.reader import Reading
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
@@ -33,7 +35,14 @@ def trace(subject: Subject, batch: Batch, opaque: Opaque, choices: Sequence[Tens
     result, path = run_pass(subject, batch, tracer, opaque)
     graph = Graph(tuple(tracer.ops), tracer.outputs, path)
     return Trace(
-        graph, result, tracer.weights, tracer.factors, list(tracer.constants.values()), tracer.choices
+        graph,
+        result,
+        tracer.weights,
+        tracer.factors,
+        list(tracer.constants.values()),
+        tracer.choices,
+        tracer.offsets,
+        idle_quantizers(subject.scopes),
     )
 
 
@@ -54,6 +63,7 @@ class _Tracer(Listener):
         self.ops: list[Op] = []
         self.weights: dict[int, list[StoredWeight]] = {}
         self.factors: dict[int, Tensor] = {}
+        self.offsets: dict[int, Tensor] = {}
         self.constants: dict[int, Tensor] = {}
         self.choices: list[Tensor] = []
         self.outputs: frozenset[int] = frozenset()
@@ -158,6 +168,12 @@ class _Tracer(Listener):
             factor = stored.channel_factor(kind, arguments, self._is_constant)
             if factor is not None:
                 self.factors[index] = factor
+        if call.module is None:
+            offset = channel_offset(kind, call.name, arguments, self._is_constant)
+        else:
+            offset = module_offset(kind, call.module)
+        if offset is not None:
+            self.offsets[index] = offset
         if weights:
             self.weights[index] = weights
         halved = any(weight.is_halved for weight in weights)
