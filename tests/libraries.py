@@ -92,6 +92,17 @@ def torchao_nf4(model):
     return swapped(model, {nn.Linear: replace})
 
 
+def torchao_nvfp4(model):
+    torchao_api()
+    to_nvfp4 = import_module("torchao.prototype.mx_formats.nvfp4_tensor").NVFP4Tensor.to_nvfp4
+
+    def replace(layer):
+        layer.weight = nn.Parameter(to_nvfp4(layer.weight.data), requires_grad=False)
+        return layer
+
+    return swapped(model, {nn.Linear: replace})
+
+
 def torchao_qat(model, base):
     return torchao(model, import_module("torchao.quantization.qat").QATConfig(base, step="prepare"))
 

@@ -6,6 +6,8 @@ from nsreport.wording import listed
 
 # Float32 arithmetic in another order stays above this; so does half precision when both sides use it.
 _FLOAT_NOISE_DB = 60
+# A few roundings to bfloat16, which keeps 8 bits, stay above this.
+_HALF_NOISE_DB = 35
 # An error this small is in the last bits of float32, and adding a part of it to a value does nothing.
 _LAST_BITS_DB = 110
 _UNEXPLAINED = 0.15
@@ -16,9 +18,12 @@ def doubts_about(measurement: Measurement) -> list[str]:
     """The doubts that arose in measuring, and those that the figures raise now."""
     doubts = list(measurement.observed_doubts)
     layers = measurement.layers
+    rounding_apart = {layer.name for layer in layers if layer.rounds_apart}
     # The layer that reads a model's state gets the error of all earlier batches with it.
     if suspects := [
-        layer.name for layer in layers if _has_unearned_error(layer) and not measurement.keeps_state
+        layer.name
+        for layer in layers
+        if _has_unearned_error(layer, rounding_apart) and not measurement.keeps_state
     ]:
         doubts.append(
             f"Float layers with equal weights show local error: {listed(suspects)}. Their code or constants "
@@ -45,7 +50,9 @@ def doubts_about(measurement: Measurement) -> list[str]:
     return doubts
 
 
-def _has_unearned_error(layer: Layer) -> bool:
+def _has_unearned_error(layer: Layer, rounding_apart: set[str]) -> bool:
     equal_weights = all((weight.sqnr_db or 0) > _FLOAT_NOISE_DB for weight in layer.weights)
-    has_error = layer.local_sqnr_db is not None and layer.local_sqnr_db < _FLOAT_NOISE_DB
+    near = {layer.name, *(each.producer for each in layer.inputs)}
+    noise_db = _FLOAT_NOISE_DB if near.isdisjoint(rounding_apart) else _HALF_NOISE_DB
+    has_error = layer.local_sqnr_db is not None and layer.local_sqnr_db < noise_db
     return has_error and equal_weights and not layer.quantized and layer.kind != "grad"

@@ -41,6 +41,7 @@ class Pair:
     float_island: bool
     maskable: bool
     routed: bool
+    rescaled: bool = False  # a factor that moved between layers is taken out of the candidate's output
 
     @property
     def base(self) -> Op:

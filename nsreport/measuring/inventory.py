@@ -93,6 +93,7 @@ class Inventory:
             fixed_range=grid is not None
             and pair.kind in self.rules.fixed_range
             and _is_unit_range(grid.range),
+            rounds_apart=_rounds_apart(pair),
             float_island=pair.float_island,
             unsupported=self._unsupported(pair, settings),
             **asdict(sizes),
@@ -106,6 +107,11 @@ class Inventory:
         if pair.float_island or pair.kind in kinds.MATRIX:
             return self.rules.why_float(pair.kind, self.flow == "dynamic")
         return None
+
+
+def _rounds_apart(pair: Pair) -> bool:
+    ours, theirs = (chain.values[0].result.dtype for chain in (pair.reference, pair.candidate))
+    return ours in ("float16", "bfloat16") and (pair.rescaled or ours != theirs)
 
 
 def _is_unit_range(bounds: tuple[float, float]) -> bool:

@@ -29,8 +29,7 @@ def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> t
             raise SpecError(f"`{name}` is a folder without config.json. {advice}")
         check_files(Path(name), ("*.safetensors", "pytorch_model*.bin", "config.json"), SpecError)
     transformers = _import_transformers()
-    # The saved dtype is part of what is compared. transformers 5 keeps it by default.
-    extra: dict[str, Any] = {"torch_dtype": "auto"} if transformers.__version__.startswith("4.") else {}
+    extra = _defaults(transformers)
     with _explaining(name, "Check the name, or load the model in a factory of your own."):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
@@ -63,7 +62,7 @@ def load_gguf(path: Path) -> torch.nn.Module:
     source = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.absolute())}
     # Left packed, the weights would need a kernel from the Hub.
     unpacked = getattr(transformers, "GgufConfig", None)
-    extra = {"quantization_config": unpacked(dequantize=True)} if unpacked else {}
+    extra = {"quantization_config": unpacked(dequantize=True), **_defaults(transformers)} if unpacked else {}
     with _explaining(
         str(path), "Check that the file is whole, and that transformers knows its architecture."
     ):
@@ -108,6 +107,11 @@ def _import_transformers() -> ModuleType:
     transformers = saved_files.import_extra("transformers", SpecError)
     transformers.logging.disable_progress_bar()
     return transformers
+
+
+def _defaults(transformers: ModuleType) -> dict[str, Any]:
+    """The saved dtype is part of what is compared, and a kernel from the Hub is code."""
+    return {"torch_dtype": "auto"} if transformers.__version__.startswith("4.") else {"use_kernels": False}
 
 
 @contextmanager

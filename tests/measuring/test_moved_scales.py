@@ -95,6 +95,11 @@ def test_the_figures_of_a_smoothed_pair_are_those_of_hooks_without_the_factor():
     )
 
 
+def test_a_move_in_bfloat16_raises_no_doubt():
+    model, data = Fan().eval().bfloat16(), [x.bfloat16() for x in DATA]
+    assert_healthy(measured(model, flows.torchao(moved(model, "norm", "abc", factors())), data))
+
+
 def test_what_a_scale_for_each_channel_would_give_is_that_of_the_smoothed_weight():
     model = Fan().eval()
     smoothed = moved(model, "norm", "abc", factors())

@@ -153,6 +153,13 @@ def test_a_gguf_file_is_measured_on_its_weights_and_says_so(tmp_path):
     assert any("only its weights' error is measured" in note for note in result.notes)
 
 
+def test_a_gguf_file_against_a_bfloat16_baseline_raises_no_doubt(tmp_path):
+    model = llama().bfloat16()
+    write_gguf(copy.deepcopy(model).float(), tmp_path / "model.gguf")
+    result = measured(model, load_model(f"hf:{tmp_path / 'model.gguf'}", backend="x86"), DATA)
+    assert not result.findings and not result.doubts
+
+
 def test_a_cut_gguf_file_and_its_folder_each_get_advice(tmp_path):
     path = tmp_path / "model.gguf"
     write_gguf(llama(), path)

@@ -112,7 +112,9 @@ class MovedScales:
             value = chain.values[0]
             self._outputs[value.key] = _reshaped(factor, pair.reference.values[0].result, value.result)
             chain = _with_scaled_grids(chain, factor)
-        return replace(pair, input_grid=input_grid, candidate=chain)
+        return replace(
+            pair, input_grid=input_grid, candidate=chain, rescaled=pair.rescaled or pair in factors.outputs
+        )
 
     def _note(
         self,

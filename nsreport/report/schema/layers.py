@@ -144,6 +144,8 @@ class MeasuredLayer(Record):
     """The layer whose scale this one inherits."""
     fixed_range: bool = False
     """The backend fixes the output's range, so calibration cannot change it."""
+    rounds_apart: bool = False
+    """The reference works in half precision here, and the candidate in another one or at another scale."""
     float_island: bool = False
     """Runs in float between two statically quantized layers."""
     unsupported: str | None = None

@@ -15,6 +15,8 @@ from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, bytes_in, p
 
 # The error of a probe, as a part of the energy, that float16 arithmetic explains.
 _LINEAR = 1e-4
+# And that which rounding the inputs to a few bits does.
+_ROUNDED = 0.02
 
 
 def read_weights(
@@ -35,7 +37,7 @@ def read_weights(
         return [weight for weight in traced if weight.coding is None or weight.coding.scale is not None], size
     matrix = _probed(module, reference[0].matrix_shape[1], subject.weight_dtype)
     if matrix is None:
-        return [], size
+        return [weight for weight in traced[:1] if _applies(module, weight, subject.weight_dtype)], size
     coding = _stored_coding(state, matrix) or (Coding(UNKNOWN) if op.quantized_weights else None)
     return [StoredWeight("", matrix, coding)], size
 
@@ -53,6 +55,22 @@ def _probed(module: nn.Module, features: int, dtype: torch.dtype) -> Tensor | No
     column = matrix[:, 0] * float(first[0, 0] * 0.37)
     tolerance = max(_LINEAR, 16 * torch.finfo(dtype).eps ** 2) * (energy(column) + energy(results[1]))
     return matrix if energy(results[0] - results[1] - column) <= tolerance else None
+
+
+def _applies(module: nn.Module, weight: StoredWeight, dtype: torch.dtype) -> bool:
+    """Whether the module multiplies by this matrix, for inputs of some size that suits its grid."""
+    matrix = weight.values()
+    noise = torch.randn(8, matrix.shape[1], generator=torch.Generator().manual_seed(0))
+    for size in 4.0 ** torch.arange(-4, 5):
+        inputs = (noise * size).to(dtype)
+        try:
+            with torch.no_grad():
+                given = (real_values(module(inputs)) - real_values(module(-inputs))) / 2
+            if energy(given - inputs.float() @ matrix.T) < _ROUNDED * energy(given):
+                return True
+        except Exception:  # as in `_probed`
+            return False
+    return False
 
 
 def _stored_coding(state: Sequence[Tensor], matrix: Tensor) -> Coding | None:

@@ -14,9 +14,11 @@ def flow_of(subject: Subject, traced: Trace, matching: Matching) -> Flow:
     if not any(pair.quantized for pair in matching.pairs):
         return "float"
     weights = [weight.tensor for each in traced.weights.values() for weight in each]
-    # torchao's PT2E has modules of its own, which are no reader's.
-    known = {reader for module in classes if (reader := reader_of(module)) and reader.kind(module)}
-    known |= set(filter(None, map(reader_of, weights)))
+    # torchao's PT2E has modules of its own, which make no flow of a reader's.
+    replaced = [
+        module for module in classes if not modules.derives_from(module, "FakeQuantizeBase", "ObserverBase")
+    ]
+    known = {*map(reader_of, replaced), *map(reader_of, weights)}
     tests: tuple[tuple[Flow, bool], ...] = (
         ("pt2e", any(op.function.startswith("quantized_decomposed.") for op in ops)),
         ("torchscript", subject.scripted),

@@ -10,7 +10,7 @@ from nsreport.errors import ConfigError, did_you_mean
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Op
 from nsreport.matching.alignment import ScopeMatcher
-from nsreport.runtimes.torch import modules
+from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.subject import Subject
 
 Sides = tuple[dict[str, str], dict[str, str]]
@@ -75,12 +75,16 @@ def _is_scripted(*pair: nn.Module) -> bool:
     return any(modules.derives_from(module, "ScriptModule") for module in pair)
 
 
+def _is_known(module: nn.Module) -> bool:
+    return modules.is_from_torch(module) or readers.kinds_of_module(module) is not None
+
+
 def _is_replaced(module: nn.Module, other: nn.Module, inner: list[Op], other_inner: list[Op]) -> bool:
     if modules.is_decomposed(module) or modules.is_decomposed(other):
         return True
     if modules.class_name(module) == modules.class_name(other) and type(module) is type(other):
         return False
-    if not modules.is_leaf(module) or (modules.is_from_torch(module) and modules.is_from_torch(other)):
+    if not modules.is_leaf(module) or (_is_known(module) and _is_known(other)):
         return False
     ours, theirs = ([kind for op in ops for kind in op.kinds] for ops in (inner, other_inner))
     is_fused = len(other_inner) == 1 and theirs[: len(ours)] == ours

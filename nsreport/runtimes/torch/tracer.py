@@ -24,7 +24,7 @@ from nsreport.runtimes.torch.readers.reader import Reading
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import StoredWeight, is_subclass
+from nsreport.runtimes.weights import StoredWeight, bytes_in, is_subclass
 
 _PARAMETRIZED = re.compile(r"parametrizations\.|\.original\d*$")
 
@@ -84,7 +84,7 @@ class _Tracer(Listener):
         if name or learned or tensor.is_quantized:
             self.constants[id(tensor)] = tensor
         encoded = coding.coding_of(tensor)
-        size = None if tensor.is_quantized else tensor.element_size()
+        size = None if tensor.is_quantized or is_subclass(tensor) else tensor.element_size()
         return Origin(_PARAMETRIZED.sub("", name), learned or encoded is not None, encoded, size)
 
     def before(self, call: Call) -> None:
@@ -239,7 +239,9 @@ class _Tracer(Listener):
             elif encoded is None and source is not None:
                 encoded = stored.inherited_coding(kind, origin, source, result, source is sources[0])
             size = origin.element_bytes
-            if size and source is not None and result.numel() > source.numel():
+            if source is not None and is_subclass(source):
+                size = min(result.element_size(), bytes_in(source) / max(source.numel(), 1))
+            elif size and source is not None and result.numel() > source.numel():
                 size *= source.numel() / result.numel()  # unpacked
             learned = origin.learned or (encoded is not None and bool(origin.name))
             self._remember(result, Origin(origin.name, learned, encoded, size))

@@ -2,6 +2,7 @@
 
 import copy
 import socket
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -69,6 +70,7 @@ ROWS = {
         "torchao", lambda m: libraries.torchao(m, ao("Float8WeightOnlyConfig")), "float8_e4m3fn per-channel 8"
     ),
     "torchao-nf4": Row("torchao", libraries.torchao_nf4, "nf4 per-group 32 4"),
+    "torchao-nvfp4": Row("torchao", libraries.torchao_nvfp4, "float4_e2m1 per-group 16 4"),
     "torchao-smoothquant": Row(
         "torchao", lambda m: libraries.smoothquant(m, DATA), "int8 per-channel 8", "int8 per-token dynamic 8"
     ),
@@ -440,6 +442,24 @@ def test_float_weights_that_were_trained_clipped_or_pruned_are_not_taken_for_qua
     changed = copy.deepcopy(mlp())
     changed[2].weight.data = change(changed[2].weight.data)
     assert not measured(mlp(), changed, DATA, blame_batches=0).coverage.quantized_layers
+
+
+def test_a_module_that_rounds_its_input_to_a_fixed_grid_shows_the_weight_that_it_applies():
+    class Static(Rounding):
+        def forward(self, x):
+            return super().forward((x / 0.07).round().clamp(-128, 127) * 0.07)
+
+    model = mlp()
+    layer = layers(measured(model, libraries.swapped(model, {nn.Linear: Static}), DATA))["2"]
+    expected = sqnr([model[2].weight], [torch.mul(*rounded(model[2].weight))])
+    assert layer.weights[0].sqnr_db == approx(expected, abs=0.01)
+
+
+def test_a_quantizer_at_the_head_of_a_sequential_shifts_no_pair():
+    candidate = libraries.brevitas(mlp())
+    candidate = nn.Sequential(sys.modules["brevitas.nn"].QuantIdentity(), *candidate).eval()
+    result = measured(mlp(), candidate, DATA, blame_batches=0)
+    assert not result.unmatched and all(layers(result)[path].weights[0].sqnr_db > 30 for path in LINEARS)
 
 
 def test_the_guard_on_these_tests_sees_a_call_that_is_swallowed():
