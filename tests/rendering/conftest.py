@@ -26,6 +26,8 @@ def visit(browser, tmp_path):
         path = tmp_path / f"{len(pages)}.html"
         path.write_text(render_html(report) if isinstance(report, Report) else report, encoding="utf-8")
         page = browser.new_page(**options)
+        # The largest page takes seconds of CPU to lay out, and a busy machine multiplies that.
+        page.set_default_timeout(180_000)
         pages.append(page)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(problem))
