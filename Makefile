@@ -3,6 +3,8 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # Pins of the test dependencies, for a torch that their newest releases refuse.
 PINS ?=
+# With another torch than the pinned one, set this to `test`.
+EXTRAS ?= test,test-libraries
 CONDA_TOOL ?= micromamba
 BIN := $(VENV)/bin
 
@@ -33,7 +35,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-for-tests: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable ".[test]" $(PINS)
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" "$(TORCH)" $(PINS)
 	touch $@
 
 # Without these programs the Action's tests are skipped, and say why.

@@ -39,7 +39,7 @@ jobs:
         run: make test CONDA_TOOL="$CONDA/bin/conda"
       # torch's type annotations differ between releases, so mypy runs on the pinned one alone.
       - if: matrix.torch != '2.13.0'
-        run: make pytest TORCH="torch==$VERSION" PINS="$PINS" CONDA_TOOL="$CONDA/bin/conda"
+        run: make pytest TORCH="torch==$VERSION" EXTRAS=test PINS="$PINS" CONDA_TOOL="$CONDA/bin/conda"
         env:
           VERSION: ${{ matrix.torch }}
           PINS: ${{ matrix.pins }}

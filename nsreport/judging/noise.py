@@ -14,7 +14,7 @@ from nsreport.report.schema import Measurement, Output
 
 
 @dataclass(frozen=True)
-class Spread:
+class SeedSpread:
     """Of one output's gated figure."""
 
     output: str
@@ -27,7 +27,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Noise:
-    spreads: Sequence[Spread]
+    spreads: Sequence[SeedSpread]
     """The widest first."""
     drops_db: Sequence[float]
     """For each ordered pair of seeds, the largest drop that the gate would judge."""
@@ -46,7 +46,7 @@ def noise_of(by_seed: Mapping[int, Measurement]) -> Noise:
         figures = {seed: each[name].gated_db for seed, each in outputs.items() if name in each}
         known = {seed: figure for seed, figure in figures.items() if figure is not None}
         if len(known) == len(outputs) and first[name].has_sqnr:
-            spreads.append(Spread(name, known))
+            spreads.append(SeedSpread(name, known))
     spreads.sort(key=lambda spread: -spread.deviation_db)
     drops_db = [_largest_drop(before, after) for before, after in permutations(outputs.values(), 2)]
     # A few seeds understate the range, so the bound is Student's, for the difference of two draws.

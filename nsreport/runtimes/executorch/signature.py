@@ -28,17 +28,17 @@ class InputTensor:
 
 
 @dataclass(frozen=True)
-class Signature:
+class MethodSignature:
     call: TreeSpec
     result: TreeSpec | None
     inputs: list[InputTensor | None]
 
 
-def read_signature(program: bytes, method: str) -> Signature:
+def read_signature(program: bytes, method: str) -> MethodSignature:
     plan = next(each for each in _Fields(program, 0).tables(_PLANS) if each.text(_NAME) == method)
     values, nesting = plan.tables(_VALUES), plan.table(_NESTING)
     inputs = [_input(values[number]) for number in plan.numbers(_INPUTS, "Int32")]
-    return Signature(treespec_loads(nesting.text(0)), result_spec(nesting.text(1)), inputs)
+    return MethodSignature(treespec_loads(nesting.text(0)), result_spec(nesting.text(1)), inputs)
 
 
 def _input(value: "_Fields") -> InputTensor | None:
