@@ -151,6 +151,10 @@ def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
             if isinstance(value, dict):
                 hint = " Options go at the top of nsreport.toml, directly under `[tool.nsreport]`, "
                 hint += "or in `[models.NAME]`."
+            elif key.replace("-", "_") == "keep_float":
+                hint = (
+                    " That list is Python: make it the default of that parameter in the candidate's factory."
+                )
             raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
         if field in values:
             raise ConfigError(f"`{key}` is set twice in {where}, under two spellings. Keep one.")

@@ -39,7 +39,11 @@ def describe_tuning(tuning: Tuning) -> str:
         lines.append(margin_note(tuning.margin_db, smaller))
     lines.append(f"{verdict} {tuning.note}".strip())
     if chosen != start:
-        lines += ["", f"keep_float = {chosen.keep_float!r}"]
+        lines += [
+            "",
+            "Make this the default of the factory's parameter:",
+            f"keep_float = {chosen.keep_float!r}",
+        ]
     return "\n".join(lines)
 
 

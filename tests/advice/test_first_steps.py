@@ -1,6 +1,10 @@
 """What a report says to do about a culprit, and how it words a repair."""
 
 import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -116,3 +120,11 @@ def test_a_suggestion_scores_what_dropped(joined):
         None if joined else "fine",
     )
     assert repair.before_db == pytest.approx(expected, abs=0.01) and repair.measured_db > 100
+
+
+def test_the_list_pasted_into_the_configuration_is_sent_to_the_factory(tmp_path):
+    (tmp_path / "nsreport.toml").write_text('keep_float = ["fc2"]\n')
+    command = [sys.executable, "-m", "nsreport", "build"]
+    environment = os.environ | {"PYTHONPATH": str(Path(nsreport.__file__).parents[1])}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 2 and "the candidate's factory" in done.stdout + done.stderr
