@@ -11,6 +11,7 @@ from torch.ao import quantization as tq
 from torch.ao.quantization import quantize_fx
 
 import nsreport
+from tests import libraries
 from tests.flows import calibrated
 
 
@@ -200,7 +201,7 @@ def swapped(s, make):
 
 
 def quanto(s, calibration, activations=None):
-    library = pytest.importorskip("optimum.quanto")
+    library = libraries.quanto_api()
     s.update(weights="qint8", activations=activations)
     if not s.at("in place of quantize"):
         library.quantize(s.model, weights=s.weights, activations=activations)
@@ -214,7 +215,7 @@ def quanto(s, calibration, activations=None):
 
 
 def bitsandbytes(s, calibration, threshold=0.0):
-    bnb = pytest.importorskip("bitsandbytes")
+    bnb = libraries.bitsandbytes_api()
 
     def make(old):
         shape = old.in_features, old.out_features

@@ -100,6 +100,14 @@ def test_a_move_in_bfloat16_raises_no_doubt():
     assert_healthy(measured(model, flows.torchao(moved(model, "norm", "abc", factors())), data))
 
 
+def test_a_bias_is_compared_without_the_factor():
+    model = chain(fc1=nn.Linear(WIDTH, WIDTH), act=nn.ReLU(), fc2=nn.Linear(WIDTH, 8))
+    equalised = moved(model, "fc1", ["fc2"], factors())
+    equalised.fc1.bias.data.copy_(model.fc1.bias)  # the move forgot it
+    result = measured(model, int8(equalised), DATA)
+    assert {finding.cause: finding.layers for finding in result.findings} == {"bias-differs": ["fc1"]}
+
+
 def test_what_a_scale_for_each_channel_would_give_is_that_of_the_smoothed_weight():
     model = Fan().eval()
     smoothed = moved(model, "norm", "abc", factors())

@@ -22,7 +22,7 @@ from nsreport.measuring.moved_scales.producers import (
     is_matrix,
 )
 from nsreport.measuring.moved_scales.votes import Vote
-from nsreport.runtimes.interface import Description, Runner, Taps
+from nsreport.runtimes.interface import Description, Runner, Taps, Trace
 from nsreport.runtimes.tensors import real_values, tiled
 from nsreport.runtimes.torch.runner import TorchRunner
 from nsreport.wording import listed
@@ -96,7 +96,7 @@ class MovedScales:
                 columns = by_weight if columns is None else columns * by_weight
             rescaled[index] = 1 / factors.rows[pair] if pair in factors.rows else rows, columns
         pairs = tuple(self._corrected_pair(pair, factors) for pair in description.matching.pairs)
-        traces = ours, replace(theirs, rescaled=rescaled)
+        traces = ours, replace(_with_constants_corrected(theirs, factors), rescaled=rescaled)
         return replace(description, traces=traces, matching=replace(description.matching, pairs=pairs))
 
     def _corrected_pair(self, pair: Pair, factors: Factors) -> Pair:
@@ -136,6 +136,18 @@ class MovedScales:
         if readers := list(dict.fromkeys(known[index] for index in stuck if index in known)):
             note += f" Nothing undoes it on the way to {listed(readers)}, so that error is shown there."
         self._candidate.notes[note] = None
+
+
+def _with_constants_corrected(traced: Trace, factors: Factors) -> Trace:
+    """The biases and the constant gains of the layers that make a factor."""
+    gains, offsets = dict(traced.factors), dict(traced.offsets)
+    for pair, rows in factors.rows.items():
+        # A folded op's gain is taken out with the weight's rows.
+        places = [(offsets, op) for op in pair.candidate.ops] + [(gains, op) for op in pair.candidate.ops[:1]]
+        for constants, op in places:
+            if op.index in constants and len(constants[op.index]) in (1, len(rows)):
+                constants[op.index] = constants[op.index] / rows
+    return replace(traced, factors=gains, offsets=offsets)
 
 
 def _looked_up(numbers: dict[K, Tensor], table: Tensor) -> dict[K, Tensor]:

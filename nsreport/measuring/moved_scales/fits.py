@@ -5,7 +5,6 @@ from torch import Tensor
 
 from nsreport.runtimes.weights import StoredWeight, WeightRows
 
-_SAMPLED_ROWS = 256
 _ROUNDS = 20
 # Rounding shrinks some rows more than others, so a factor counts only if it explains this much more.
 _CLEARLY = 1.25
@@ -16,10 +15,12 @@ _ROUNDING = 1e-10
 class Fit:
     """Least squares on some rows. A factor that is not given is fitted."""
 
-    def __init__(self, ours: StoredWeight, theirs: StoredWeight, inputs: int, groups: int) -> None:
+    def __init__(
+        self, ours: StoredWeight, theirs: StoredWeight, inputs: int, groups: int, most_rows: int
+    ) -> None:
         """`inputs` is the number of the layer's input channels."""
         self._weights, self._groups = (ours, theirs), groups
-        rows = slice(0, None, ours.matrix_shape[0] // _SAMPLED_ROWS + 1 if groups == 1 else 1)
+        rows = slice(0, None, -(-ours.matrix_shape[0] // most_rows) if groups == 1 else 1)
         left, right = (WeightRows(weight).applied(rows).double() for weight in self._weights)
         self._count = left.numel()
         shape = groups, len(left) // groups, inputs // groups, -1
@@ -31,7 +32,9 @@ class Fit:
         self.ones = torch.ones(inputs, dtype=torch.float64)
         self.columns = self.ones
         for _ in range(_ROUNDS):
-            self.columns = self.fitted_columns(self.fitted_rows(self.columns))
+            before, self.columns = self.columns, self.fitted_columns(self.fitted_rows(self.columns))
+            if torch.allclose(before, self.columns, rtol=1e-6):
+                break
 
     def keep_inputs(self, kept: Tensor) -> None:
         """Leaves the others out of all later errors."""

@@ -17,6 +17,8 @@ from nsreport.runtimes.weights import StoredWeight
 
 # A norm's gain that differs by less has been rounded, to bfloat16 at worst, and not moved.
 _SAME_GAIN = 0.01
+# Every matrix of every model is screened, so that takes fewer rows.
+_SCREENED_ROWS, _FITTED_ROWS = 48, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +48,12 @@ class Matrices:
         matched = pair_weights(pair, self.traces, self._candidate).matched
         return matched[0] if len(matched) == 1 else None
 
-    def fit(self, pair: Pair) -> Fit | None:
+    def fit(self, pair: Pair, most_rows: int = _FITTED_ROWS) -> Fit | None:
         """None for other layers, and for a weight that is the same in both models."""
         weights = self.weights(pair) if is_matrix(pair) else None
         if weights is None or is_same_weight(*weights):
             return None
-        return Fit(*weights, *inputs_and_groups(pair, weights[0]))
+        return Fit(*weights, *inputs_and_groups(pair, weights[0]), most_rows)
 
 
 def is_matrix(pair: Pair) -> bool:
@@ -72,7 +74,7 @@ def inputs_and_groups(pair: Pair, weight: StoredWeight) -> tuple[int, int]:
 def as_producer(pair: Pair, matrices: Matrices) -> Producer | None:
     shape = pair.reference.values[0].result.shape
     if is_matrix(pair):
-        fit = matrices.fit(pair)
+        fit = matrices.fit(pair, _SCREENED_ROWS)
         if fit is None or not fit.is_related or fit.is_as_good_as_any(fit.error(fit.ones, 1)):
             return None
         is_by_channel = not fit.is_as_good_as_any(fit.error(fit.fitted_columns(), 1))
