@@ -57,5 +57,5 @@ def test_the_onnx_model_has_the_pytorch_models_layers_and_a_measured_repair(tmp_
     assert code == 0, printed
     run = project.report()["runs"][0]
     assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in run["current"]["layers"]) == 6
-    assert not run["current"]["unmatched"] and "onnxruntime" in run["machine"]["versions"]
+    assert not run["current"]["unmatched"] and "onnxruntime" in run["machine"]["packages"]
     assert run["repair"]["measured_db"] > run["repair"]["before_db"]

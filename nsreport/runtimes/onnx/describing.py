@@ -47,7 +47,7 @@ def description_of(
     for link in linker.links:
         _fit_to_whole_batch(ops, link)
         reference, candidate = link.chains
-        if len(candidate.ops) > 1 and link.paired_by == "values":
+        if len(candidate.ops) > 1 and link.paired_by in ("values", "position"):
             # Its first node says nothing of what the layer does.
             ops[candidate.ops[0].index] = replace(ops[candidate.ops[0].index], opaque=True)
         if reference.ops and reference.ops[0].kind in kinds.NORMS and len(candidate.ops) > 1:

@@ -25,8 +25,6 @@ _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pi
 # Users did not ask for torch's quantized tensors, which only keep the log small.
 warnings.filterwarnings("ignore", "torch.quantize_per_tensor", UserWarning, __name__)
 
-# Attributes that `constants-differ` holds against the reference's arguments.
-_SETTINGS = ("epsilon", "alpha", "axis", "approximate")
 _GRID_DTYPES = ("int8", "uint8", "int16", "uint16")
 
 
@@ -192,7 +190,7 @@ class FileGraph:
             self.constants.is_coded(name) or operators.coded_inputs(node) for name in constants
         )
         halved = any(weight.is_halved for weight in weights)
-        settings = {} if node is None else {name: attribute(node, name) for name in _SETTINGS}
+        settings = {} if node is None else operators.settings_of(node)
         return Op(
             index=index,
             key=Key(operation.name, kind, index),

@@ -4,7 +4,7 @@ import re
 
 from onnx import NodeProto
 
-from nsreport.runtimes.onnx.nodes import input_at
+from nsreport.runtimes.onnx.nodes import attribute, input_at
 
 # An operator that is not here has its own name in snake case, as `LeakyRelu` has `leaky_relu`.
 _OPERATORS = {
@@ -47,6 +47,7 @@ _OPERATORS = {
 }
 _KIND_OF = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}
 _BINARY = ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
+_PADDINGS = {"edge": "replicate", "wrap": "circular"}
 
 # A tensor of integers, its scale and its zero point.
 Triple = tuple[str, str, str]
@@ -55,6 +56,13 @@ Triple = tuple[str, str, str]
 def kind_of(node: NodeProto) -> str:
     name = node.op_type.removeprefix("QLinear")
     return _KIND_OF.get(name) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def settings_of(node: NodeProto) -> dict[str, object]:
+    """The attributes that `constants-differ` holds against the reference's arguments."""
+    if node.op_type == "Pad":
+        return {"mode": _PADDINGS.get(mode := attribute(node, "mode", "constant"), mode)}
+    return {name: attribute(node, name) for name in ("epsilon", "alpha", "axis", "approximate")}
 
 
 def coded_inputs(node: NodeProto) -> list[Triple]:

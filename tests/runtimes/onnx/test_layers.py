@@ -192,3 +192,10 @@ def test_a_factor_that_moved_from_one_layer_into_the_next_is_taken_out(made, tmp
     files.edit(files.weight_of(proto, "/fc2/Gemm"), lambda weight: weight / factor)
     onnx.save(proto, tmp_path / "f.onnx")
     check_healthy(model, files.dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx", batches), batches, 15)
+
+
+def test_padding_that_both_models_reflect_is_no_difference(tmp_path):
+    model = files.built(lambda: nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"))
+    source = files.export(model, files.IMAGES[0], tmp_path / "f.onnx")
+    result = measured(model, files.dynamic(source, tmp_path / "q.onnx", files.IMAGES), files.IMAGES)
+    assert not any(layer.evidence and layer.evidence.constants for layer in result.layers)
