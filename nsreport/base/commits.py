@@ -24,23 +24,26 @@ from nsreport.workers.prepare import PrepareError, run_prepare
 from nsreport.workers.processes import WorkerError, Workers
 from nsreport.workers.shared_files import SharedFiles
 
+# A command, and the seed that it is given.
+_Build = tuple[str | None, int]
+
 
 class Commits:
     def __init__(self, folder: Path) -> None:
         self._folder, self._started = folder, time.time()
         self._checkouts: dict[str, Checkout] = {}
         # Only the last command counts, since two may write the same file.
-        self._at_head: tuple[str | None, PrepareError | None] = None, None
-        self._at_commit: dict[str, tuple[str | None, BaseResult]] = {}
+        self._at_head: tuple[_Build | None, PrepareError | None] = None, None
+        self._at_commit: dict[str, tuple[_Build, BaseResult]] = {}
 
     def prepare_head(self, workers: Workers) -> None:
-        command = workers.options.prepare
-        if command and command != self._at_head[0]:
-            self._at_head = command, None
+        command, _ = build = workers.options.prepare, workers.options.seed
+        if command and build != self._at_head[0]:
+            self._at_head = build, None
             try:
                 run_prepare(workers)
             except PrepareError as error:
-                self._at_head = command, error
+                self._at_head = build, error
         if command and (failure := self._at_head[1]):
             raise failure
 
@@ -74,14 +77,14 @@ class Commits:
         return results
 
     def _prepare(self, workers: Workers, checkout: Checkout, needed: set[Path]) -> BaseResult:
-        command = workers.options.prepare
+        command, _ = build = workers.options.prepare, workers.options.seed
         if command is None:
             return BaseResult()
-        if self._at_commit.get(checkout.commit, (None,))[0] != command:
+        if self._at_commit.get(checkout.commit, (None,))[0] != build:
             checkout.ignored_files.copy(own_files.products(workers.options), needed)
             if own_files.is_out_of_reach(workers.options, checkout):
                 return BaseResult()
-            self._at_commit[checkout.commit] = command, _run_command(workers, checkout, command)
+            self._at_commit[checkout.commit] = build, _run_command(workers, checkout, command)
         return self._at_commit[checkout.commit][1]
 
 

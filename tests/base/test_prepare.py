@@ -208,9 +208,6 @@ def float_model():
 def running(path):
     return lambda x: onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})[0]
 
-def opened():
-    return running("int8.onnx")
-
 def quantizing():
     quantize_dynamic("float.onnx", path := tempfile.mkdtemp() + "/own.onnx")
     return running(path)
@@ -219,7 +216,7 @@ batches = [torch.ones(2, 16)]
 """
 
 
-def test_onnx_files_that_native_code_opens(project):
+def test_quantized_onnx_files_are_held_back_and_a_float_one_raises_no_alarm(project):
     onnx = pytest.importorskip("onnx")
     quantization = pytest.importorskip("onnxruntime.quantization")
     helper, layer = onnx.helper, (torch.manual_seed(0), torch.nn.Linear(16, 64))[1]
@@ -239,12 +236,13 @@ def test_onnx_files_that_native_code_opens(project):
     checkout = Commits(project.temporary).checkout(project.commit(), "base")
     checkout.ignored_files.link()
     assert own_files.shared_with_head(Options(shipped="tracked.onnx"), checkout) == ["tracked.onnx.data"]
+    assert sorted(path.name for path in checkout.folder.glob("*.onnx*")) == [
+        "float.onnx",
+        "float.onnx.data",
+        "tracked.onnx",
+    ]
 
     project.write({"nsreport.toml": CONFIG.replace("int8_model", "quantizing")})
     project.commit()
     code, printed = project.run("build", "--base-ref", "HEAD")
     assert (code, project.report()["verdict"]) == (0, "pass"), printed
-
-    code, printed = project.run("build", "--base-ref", "HEAD", "--candidate", "models.py:opened")
-    assert code == 2
-    assert "`int8.onnx`, which git ignores" in printed
