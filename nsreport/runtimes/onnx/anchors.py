@@ -58,8 +58,7 @@ class Anchors:
         near = [
             other
             for other in pool
-            if theirs.sources(other) == sources
-            and all(k.index not in self.waiting for k in theirs.before(other))
+            if not theirs.waits_for(other, self.waiting) and theirs.sources(other) == sources
         ]
         found: Op | str | None = self._most_alike(op, near, input_db)
         if found is None:

@@ -47,6 +47,10 @@ class Territory:
         found = [each for each in self._upstream(op, self.is_open) if self.is_open(each) and each.computes]
         return sorted(found, key=lambda each: each.index)
 
+    def waits_for(self, op: Op, barriers: Container[int]) -> bool:
+        """Whether one of these is open, and leads to the op."""
+        return any(each.index in barriers and self.is_open(each) for each in self._upstream(op, self.is_open))
+
     def up_to(self, op: Op) -> list[Op]:
         return [*self.before(op), op] if op.computes else self.before(op)
 
@@ -62,7 +66,7 @@ class Territory:
                 seen.add(reader.index)
                 if reader.index in self.passed:
                     pending.append(reader)
-                elif not any(each.index in barriers for each in self.up_to(reader)):
+                elif reader.index not in barriers and not self.waits_for(reader, barriers):
                     found[reader.index] = reader
                     pending.append(reader)
         return [found[index] for index in sorted(found)]

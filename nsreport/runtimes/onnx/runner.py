@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from nsreport.errors import ComparisonError, InputError, NsreportError, is_out_of_memory
+from nsreport.errors import (
+    ComparisonError,
+    InputError,
+    NsreportError,
+    SpecError,
+    first_line,
+    is_out_of_memory,
+)
 from nsreport.graph.ops import Graph, Key
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import map_tensors
@@ -65,13 +72,12 @@ class OnnxRunner(Steppable):
             raise NoLayers("The reference cannot be watched, so the layers have nothing to be compared with.")
         ours = reference.trace(batch, index, reference.opaque)
         file = self._lifted(weight.count for weights in ours.weights.values() for weight in weights)
-        try:
+        with _untappable():
             probe = file.workshop.whole(file.tensors, optimised=False)
-        except NsreportError as error:
-            raise NoLayers(f"The file's tensors cannot be tapped. {error}") from error
         found = None
         if batch.size > _PAIRING_SAMPLES:
-            with suppress(NsreportError):  # a fixed batch size, or a first axis that is not the samples
+            # The file may fix the batch size, or the first axis may not be the samples.
+            with suppress(NsreportError, NoLayers):
                 found = self._link(reference, ours, probe, _start_of(batch), index, is_whole=False)
         found = found or self._link(reference, ours, probe, batch, index, is_whole=True)
         assert found is not None
@@ -166,8 +172,9 @@ class OnnxRunner(Steppable):
         is_whole: bool,
     ) -> tuple[Linker, Trace] | None:
         """None if a part of the batch takes another path through the reference than the whole did."""
-        arrays = self._run(probe, batch, index, True)
-        theirs = self._traced(arrays)
+        with _untappable():
+            arrays = self._run(probe, batch, index, True)
+            theirs = self._traced(arrays)
         linker = Linker((ours, theirs), self._lifted(), arrays, self._feed(batch, index).positions)
         _, path = reference.run(batch, index, linker, reference.opaque)
         return (linker, theirs) if is_whole or path == ours.graph.path else None
@@ -218,6 +225,15 @@ class OnnxRunner(Steppable):
                 f"The {self.role} fails on batch {index} ({types}): {plain_words(error)}\nCheck the inputs' "
                 "order and their values. An export may also have fixed a shape that it declares as dynamic."
             ) from error
+
+
+@contextmanager
+def _untappable() -> Iterator[None]:
+    """The file has run plain by now, so its outputs can be judged whatever else fails."""
+    try:
+        yield
+    except (SpecError, InputError) as error:
+        raise NoLayers(f"The file's tensors cannot be tapped. {first_line(error)}") from error
 
 
 def _start_of(batch: Batch) -> Batch:

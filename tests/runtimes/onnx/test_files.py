@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from pytest import approx
 from torch import nn
 
 from nsreport import NsreportError
@@ -13,7 +14,7 @@ from nsreport.inputs.batch import Batch
 from nsreport.models import onnx_file
 from nsreport.models.loading import as_model
 from nsreport.runtimes.choice import runner_for
-from tests.oracle import measured
+from tests.oracle import measured, outputs, sqnr
 from tests.runtimes.onnx import onnx_files as files
 from tests.runtimes.onnx.onnx_files import onnx
 
@@ -143,3 +144,17 @@ def test_the_batches_are_left_as_they_were(made):
     measured(model, file, batches)
     measured(made("vision")[2], file, batches)
     assert all(map(np.array_equal, batches, kept))
+
+
+def test_a_file_whose_tensors_numpy_cannot_hold_is_judged_on_its_outputs(made):
+    model, batches, file = made("mlp")
+    proto, kinds = onnx.load(file), onnx.TensorProto
+    relu = files.node_of(proto, "/act1/Relu")
+    casts = ("rounded", "narrow", kinds.BFLOAT16), ("narrow", relu.output[0], kinds.FLOAT)
+    proto.graph.node.extend(onnx.helper.make_node("Cast", [a], [b], to=kind) for a, b, kind in casts)
+    relu.output[0] = "rounded"
+    result = measured(model, proto, batches)
+    assert result.outputs[0].sqnr_db == approx(
+        sqnr(outputs(model, batches), files.values(proto, batches)), abs=0.01
+    )
+    assert result.layers or "cannot be tapped" in result.why_no_layers
