@@ -53,7 +53,8 @@ def _verdict(mixing: Mixing) -> str:
     if goal.target_db is not None:
         target = f"The target of {goal.target_db:g} dB"
         if mixing.outcome == "unreached":
-            return f"{target} cannot be reached. The best found is {_decibels(chosen and chosen.sqnr_db)}."
+            best = f" The best found is {_decibels(chosen.sqnr_db)}." if chosen else ""
+            return f"{target} cannot be reached.{best}"
         if mixing.outcome == "unconfirmed":
             return f"{target} is reached in the search, but not confirmed. Aim higher."
         return f"{target} is reached, and confirmed."

@@ -88,7 +88,7 @@ class Mixer:
             best, margin_db = search.fit(goal.max_bytes or 0), 0
         else:
             best = search.reach(goal.target_db + margin_db)
-        chosen = best and best.mix.replace(held_out_db=self._held_out_db(best.model))
+        chosen = best.mix.replace(held_out_db=self._held_out_db(best.model)) if best else None
         outcome = _outcome(goal, chosen, pure)
         notes = [_NO_HARMS] * any(m.blame and m.blame.method != "gradient" for m in self._measured.values())
         if best and best.disobeyed:

@@ -26,7 +26,7 @@ def _offset(file: FileGraph, op: Op, operation: Operation) -> Tensor | None:
         return file.constant(operation, names[0]).tensor.float()
     if op.kind == "batch_norm" and len(names) == 4:
         gain, shift, mean, variance = (file.constant(operation, name).tensor.float() for name in names)
-        return shift - mean * gain / (variance + attribute(node, "epsilon", 1e-5)).sqrt()
+        return shift - mean * gain / torch.sqrt(variance + attribute(node, "epsilon", 1e-5))
     if op.kind not in ("conv", "linear", "layer_norm") or attribute(node, "beta", 1) != 1:
         return None
     name = input_at(node, 2) if op.kind == "layer_norm" else operation.bias
