@@ -62,23 +62,14 @@ def faults():
                 report = nsreport.compare(reference, model, batches, logits=True)
             runs = [report.runs[0].model_copy(update={"previous": previous})]
             run = judge(report, runs, Options()).runs[0]
-            hits.update(["faults", kind], **{label: first == name for label, first in firsts(run).items()})
+            hits.update(
+                ["faults", kind], **{label: first == name for label, first in planting.firsts(run).items()}
+            )
             if run.change.culprits[:1] != [name]:
                 print(f"  missed {kind} at {name}: {run.change.culprits[:3]}", flush=True)
         print(f"{title}: {dict(hits)}", flush=True)
         totals.update(hits)
     print(f"All: {dict(totals)}")
-
-
-def firsts(run):
-    found = {"culprit": next(iter(run.change.culprits), None)}
-    for label in ("local", "cumulative"):
-        before, after = (
-            {k.name: getattr(k, f"{label}_sqnr_db") for k in m.layers} for m in (run.previous, run.current)
-        )
-        found[f"lowest {label}"] = min(after, key=after.get)
-        found[f"largest fall in {label}"] = max(after, key=lambda name: before[name] - after[name])
-    return found
 
 
 def recalibration():

@@ -55,3 +55,15 @@ def stored_like(weight, values):
         return torch.quantize_per_tensor(values, weight.q_scale(), weight.q_zero_point(), weight.dtype)
     scales, zero_points = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
     return torch.quantize_per_channel(values, scales, zero_points, 0, weight.dtype)
+
+
+def firsts(run):
+    """The layer that each way of ranking puts first."""
+    found = {"culprit": next(iter(run.change.culprits), None)}
+    for label in ("local", "cumulative"):
+        before, after = (
+            {k.name: getattr(k, f"{label}_sqnr_db") for k in m.layers} for m in (run.previous, run.current)
+        )
+        found[f"lowest {label}"] = min(after, key=after.get)
+        found[f"largest fall in {label}"] = max(after, key=lambda name: before[name] - after[name])
+    return found

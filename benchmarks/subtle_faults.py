@@ -15,7 +15,7 @@ from torch.ao.nn import quantized
 from torch.ao.quantization import get_default_qconfig_mapping
 
 import nsreport
-from benchmarks.faults import stored_like, weighted_layers
+from benchmarks.faults import firsts, stored_like, weighted_layers
 from benchmarks.subjects import call, int8_resnet, photos, sentences, text, vision
 from nsreport.config.options import Options
 from nsreport.demo import models as demo
@@ -148,17 +148,6 @@ class Subject:
                     continue
                 both = nsreport.compare(self.reference, self.model, self.batches, logits=True)
             return name, kind, judge(both, [both.runs[0].replace(previous=self.previous)], Options()).runs[0]
-
-
-def firsts(run):
-    found = {"culprit": next(iter(run.change.culprits), None)}
-    for label in ("local", "cumulative"):
-        before, after = (
-            {k.name: getattr(k, f"{label}_sqnr_db") for k in m.layers} for m in (run.previous, run.current)
-        )
-        found[f"lowest {label}"] = min(after, key=after.get)
-        found[f"largest fall in {label}"] = max(after, key=lambda name: before[name] - after[name])
-    return found
 
 
 def demo_subjects():

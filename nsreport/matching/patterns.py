@@ -40,7 +40,7 @@ BUILT_IN = (
 
 
 @dataclass(frozen=True)
-class Step:
+class PatternOp:
     kind: str
     operand: int | None = None  # where the previous step's value enters; None is anywhere
     constants: tuple[tuple[str, object], ...] = ()
@@ -56,7 +56,7 @@ class Step:
 
 
 # The base op first.
-Pattern = tuple[Step, ...]
+Pattern = tuple[PatternOp, ...]
 
 
 @cache
@@ -72,15 +72,15 @@ def parse_pattern(text: str) -> Pattern:
 
 def _steps(node: ast.expr) -> Pattern:
     if isinstance(node, ast.Name):
-        return (Step(node.id),)
+        return (PatternOp(node.id),)
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name):
         raise ValueError("not a call")
     inner = [(i, arg) for i, arg in enumerate(node.args) if getattr(arg, "id", None) != _WILDCARD]
     constants = tuple((str(word.arg), ast.literal_eval(word.value)) for word in node.keywords)
     if not inner:
-        return (Step(node.func.id, None, constants),)
+        return (PatternOp(node.func.id, None, constants),)
     ((position, argument),) = inner
-    return (*_steps(argument), Step(node.func.id, position if len(node.args) > 1 else None, constants))
+    return (*_steps(argument), PatternOp(node.func.id, position if len(node.args) > 1 else None, constants))
 
 
 class Patterns:

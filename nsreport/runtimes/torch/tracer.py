@@ -20,7 +20,7 @@ from nsreport.runtimes.torch.arguments import bind
 from nsreport.runtimes.torch.idle_quantizers import idle_quantizers
 from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
 from nsreport.runtimes.torch.offsets import channel_offset, module_offset
-from nsreport.runtimes.torch.readers.reader import Reading
+from nsreport.runtimes.torch.readers.reader import ModuleParts
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
 from nsreport.runtimes.torch.subject import Subject
@@ -199,7 +199,7 @@ class _Tracer(Listener):
         self.ops.append(op)
         return op
 
-    def _read(self, call: Call, module: nn.Module, output: Tensor) -> Reading | None:
+    def _read(self, call: Call, module: nn.Module, output: Tensor) -> ModuleParts | None:
         reader = readers.reader_of(module)
         if reader is None or not reader.kind(module):
             return None

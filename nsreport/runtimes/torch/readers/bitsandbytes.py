@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.runtimes.torch.readers.reader import (
+    ModuleParts,
     Reader,
-    Reading,
     class_names,
     integer_grid,
     layer_kind,
@@ -28,13 +28,13 @@ class BitsAndBytes(Reader):
     def kind(self, module: Any) -> str | None:
         return layer_kind(module) if class_names(module) & (_FOUR_BITS | _EIGHT_BITS) else None
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         if class_names(module) & _FOUR_BITS:
-            return Reading(_four_bits(module))
+            return ModuleParts(_four_bits(module))
         if isinstance(module, nn.Embedding):
-            return Reading(_eight_bits(module.weight, module.weight.SCB))  # type: ignore[attr-defined]
+            return ModuleParts(_eight_bits(module.weight, module.weight.SCB))  # type: ignore[attr-defined]
         input_grid = integer_grid(8, per_token=True, spares_outliers=module.state.threshold > 0)
-        return Reading(_eight_bits(module.weight, module.state.SCB), input_grid)
+        return ModuleParts(_eight_bits(module.weight, module.state.SCB), input_grid)
 
 
 def _four_bits(module: Any) -> StoredWeight:

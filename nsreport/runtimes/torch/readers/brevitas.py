@@ -8,8 +8,8 @@ from torch import Tensor
 
 from nsreport.graph.ops import Grid
 from nsreport.runtimes.torch.readers.reader import (
+    ModuleParts,
     Reader,
-    Reading,
     class_names,
     float_grid,
     integer_grid,
@@ -40,11 +40,11 @@ class Brevitas(Reader):
         )
         return "identity" if kind == "quantize" and not module.act_quant.is_quant_enabled else kind
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         last = getattr(module, "act_quant", None) or getattr(module, "output_quant", None)
         input_grid = _grid(getattr(module, "input_quant", None), inputs[0]) if inputs else None
         weight = _weight(module, inputs) if hasattr(module, "weight_quant") else None
-        return Reading(weight, input_grid, _grid(last, output))
+        return ModuleParts(weight, input_grid, _grid(last, output))
 
 
 def _dtype(quantized: Any) -> str:

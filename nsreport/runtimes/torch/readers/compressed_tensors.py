@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nsreport.graph.ops import Grid
 from nsreport.runtimes.torch.readers.reader import (
+    ModuleParts,
     Reader,
-    Reading,
     blocks_of,
     float_grid,
     integer_grid,
@@ -36,9 +36,9 @@ class CompressedTensors(Reader):
         is_on = getattr(module, "quantization_enabled", True) and module.quantization_scheme is not None
         return layer_kind(module) if is_on else None
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         scheme = module.quantization_scheme
-        return Reading(
+        return ModuleParts(
             _weight(module, scheme.weights),
             _grid(module, "input", scheme.input_activations),
             _grid(module, "output", scheme.output_activations),

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from nsreport.runtimes.torch.readers.reader import Reader, Reading, class_names, runs_of
+from nsreport.runtimes.torch.readers.reader import ModuleParts, Reader, class_names, runs_of
 from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 
@@ -17,7 +17,7 @@ class Hqq(Reader):
     def kind(self, module: Any) -> str | None:
         return "linear" if "HQQLinear" in class_names(module) else None
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         meta = module.meta
         shape, along_inputs = tuple(meta["shape"]), meta["axis"] == 1
         coding = Coding(
@@ -32,6 +32,6 @@ class Hqq(Reader):
         if scale is not None and zero_point is not None and (along_inputs or scale.numel() == 1):
             coding = replace(coding, scale=runs_of(scale, shape), zero_point=runs_of(zero_point, shape))
         held = bytes_in(module.W_q) + (coding.scale_bytes or 0)
-        return Reading(
+        return ModuleParts(
             StoredWeight("", module.W_q, coding, decode=module.dequantize, unpacked_shape=shape, held=held)
         )

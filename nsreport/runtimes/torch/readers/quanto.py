@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from nsreport.graph.ops import Grid
 from nsreport.runtimes.tensors import dtype_name
 from nsreport.runtimes.torch.readers.reader import (
+    ModuleParts,
     Reader,
-    Reading,
     class_names,
     float_grid,
     integer_grid,
@@ -27,14 +27,14 @@ class Quanto(Reader):
     def kind(self, module: Any) -> str | None:
         return "layer_norm" if isinstance(module, nn.LayerNorm) else layer_kind(module)
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         weight = self.weight(module.qweight)
         if module.weight is not None:
             weight = weight or StoredWeight("", module.weight, None)
             weight = replace(weight, tensor=module.weight, held=bytes_in(module.weight))
         quantizes_input = "input" in module._quantize_hooks and not any(map(self.grid, inputs))
         input_grid = _grid(module.activation_qtype, module.input_scale) if quantizes_input else None
-        return Reading(weight, input_grid, self.grid(output))
+        return ModuleParts(weight, input_grid, self.grid(output))
 
     def weight(self, tensor: Any) -> StoredWeight | None:
         if not class_names(tensor) & {"WeightQBytesTensor", "WeightQBitsTensor"}:

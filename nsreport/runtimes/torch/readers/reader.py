@@ -17,7 +17,7 @@ _LARGEST_FLOATS = {"float4_e2m1": 6, "float8_e4m3fn": 448, "float8_e4m3fnuz": 24
 
 
 @dataclass(frozen=True)
-class Reading:
+class ModuleParts:
     """A module that is taken as one op."""
 
     weight: StoredWeight | None = None
@@ -48,9 +48,9 @@ class Reader:
         """Makes the module one op of this kind, with its hooks."""
         return None
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         """Such a module, just after it ran. For one of kind `quantize`, only `grid` counts."""
-        return Reading()
+        return ModuleParts()
 
     def coding(self, quantizer: Any, weight: Tensor) -> Coding | None:
         """What a module of kind `quantize` has just done to a weight."""

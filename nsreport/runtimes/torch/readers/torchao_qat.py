@@ -7,8 +7,8 @@ from torch import Tensor
 
 from nsreport.runtimes.tensors import dtype_name
 from nsreport.runtimes.torch.readers.reader import (
+    ModuleParts,
     Reader,
-    Reading,
     class_names,
     float_grid,
     integer_grid,
@@ -26,17 +26,17 @@ class TorchaoQat(Reader):
             return None
         return "quantize" if module.enabled else "identity"
 
-    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> Reading:
+    def read(self, module: Any, inputs: Sequence[Tensor], output: Tensor) -> ModuleParts:
         if not module.enabled:
-            return Reading()
+            return ModuleParts()
         dtype, granularity = _dtype(module.config), module.config.granularity
         fields = {
             "per_token": type(granularity).__name__ != "PerTensor",
             "group_size": getattr(granularity, "group_size", None),
         }
         if "float" in dtype:
-            return Reading(grid=float_grid(dtype, **fields))
-        return Reading(grid=integer_grid(Coding(dtype).bits or 8, signed=dtype[0] != "u", **fields))
+            return ModuleParts(grid=float_grid(dtype, **fields))
+        return ModuleParts(grid=integer_grid(Coding(dtype).bits or 8, signed=dtype[0] != "u", **fields))
 
     def coding(self, quantizer: Any, weight: Tensor) -> Coding | None:
         config = quantizer.config
