@@ -283,8 +283,9 @@ def broken_calls(released, found):
 
 def test_every_command_keeps_its_flags():
     broken = broken_calls(surface("commands"), commands())
-    # A flag that may now be repeated still works when it is given once.
-    assert [each for each in broken if not each.endswith("repeatable was False and is True")] == []
+    # A flag that may now be repeated, or left out, still works when it is given once.
+    relaxed = ("repeatable was False and is True", "required was True and is False")
+    assert [each for each in broken if not each.endswith(relaxed)] == []
 
 
 def test_the_library_keeps_its_names_and_signatures():

@@ -19,7 +19,7 @@ _SUMMARIES = {
     "noise": "Find the max-drop that rebuilding under other seeds supports.",
     "render": "Make every report file again from report.json.",
     "trace": "Print a model's ops and layers.",
-    "tune": "Find the layers to keep in float to reach an SQNR.",
+    "tune": "Find the layers to keep in float, or a recipe for each.",
     "verify": "Run a report again and check that its figures agree.",
 }
 

@@ -40,7 +40,10 @@ def test_regression_in_a_package_is_seen_from_a_subfolder_by_two_runs_at_once(tm
     assert report["base"] == {
         "ref": "HEAD~1",
         "commit": base,
+        "is_stored": False,
+        "sha256": "",
         "missing": None,
+        "shared_models": [],
         "gate_changes": [{"what": "max-drop", "before": "2", "after": "3.5"}],
         "changed_dependency_files": ["requirements-ci.txt"],
     }

@@ -52,7 +52,7 @@ def test_any_split_into_batches_gives_the_same_report_figures(cuts):
     candidate = flows.fx(model, [data])
 
     def figures(batches):
-        result = measured(model, candidate, batches, logits=True, blame_batches=0)
+        result = measured(model, candidate, batches, logits=True, blame_batches=0, local_batches="all")
         (output,) = result.outputs
         per_layer = [x for layer in result.layers for x in (layer.cumulative_sqnr_db, layer.local_sqnr_db)]
         return [output.sqnr_db, output.centred_sqnr_db, output.kl, output.top1_agreement, *per_layer]

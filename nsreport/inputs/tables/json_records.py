@@ -19,7 +19,7 @@ def read_json(text: str, where: str, options: Options) -> Table:
     placed = [(f"Line {line} of {where}", value) for line, value in _values(text, where)]
     if len(placed) == 1:
         items = _unwrap(placed[0][1], where, options)
-        placed = [(f"TableRow {number} of {where}", item) for number, item in enumerate(items, 1)]
+        placed = [(f"Record {number} of {where}", item) for number, item in enumerate(items, 1)]
     records = [_record(place, item, options) for place, item in placed]
     return Table(list(dict.fromkeys(key for record in records for key in record.values)), records)
 

@@ -173,7 +173,7 @@ class Subject:
                 "torch.ao"
             ):
                 self.notes[f"The {self.role} was in training mode, and was measured in eval mode."] = None
-        fake: Any = module._modules.get("weight_fake_quant")
+        fake: Any = dict(module.named_children()).get("weight_fake_quant")
         if getattr(fake, "is_per_channel", False) and fake.scale.numel() == 1 and fake.observer_enabled[0]:
             # It cannot run before it has seen the weight, which takes no data.
             self._restore.callback(Snapshot([fake]).restore)
