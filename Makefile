@@ -18,7 +18,9 @@ example-%: $(VENV)/.installed-for-tests
 
 test: lint pytest
 
+# Tests start hundreds of processes, and each would compile the package again where bytecode is not written.
 pytest: $(VENV)/.installed-for-tests .tools/.installed
+	$(BIN)/python -m compileall -q nsreport
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-for-tests
