@@ -17,6 +17,8 @@ from nsreport.measuring.outputs.values import gated_error
 
 # A draw is one random vector on one sample.
 _DRAWS = 32
+# A language model's many like layers have harms that lie close, and 32 draws leave their order to chance.
+_DRAWS_OF_TOKENS = 128
 # For a layer that all samples share, such as a position embedding, a whole batch is one draw.
 _DRAWS_OF_A_FEW = 8
 _FEW = 0.1
@@ -41,6 +43,7 @@ class BlamedOutput:
         is_centred = pair.reading.role == "logits" and not is_column and shape[axis % len(shape)] > 1
         self._class_axis = axis % len(shape) if is_centred else None
         self.per_sample = pair.per_sample and self._class_axis != 0
+        self.draws = _DRAWS_OF_TOKENS if self._class_axis == len(shape) - 1 == 2 else _DRAWS
 
     def random_signs(self, generator: torch.Generator) -> Tensor:
         signs = torch.empty(self.direction.shape, dtype=torch.float32).random_(2, generator=generator)
@@ -76,10 +79,10 @@ class BlamedOutput:
         return masks[0].expand(values.shape) if masks else None
 
 
-def vectors_wanted(samples: int, batches: int, shared_layers: float, values: int) -> int:
+def vectors_wanted(draws: int, samples: int, batches: int, shared_layers: float, values: int) -> int:
     """For one of so many batches. `shared_layers` is the part of the layers that give one draw a vector."""
-    draws = _DRAWS / (1 if shared_layers > _FEW else samples)
-    wanted = math.ceil(max(draws, _DRAWS_OF_A_FEW if shared_layers else 0) / batches)
+    vectors = _DRAWS if shared_layers > _FEW else draws / samples
+    wanted = math.ceil(max(vectors, _DRAWS_OF_A_FEW if shared_layers else 0) / batches)
     return min(wanted, max(_AFFORDED_VALUES // max(values, 1), _ALWAYS_AFFORDED))
 
 
