@@ -144,7 +144,10 @@ class _AddError(torch.autograd.Function):
         context: Any, value: Tensor, anchor: Tensor, error: Held, alpha: float, place: Place, recorders: Any
     ) -> Tensor:
         context.error, context.place, context.recorders = error, place, recorders
-        return torch.add(value, error.get(), alpha=alpha).to(value.dtype)
+        added = error.get()
+        # A language model's logits are too large for a third copy.
+        is_spare = error.is_on_disk and (added.dtype, added.stride()) == (value.dtype, value.stride())
+        return torch.add(value, added, alpha=alpha, out=added if is_spare else None).to(value.dtype)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

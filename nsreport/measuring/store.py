@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from nsreport.config.memory import DEFAULT_MEMORY_BYTES, memory_beside
 from nsreport.errors import ComparisonError, is_out_of_memory
+from nsreport.measuring.allocator import returning_freed_memory
 from nsreport.runtimes.tensors import storage_of
 
 # Comparing one layer holds both outputs, their difference and a replacement.
@@ -32,6 +34,11 @@ class Held:
         loaded: Tensor = torch.load(self._content, weights_only=True)
         return loaded
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Then `get` gives a new tensor each time, which may be written to."""
+        return isinstance(self._content, Path)
+
 
 class Store:
     def __init__(self, max_memory: int | None) -> None:
@@ -41,15 +48,20 @@ class Store:
         self._model_bytes: dict[int, int] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._numbers = itertools.count()
+        self._allocator = ExitStack()
 
     def close(self) -> None:
+        self._allocator.close()
         if self._folder:
             self._folder.cleanup()
 
     def make_room_for(self, weights: Iterable[Tensor]) -> None:
         """Unless --max-memory says otherwise, the larger the models, the less is held beside them."""
         self._model_bytes |= {storage_of(each): each.numel() * each.element_size() for each in weights}
-        self._budget_bytes = self._max_memory or memory_beside(sum(self._model_bytes.values()))
+        left_bytes = memory_beside(sum(self._model_bytes.values()))
+        self._budget_bytes = self._max_memory or left_bytes
+        if left_bytes < DEFAULT_MEMORY_BYTES:
+            self._allocator.enter_context(returning_freed_memory())
 
     def reserve(self, largest_bytes: int, logged_bytes: int, batch_size: int) -> None:
         """Keeps room to work on the largest layer, and refuses a batch that cannot fit."""

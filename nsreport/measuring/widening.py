@@ -1,7 +1,7 @@
 """Runs a half-precision reference in float32, op by op, without keeping a float32 copy of its weights."""
 
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
@@ -69,16 +69,24 @@ class _WideLinear(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, values: Tensor, weight: Tensor) -> Tensor:
-        context.weight, context.rows = weight, max(_CHUNK // weight.shape[1], 1)
+        context.weight = weight
         result = values.new_empty(*values.shape[:-1], len(weight))
-        for part, rows in zip(result.split(context.rows, -1), weight.split(context.rows), strict=True):
-            part.copy_(F.linear(values, rows.to(values.dtype)))
+        for columns, rows in _widened_rows(weight, values.dtype):
+            result[..., columns] = F.linear(values, rows)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        weight = context.weight
-        result = gradient.new_zeros(*gradient.shape[:-1], weight.shape[1])
-        for part, rows in zip(gradient.split(context.rows, -1), weight.split(context.rows), strict=True):
-            result += part @ rows.to(gradient.dtype)
+        result = gradient.new_zeros(*gradient.shape[:-1], context.weight.shape[1])
+        for columns, rows in _widened_rows(context.weight, gradient.dtype):
+            result += gradient[..., columns] @ rows
         return result, None
+
+
+def _widened_rows(weight: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
+    """Each overwrites the one before."""
+    count = max(_CHUNK // weight.shape[1], 1)
+    buffer = weight.new_empty(count, weight.shape[1], dtype=dtype)
+    for start in range(0, len(weight), count):
+        rows = weight[start : start + count]
+        yield slice(start, start + count), buffer[: len(rows)].copy_(rows)
