@@ -54,7 +54,8 @@ def float_model():
 
 
 def int8_model(backend, keep_float=()):
-    mapping = nsreport.keep_float_in_mapping(get_default_qconfig_mapping(backend), keep_float)
+    mapping = get_default_qconfig_mapping(backend)
+    nsreport.keep_float_in_mapping(mapping, keep_float)
     return quantize(float_model(), mapping, pictures(0, 16))
 
 

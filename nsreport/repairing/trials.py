@@ -18,7 +18,7 @@ Rebuild = Callable[[list[str]], Model]
 IGNORED = (
     "The factory ignores `keep_float`: the layers that it was given are still quantized. Apply the list with "
     "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
-    "or `keep_float_nodes`."
+    "or `keep_float_nodes`, after any other setting for those layers."
 )
 
 
