@@ -204,7 +204,7 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
             title,
             paragraphs=[f"{sentence} {found.note}"],
             block=f"keep_float = {json.dumps(found.keep_float, ensure_ascii=False)}",
-            footnote="That line is Python, and no key of the configuration file: make the list the default "
+            footnote="That line is Python, not a key of the configuration file. Make the list the default "
             "of the parameter `keep_float` in the candidate's factory.",
             advice=advice("keep-float", facts) if advice else "",
         )
