@@ -13,6 +13,9 @@ from tests.oracle import call
 needs_recent_export = pytest.mark.skipif(
     torch.__version__ < "2.7", reason="this torch cannot export tensor subclasses or Hugging Face models"
 )
+needs_recent_onnx_exporter = pytest.mark.skipif(
+    torch.__version__ < "2.7", reason="this torch's dynamo exporter fails on a batch norm"
+)
 
 
 def noise(*shape, count=3, seed=0):

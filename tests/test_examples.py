@@ -7,6 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
+from tests.flows import needs_recent_onnx_exporter
 from tests.oracle import outputs, sqnr
 from tests.projects import Project
 
@@ -49,6 +50,7 @@ def test_the_executorch_program_is_gated_beside_its_twin(tmp_path):
     assert 20 < current["runtime_gap_db"] <= 200
 
 
+@needs_recent_onnx_exporter
 def test_the_onnx_model_has_the_pytorch_models_layers_and_a_measured_repair(tmp_path):
     pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
