@@ -20,6 +20,7 @@ __all__ = [
     "SpecNotFound",
     "accepts_keep_float",
     "as_model",
+    "can_rebuild",
     "default_keep_float",
     "factory_takes",
     "load_model",
@@ -66,13 +67,14 @@ def accepts_keep_float(spec: str) -> bool:
     return factory_takes(spec, "keep_float")
 
 
-def factory_takes(spec: str, parameter: str) -> bool:
+def can_rebuild(spec: str) -> bool:
     parsed = parse_spec(spec)
     # A saved state dict fits one choice of layers only.
-    if not isinstance(parsed, CodeSpec) or parsed.weights:
-        return False
-    found = import_object(parsed)
-    return _is_factory(found) and parameter in (_named_parameters(found) or {})
+    return isinstance(parsed, CodeSpec) and not parsed.weights and _is_factory(import_object(parsed))
+
+
+def factory_takes(spec: str, parameter: str) -> bool:
+    return can_rebuild(spec) and parameter in (_named_parameters(load_object(spec)) or {})
 
 
 def default_keep_float(spec: str) -> list[str]:

@@ -52,7 +52,7 @@ def suggest_repair(
         added_bytes=chooser.added_bytes(names),
     )
     if rebuild is None:
-        note = "Give the candidate's factory a parameter `keep_float` to have this measured."
+        note = "Only a candidate whose factory has a parameter `keep_float` can be rebuilt to measure this."
         return repair.replace(note=note)
     rebuilt = Bench(reference, options, backend, progress).measure(
         rebuild(repair.keep_float), batches, blame=False

@@ -6,6 +6,7 @@ from nsreport.errors import describe_failure
 from nsreport.inputs.spool import SpooledBatches
 from nsreport.measuring import comparison
 from nsreport.measuring.metrics import Metrics, SavedResults
+from nsreport.models.loading import can_rebuild
 from nsreport.report.schema import MeasuredRun, Repair, Run, Score
 from nsreport.runtimes.torch.engine import describe_machine
 from nsreport.workers.workbench import Workbench
@@ -34,7 +35,8 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
             recipes=recipes,
         )
         run = MeasuredRun(backend=bench.engine, current=current, previous=previous[0] if previous else None)
-        run = run.replace(takes_keep_float=bench.rebuilder() is not None)
+        if can_rebuild(str(options.candidate)):
+            run = run.replace(takes_keep_float=bench.rebuilder() is not None)
     except (Exception, SystemExit) as error:
         run = MeasuredRun(backend=bench.engine, current=None, error=describe_failure(error))
     return run.replace(machine=describe_machine())

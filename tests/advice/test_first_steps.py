@@ -21,6 +21,7 @@ from tests import flows
 from tests.advice import subjects
 from tests.advice.factories import build, dynamic
 from tests.oracle import sqnr
+from tests.projects import MODELS, Project
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,7 @@ def test_only_a_factory_without_the_parameter_is_told_to_add_it(to_one_scale, ta
     comment = render_comment(with_run(to_one_scale, takes_keep_float=takes, repair=repair))
     assert ("Give your factory a parameter" in comment) == (takes is False)
     assert "That line is Python" in comment
+    assert ("in the candidate's factory" in comment) == (takes is not None or measured_db is not None)
 
 
 class TwoHeads(nn.Module):
@@ -128,3 +130,18 @@ def test_the_list_pasted_into_the_configuration_is_sent_to_the_factory(tmp_path)
     environment = os.environ | {"PYTHONPATH": str(Path(nsreport.__file__).parents[1])}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 2 and "the candidate's factory" in done.stdout + done.stderr
+
+
+def test_a_saved_candidate_is_not_told_of_a_factory_that_it_lacks(tmp_path):
+    project = Project.create(tmp_path)
+    exec(MODELS, names := {})
+    torch.manual_seed(0)
+    torch.save(names["int4_model"](), tmp_path / "int4.pt")
+    specs = ("--baseline", "models.py:float_model", "--inputs", "models.py:batches")
+    code, printed = project.run(
+        "build", *specs, "--candidate", str(tmp_path / "int4.pt"), "--allow-pickle", "--suggest"
+    )
+    assert code == 0, printed
+    comment = (project.root / "nsreport-out/comment.md").read_text()
+    assert "It goes in the code that quantizes the model" in comment
+    assert "your factory" not in comment and "the candidate's factory" not in comment

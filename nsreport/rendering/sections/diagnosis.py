@@ -199,13 +199,17 @@ def repair(run: Run, advice: Advice | None = None) -> list[Section]:
         takes_keep_float=run.takes_keep_float,
         node_names=_nodes_of(found.keep_float, run.current),
     )
+    where_it_goes = (
+        "It goes in the code that quantizes the model."
+        if run.takes_keep_float is None and found.measured_db is None
+        else "Make the list the default of the parameter `keep_float` in the candidate's factory."
+    )
     return [
         Section(
             title,
             paragraphs=[f"{sentence} {found.note}"],
             block=f"keep_float = {json.dumps(found.keep_float, ensure_ascii=False)}",
-            footnote="That line is Python, not a key of the configuration file. Make the list the default "
-            "of the parameter `keep_float` in the candidate's factory.",
+            footnote=f"That line is Python, not a key of the configuration file. {where_it_goes}",
             advice=advice("keep-float", facts) if advice else "",
         )
     ]

@@ -88,7 +88,7 @@ class MeasuredRun(Record):
     """The head's reference against the base's, on their outputs."""
     repair: Repair | None = None
     takes_keep_float: bool | None = None
-    """Whether the candidate's factory has that parameter. Null for a live model."""
+    """Whether the candidate's factory has that parameter. Null for a live model or a saved one."""
     machine: Machine = Machine()
     previous_machine: Machine | None = None
     """Set where `previous` comes from a stored report."""
