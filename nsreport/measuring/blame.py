@@ -62,7 +62,6 @@ class Blamer:
     ) -> None:
         """`axes` keeps, from batch to batch, where each layer has its samples."""
         self._errors, self._outputs, self._seed = errors, outputs, seed
-        self._directions = {name: output.direction for name, output in outputs.items()}
         self._samples = errors.batch.size if all(each.per_sample for each in outputs.values()) else 1
         self._axes = axes if self._samples > 1 else {}
         self._places = [(name, n) for name, held in errors.by_layer.items() for n in range(len(held))]
@@ -78,7 +77,7 @@ class Blamer:
                 if alpha not in done:
                     done.add(alpha)
                     step = Step(self._errors, alpha)
-                    for name, products in self._products(step, self._directions, is_last=True).items():
+                    for name, products in self._products(step, self._directions(), is_last=True).items():
                         _accumulate(sums, name, products)
             parts = Counter(routed)
             parts.update({name: float(products.sum()) / steps for name, products in sums.items()})
@@ -106,8 +105,11 @@ class Blamer:
             overlaps.append(self._along_error(vectors))
             probes.append(self._products(step, vectors))
             del vectors
-        along = self._products(step, self._directions, is_last=True)
-        return Probing(self._along_error(self._directions), along, probes, torch.stack(overlaps))
+        along = self._products(step, self._directions(), is_last=True)
+        return Probing(self._along_error(self._directions()), along, probes, torch.stack(overlaps))
+
+    def _directions(self) -> dict[str, Tensor]:
+        return {name: output.direction() for name, output in self._outputs.items()}
 
     def _find_axes(self, step: Step) -> None:
         """Goes back from one sample's outputs, and sees how far the gradient spreads."""
@@ -154,7 +156,7 @@ class Blamer:
         part = harm = 0.0
         for name, output in self._outputs.items():
             moved = (pinned[name].detach() - free[name]).nan_to_num(0, 0, 0)
-            part += float((output.direction * moved).sum())
+            part += float((output.direction() * moved).sum())
             harm += output.weight * energy(output.gated(moved))
         fractions = {name: count / sum(counts.values()) for name, count in counts.items()}
         return {n: part * f for n, f in fractions.items()}, {n: harm * f for n, f in fractions.items()}

@@ -13,6 +13,7 @@ from nsreport.measuring.sampling import BatchErrors, Spread
 from nsreport.measuring.twin import TwinMeter
 from nsreport.report.schema import Measured, MeasuredOutput, Sampling
 from nsreport.runtimes.interface import NoLayers, Runner
+from nsreport.runtimes.weights import inner_tensors
 
 
 class Candidate:
@@ -44,6 +45,8 @@ class Candidate:
             results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
             self.outputs = OutputMeter(reference, results, first, options, head)
         else:
+            constants = (tensor for traced in description.traces for tensor in traced.constants)
+            watcher.store.make_room_for(part for tensor in constants for part in inner_tensors(tensor))
             results = description.traces[0].result, description.traces[1].result
             self.outputs = OutputMeter(reference, results, first, options, head)
             self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import gated_error
+from nsreport.measuring.store import Store
 
 # A draw is one random vector on one sample.
 _DRAWS = 32
@@ -35,19 +36,23 @@ Products = dict[str, Tensor]
 class BlamedOutput:
     """One output on one batch, as the gate counts it. `weight` multiplies its squared error."""
 
-    def __init__(self, pair: OutputPair, weight: float) -> None:
-        self.direction = gated_error(pair).mul_(weight)
+    def __init__(self, pair: OutputPair, weight: float, store: Store) -> None:
+        self._direction = store.hold(gated_error(pair).mul_(weight), copy=False)
         self.weight, self._pair = weight, pair
-        shape, axis = self.direction.shape, pair.reading.axis
+        shape, axis = pair.reference.values.shape, pair.reading.axis
         is_column = len(shape) == 0 or (len(shape) == 1 and pair.per_sample)
         is_centred = pair.reading.role == "logits" and not is_column and shape[axis % len(shape)] > 1
         self._class_axis = axis % len(shape) if is_centred else None
         self.per_sample = pair.per_sample and self._class_axis != 0
         self.draws = _DRAWS_OF_TOKENS if self._class_axis == len(shape) - 1 == 2 else _DRAWS
 
+    def direction(self) -> Tensor:
+        """The weighted error. It may come from the disk, so do not keep it."""
+        return self._direction.get()
+
     def random_signs(self, generator: torch.Generator) -> Tensor:
-        signs = torch.empty(self.direction.shape, dtype=torch.float32).random_(2, generator=generator)
-        return signs.mul_(2).sub_(1)
+        signs = torch.empty(self._pair.reference.values.shape, dtype=torch.float32)
+        return signs.random_(2, generator=generator).mul_(2).sub_(1)
 
     def probe(self, generator: torch.Generator) -> Tensor:
         return self.gated(self.random_signs(generator)).mul_(math.sqrt(self.weight))
@@ -65,7 +70,7 @@ class BlamedOutput:
 
     def along_error(self, values: Tensor, samples: int) -> Tensor:
         """<values, d> for each sample."""
-        pairs = zip(*(each.reshape(samples, -1) for each in (values, self.direction)), strict=True)
+        pairs = zip(*(each.reshape(samples, -1) for each in (values, self.direction())), strict=True)
         return torch.stack([torch.dot(ours, theirs) for ours, theirs in pairs]).double() / self.weight
 
     def _left_out(self) -> Tensor | None:
@@ -73,7 +78,7 @@ class BlamedOutput:
         values = reference.values.detach()
         masks = [~mask for mask in (self._pair.kept, reference.present) if mask is not None]
         if not all(abs(float(end)) < _MASK_SIZE for end in values.aminmax()):
-            masks.append(~(values.abs() < _MASK_SIZE) & (self.direction == 0))
+            masks.append(~(values.abs() < _MASK_SIZE) & (self.direction() == 0))
         for mask in masks[1:]:
             masks[0] = masks[0] | mask
         return masks[0].expand(values.shape) if masks else None

@@ -30,7 +30,6 @@ from nsreport.report.schema import (
 )
 from nsreport.report.sums import coarse
 from nsreport.runtimes.interface import Description
-from nsreport.runtimes.weights import inner_tensors
 
 # The name of what is summed of the whole model.
 _MODEL = ""
@@ -62,8 +61,6 @@ class LayerMeter:
         }
         values = [pair.candidate.values[0].result for pair in first.matching.pairs]
         counts = [(math.prod(value.shape), 1 if value.quantized else 4) for value in values]
-        constants = (tensor for traced in first.traces for tensor in traced.constants)
-        watcher.store.make_room_for(part for tensor in constants for part in inner_tensors(tensor))
         watcher.store.reserve(4 * max(counts)[0], sum(count * size for count, size in counts), batch_size)
 
     def add(self, run: BatchRun, tapped: Tapped, outputs: Sequence[tuple[OutputPair, OutputSums]]) -> None:
@@ -141,8 +138,8 @@ class LayerMeter:
             self._give_up_gradient("the outputs are not finite, or not comparable")
         steps = draws = 0
         if error and not self._no_gradient:
-            targets = {p.name: BlamedOutput(p, weights[p.name]) for p, sums in blamed if sums.count}
             read, store = partial(self._outputs.reader.tensors, batch=run.batch), self.watcher.store
+            targets = {p.name: BlamedOutput(p, weights[p.name], store) for p, sums in blamed if sums.count}
             errors = LocalErrors(tapped.plan, tapped.log, gathered.errors, store, run.batch, read)
             blamer, batches = Blamer(errors, targets, self._axes, run.index), len(self._spread.blamed)
             try:
