@@ -13,7 +13,6 @@ from nsreport.measuring.sampling import BatchErrors, Spread
 from nsreport.measuring.twin import TwinMeter
 from nsreport.report.schema import Measured, MeasuredOutput, Sampling
 from nsreport.runtimes.interface import NoLayers, Runner
-from nsreport.runtimes.weights import inner_tensors
 
 
 class Candidate:
@@ -45,8 +44,8 @@ class Candidate:
             results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
             self.outputs = OutputMeter(reference, results, first, options, head)
         else:
-            constants = (tensor for traced in description.traces for tensor in traced.constants)
-            watcher.store.make_room_for(part for tensor in constants for part in inner_tensors(tensor))
+            # Only a trace finds the weights of a plain function.
+            watcher.store.make_room_for(each for traced in description.traces for each in traced.constants)
             results = description.traces[0].result, description.traces[1].result
             self.outputs = OutputMeter(reference, results, first, options, head)
             self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)

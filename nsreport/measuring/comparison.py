@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import nn
+
 from nsreport.config.backends import engine_of
 from nsreport.config.options import Options
 from nsreport.errors import InputError
@@ -204,6 +206,10 @@ def open_comparison(
     with ExitStack() as stack:
         store = Store(options.max_memory)
         stack.callback(store.close)
+        # Before the first call, since a large model's first passes would already fragment the heap.
+        for model in (reference, *candidates):
+            if isinstance(model, nn.Module):
+                store.make_room_for([*model.parameters(), *model.buffers()])
         ours = stack.enter_context(runner_for(reference, "reference", options))
         parameters = read_parameters(reference)
         runners = [

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from nsreport.config.memory import DEFAULT_MEMORY_BYTES, memory_beside
 from nsreport.errors import ComparisonError, is_out_of_memory
 from nsreport.measuring.allocator import returning_freed_memory
 from nsreport.runtimes.tensors import storage_of
+from nsreport.runtimes.weights import inner_tensors
 
 # Comparing one layer holds both outputs, their difference and a replacement.
 _WORKING_COPIES = 4
@@ -57,7 +59,8 @@ class Store:
 
     def make_room_for(self, weights: Iterable[Tensor]) -> None:
         """Unless --max-memory says otherwise, the larger the models, the less is held beside them."""
-        self._model_bytes |= {storage_of(each): each.numel() * each.element_size() for each in weights}
+        parts = (part for weight in weights if not is_lazy(weight) for part in inner_tensors(weight))
+        self._model_bytes |= {storage_of(part): part.numel() * part.element_size() for part in parts}
         left_bytes = memory_beside(sum(self._model_bytes.values()))
         self._budget_bytes = self._max_memory or left_bytes
         if left_bytes < DEFAULT_MEMORY_BYTES:

@@ -11,6 +11,7 @@ import nsreport
 from nsreport.judging.verify import options_to_repeat
 from nsreport.measuring import widening
 from nsreport.measuring.store import Store
+from nsreport.runtimes.torch import runner
 from tests import flows
 from tests.oracle import measured
 
@@ -68,6 +69,23 @@ def test_no_call_finds_more_than_two_earlier_results_alive():
         each.register_forward_hook(lambda module, args, result: results.append(weakref.ref(result)))
     measured(model, candidate, flows.tokens(2, 3))
     assert max(alive) == 2
+
+
+def test_a_large_first_result_is_let_go_before_the_traces(monkeypatch):
+    model, results, alive = Words().eval(), [], []
+    candidate = flows.dynamic(model)
+    for each in (model, candidate):
+        each.register_forward_hook(lambda module, args, result: results.append(weakref.ref(result)))
+    trace = runner.trace
+
+    def counting(*args):
+        alive.append(sum(result() is not None for result in results))
+        return trace(*args)
+
+    monkeypatch.setattr(runner, "trace", counting)
+    monkeypatch.setattr(runner, "_MOST_VALUES_HELD", VOCABULARY)
+    assert not measured(model, candidate, flows.tokens(2, 3)).doubts
+    assert alive[0] == 0
 
 
 @pytest.mark.parametrize(

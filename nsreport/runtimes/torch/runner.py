@@ -6,6 +6,7 @@ from typing import Any
 
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import named_tensors
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.common_ground import why_nothing_pairs
 from nsreport.matching.layers import Pair, match
@@ -25,6 +26,9 @@ from nsreport.runtimes.torch.readers import READERS
 from nsreport.runtimes.torch.routing import choices_of
 from nsreport.runtimes.torch.tracer import trace
 from nsreport.runtimes.weights import StoredWeight
+
+# A larger first result is checked in a pass of its own, so that it is not held through both traces.
+_MOST_VALUES_HELD = 2**25
 
 
 class TorchRunner(CallableRunner, Steppable):
@@ -59,10 +63,9 @@ class TorchRunner(CallableRunner, Steppable):
             traced = trace(self.subject, batch, hidden, like.choices if like else ())
         if self._first_plain is not None:
             is_pinned = like is not None and bool(traced.choices)
-            watched = self.run(batch, index, Listener(), hidden)[0] if is_pinned else traced.result
-            doubt = differs_from_plain(self.subject, self._first_plain, watched)
-            self.doubts |= dict.fromkeys(filter(None, [doubt]))
-            self._first_plain = None
+            self._check_first_plain(
+                self.run(batch, index, Listener(), hidden)[0] if is_pinned else traced.result
+            )
         return traced
 
     def describe(
@@ -112,8 +115,16 @@ class TorchRunner(CallableRunner, Steppable):
     def _trace_both(
         self, reference: "TorchRunner", batch: Batch, index: int, hidden: Sides
     ) -> tuple[Trace, Trace]:
+        for runner, its_hidden in zip((reference, self), hidden, strict=True):
+            if sum(each.numel() for _, each in named_tensors(runner._first_plain)) > _MOST_VALUES_HELD:
+                runner._check_first_plain(runner.run(batch, index, Listener(), its_hidden)[0])
         theirs = self.trace(batch, index, hidden[1])
         return reference.trace(batch, index, hidden[0], like=theirs), theirs
+
+    def _check_first_plain(self, watched: Any) -> None:
+        doubt = differs_from_plain(self.subject, self._first_plain, watched)
+        self.doubts |= dict.fromkeys(filter(None, [doubt]))
+        self._first_plain = None
 
 
 class _Tapping(Listener):
