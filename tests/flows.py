@@ -164,7 +164,8 @@ def cast(model, dtype):
     return copy.deepcopy(model).to(dtype)
 
 
-def scripted(model, batches):
+def scripted(model, batches=None):
+    """Traced on the first batch, or compiled from its source if there is none."""
     if not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no TorchScript")
-    return torch.jit.trace(model, (batches[0],))
+    return torch.jit.script(model) if batches is None else torch.jit.trace(model, (batches[0],))

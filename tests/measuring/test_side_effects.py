@@ -157,7 +157,7 @@ class Accumulator(nn.Module):
         return self.totals[0].add_(self.step(x) * self.count)
 
 
-@pytest.mark.parametrize("form", [lambda m: m, torch.jit.script, lambda m: lambda x: m.forward(x)])
+@pytest.mark.parametrize("form", [lambda m: m, flows.scripted, lambda m: lambda x: m.forward(x)])
 def test_an_output_that_is_the_state_itself_survives_the_rewinding(form):
     candidate = form(flows.dynamic(Accumulator()))
     assert figure(measured(form(Accumulator()), candidate, DATA)) == approx(in_order(Accumulator), abs=0.01)
@@ -406,7 +406,7 @@ def test_running_out_of_memory_is_not_blamed_on_the_shapes(middle):
     assert describe_failure(caught.value.__cause__).startswith("Out of memory")
 
 
-@pytest.mark.parametrize("form", [lambda m: m, torch.jit.script])
+@pytest.mark.parametrize("form", [lambda m: m, flows.scripted])
 def test_a_bug_in_a_listener_is_called_ours(monkeypatch, form):
     monkeypatch.setattr(Log, "output", lambda *_: {}["oops"])
     model = flows.mlp()
