@@ -15,7 +15,18 @@ def compilation(*, is_on: bool) -> AbstractContextManager[Any]:
         return nullcontext()
     if stance := getattr(torch.compiler, "set_stance", None):
         return stance("default" if is_on else "force_eager")  # type: ignore[no-any-return]
-    return torch._dynamo.config.patch(disable=not is_on)  # type: ignore[no-any-return]
+    return _frame_hook(is_on=is_on)
+
+
+def _frame_hook(*, is_on: bool) -> AbstractContextManager[Any]:
+    """For torch 2.5. Code that has once run under its `config.disable` is never compiled afterwards."""
+    from unittest.mock import patch
+
+    from torch._C._dynamo.eval_frame import set_eval_frame
+
+    return patch(
+        "torch._dynamo.eval_frame._maybe_set_eval_frame", lambda hook: set_eval_frame(hook if is_on else None)
+    )
 
 
 def is_compiled(model: object, modules: list[nn.Module]) -> bool:
