@@ -111,10 +111,7 @@ class OnnxRunner(Steppable):
         names = sorted({*names, *(kernel.input for kernel in self._risky.values())})
         feed = self._feed(batch, index).arrays
         if self._twin[1] is None or self._twin[0] != names:
-            made = [name for name in names if name not in feed]
-            # The optimiser of ONNX Runtime 1.32 can crash the process on a float16 graph with taps.
-            optimised = all(op.result.dtype != "float16" for op in self._graph.ops)
-            self._twin = names, file.workshop.whole(made, optimised=optimised, nodes=self._twin_nodes)
+            self._twin = names, self._twin_with([name for name in names if name not in feed])
         arrays = {name: array.copy() for name, array in feed.items()} | self._run(self._twin[1], batch, index)
         for key, kernel in self._risky.items():
             if key in taps.kernels and (
@@ -132,6 +129,16 @@ class OnnxRunner(Steppable):
                 if name not in uses:
                     del arrays[name]
         return result, True
+
+    def _twin_with(self, taps: list[str]) -> Any:
+        file = self._lifted()
+        if all(op.result.dtype != "float16" for op in self._graph.ops):
+            return file.workshop.whole(taps, optimised=True, nodes=self._twin_nodes)
+        # The optimiser of ONNX Runtime 1.32 can crash the process on a float16 graph with taps.
+        try:
+            return file.workshop.whole(taps, optimised=False, nodes=self._twin_nodes)
+        except SpecError:  # 1.23 mistypes its own casts unless every tensor is tapped, as for the pairing
+            return file.workshop.whole([*taps, *file.tensors], optimised=False, nodes=self._twin_nodes)
 
     def node_names(self, pair: Pair) -> list[str]:
         return node_names(pair, self._lifted())

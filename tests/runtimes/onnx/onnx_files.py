@@ -11,6 +11,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 quantization = pytest.importorskip("onnxruntime.quantization")
+IS_OLD_RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24)
 
 
 class Block(nn.Module):
@@ -130,6 +131,8 @@ def qoperator(source, file, batches, **options):
 
 
 def dynamic(source, file, batches, **options):
+    if IS_OLD_RUNTIME and any(node.op_type == "Conv" for node in onnx.load(source).graph.node):
+        pytest.skip("this ONNX Runtime has no ConvInteger kernel for signed weights")
     quantization.quantize_dynamic(source, file, **{"per_channel": True, "reduce_range": True} | options)
     return file
 
@@ -137,6 +140,8 @@ def dynamic(source, file, batches, **options):
 def blocks(source, file, batches, **options):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    if IS_OLD_RUNTIME and "bits" in options:
+        pytest.skip("this ONNX Runtime's quantizer takes no `bits`")
     quantizer = MatMulNBitsQuantizer(onnx.load(source), **{"block_size": 16} | options)
     quantizer.process()
     quantizer.model.save_model_to_file(str(file))

@@ -1,11 +1,13 @@
 """A fault that is planted in a file is named, and every other layer still pairs."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
 
 import nsreport
-from tests.oracle import causes, layers, measured
+from tests.oracle import causes, layers, measured, sqnr
 from tests.runtimes.onnx import onnx_files as files
 from tests.runtimes.onnx.onnx_files import onnx
 
@@ -48,7 +50,12 @@ def judged(made, name, flow, plant):
             "first.conv1",
             "weights-differ",
         ),
-        ("vision", "static", scaled("/second/conv1/Conv", 40), "second.conv1", "wide-range"),
+        pytest.param(
+            *("vision", "static", scaled("/second/conv1/Conv", 40), "second.conv1", "wide-range"),
+            marks=pytest.mark.skipif(
+                files.IS_OLD_RUNTIME, reason="this ONNX Runtime then misreads the next layer's bias too"
+            ),
+        ),
         ("vision", "static", scaled("/first/Add", 40), "first:add", "wide-range"),
         ("vision", "qoperator", scaled("/depthwise/Conv", 0.05), "depthwise", "clipping"),
         ("text", "dynamic", stale("/block/key/MatMul"), "block.key", "weights-differ"),
@@ -77,7 +84,11 @@ def test_layers_that_nothing_tells_apart_are_unmatched_and_names_then_help(made)
         stale(node)(faulty)
     nameless = measured(model, files.scrambled(faulty), batches)
     assert {"left", "right"} <= {each.name for each in nameless.unmatched}
-    assert layers(nameless)["head"].local_sqnr_db > 25
+    tapped, tensor = deepcopy(faulty), files.node_of(faulty, "/Flatten").input[0]
+    tapped.graph.output.add(name=tensor)  # a tap changes what is fused, so both sessions get it
+    exact = [model.head(x.flatten(1)).detach() for x in files.values(faulty, batches, tensor)]
+    expected = sqnr(exact, files.values(tapped, batches))
+    assert layers(nameless)["head"].local_sqnr_db == pytest.approx(expected, abs=1)
     assert layers(measured(model, faulty, batches))["right"].nodes == ["/right/Conv"]
 
 

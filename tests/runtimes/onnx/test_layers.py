@@ -6,6 +6,7 @@ import torch
 from pytest import approx
 from torch import nn
 
+from tests.flows import needs_recent_onnx_exporter
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
 from tests.runtimes.onnx import onnx_files as files
 from tests.runtimes.onnx.onnx_files import onnx, onnxruntime
@@ -42,6 +43,7 @@ def test_every_layer_pairs_although_no_name_says_anything(made, name, flow, floo
     assert result.layers[-1].source.file.endswith("onnx_files.py")
 
 
+@needs_recent_onnx_exporter
 def test_the_exporter_that_uses_dynamo_and_keeps_its_weights_in_a_second_file(made, tmp_path):
     pytest.importorskip("onnxscript")
     model, batches, _ = made("vision")
