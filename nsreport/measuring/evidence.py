@@ -115,7 +115,8 @@ def histogram(values: Tensor) -> Histogram | None:
     for chunk in flat.split(1 << 18):
         bins = chunk.mul(2.0**-exponent).floor_().sub_(first).to(torch.uint8)
         counts += torch.bincount(bins, minlength=len(counts))
-    return Histogram(exponent=exponent, first=first, counts=counts.tolist())
+    # Inside `torch.func.grad`, torch 2.5 refuses `tolist`.
+    return Histogram(exponent=exponent, first=first, counts=[int(count) for count in counts])
 
 
 def grid_evidence(values: Tensor, grid: Grid) -> GridEvidence | None:
