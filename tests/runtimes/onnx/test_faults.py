@@ -89,6 +89,8 @@ def test_layers_that_nothing_tells_apart_are_unmatched_and_names_then_help(made)
     exact = [model.head(x.flatten(1)).detach() for x in files.values(faulty, batches, tensor)]
     expected = sqnr(exact, files.values(tapped, batches))
     assert layers(nameless)["head"].local_sqnr_db == pytest.approx(expected, abs=1)
+    if not files.IS_OLD_RUNTIME:  # its quantizer gives the flattened tensor a tighter range, which clips here
+        assert layers(nameless)["head"].local_sqnr_db > 25
     assert layers(measured(model, faulty, batches))["right"].nodes == ["/right/Conv"]
 
 
