@@ -471,3 +471,18 @@ def test_the_guard_on_these_tests_sees_a_call_that_is_swallowed():
         suppress(OSError),
     ):
         client.connect(server.getsockname())
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_quantos_int4_in_bfloat16_is_the_matrix_that_its_kernel_applies(frozen):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(256, 64, bias=False)).bfloat16().eval()
+    model[0].weight.data[:, 128:] *= 4
+    quantized, data = libraries.quanto(model, frozen=frozen), [x.bfloat16() for x in flows.noise(8, 256)]
+    result = measured(model, quantized, data)
+    applied = outputs(quantized, [torch.eye(256).bfloat16()])[0].T
+    layer = layers(result)["0"]
+    assert layer.weights[0].sqnr_db == approx(sqnr([model[0].weight], [applied]), abs=0.05)
+    assert (layer.settings.weight.bits, layer.settings.weight.group_size) == (4, 128)
+    assert result.coverage.weight_bytes == 64 * (256 // 2 + 2 * 4)
+    assert not result.findings and not result.doubts

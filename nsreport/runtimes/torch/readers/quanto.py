@@ -39,6 +39,8 @@ class Quanto(Reader):
     def weight(self, tensor: Any) -> StoredWeight | None:
         if not class_names(tensor) & {"WeightQBytesTensor", "WeightQBitsTensor"}:
             return None
+        if "TinyGemmWeightQBitsTensor" in class_names(tensor):
+            return _kernel_weight(tensor)
         scale, shift = tensor._scale.detach().float(), getattr(tensor, "_shift", None)
         dtype, size = dtype_name(tensor.qtype.name), bytes_in(tensor)
         if shift is None:
@@ -55,6 +57,21 @@ class Quanto(Reader):
     def grid(self, activation: Any) -> Grid | None:
         is_quantized = "ActivationQBytesTensor" in class_names(activation)
         return _grid(activation.qtype, activation._scale) if is_quantized else None
+
+
+def _kernel_weight(tensor: Any) -> StoredWeight:
+    """bfloat16 layers keep int4 as torch's kernel takes it: a weight is `(integer - 8) * scale + middle`."""
+    scale, middle = tensor._scale_shift.detach().float().permute(2, 1, 0)
+    zero_point = 8 - (middle / scale).nan_to_num(0, 0, 0)
+    dtype, scale_bytes = dtype_name(tensor.qtype.name), bytes_in(tensor._scale_shift)
+
+    def decode() -> Tensor:
+        # quanto's own `dequantize` rounds the shifts again, which the kernel does not.
+        groups: Tensor = tensor._data.unpack().float().reshape(*scale.shape, -1)
+        return groups.sub_(8).mul_(scale[..., None]).add_(middle[..., None]).flatten(1)
+
+    coding = Coding(dtype, scale, zero_point, symmetric=False, scale_bytes=scale_bytes)
+    return StoredWeight("", tensor, coding, decode=decode, held=bytes_in(tensor))
 
 
 def _grid(qtype: Any, scale: Tensor) -> Grid:
