@@ -1,6 +1,10 @@
 """ExecuTorch programs and AOTInductor packages. The right figure comes from the model that was exported."""
 
+import copy
+import json
+import runpy
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -9,7 +13,7 @@ from pytest import approx
 from torch import nn
 
 import nsreport
-from tests import flows
+from tests import flows, libraries
 from tests.heads import current
 from tests.oracle import outputs, sqnr
 
@@ -55,6 +59,31 @@ def test_inputs_get_the_memory_order_that_the_program_was_exported_in(exported_i
 def test_a_file_alone_says_why_it_has_no_layers_and_records_its_runtime(program):
     report = check(conv(), program, conv(1.1), IMAGES)
     assert "--shipped" in current(report).why_no_layers and "executorch" in report.runs[0].machine.packages
+
+
+LOOK_UP = """
+import torch
+IDS = [torch.arange(12).view(3, 4)]
+model = torch.nn.Embedding.from_pretrained(torch.arange(96.0).view(12, 8).sin())
+"""
+
+
+def test_a_new_process_finds_the_kernel_of_a_quantized_embedding(tmp_path):
+    exir, ao = pytest.importorskip("executorch.exir"), libraries.torchao_api()
+    pytest.importorskip("executorch.kernels.quantized")
+    (tmp_path / "look_up.py").write_text(LOOK_UP)
+    given = runpy.run_path(str(tmp_path / "look_up.py"))
+    quantized, ids = copy.deepcopy(given["model"]), given["IDS"]
+    ao.quantize_(quantized, ao.IntxWeightOnlyConfig(torch.int8), lambda *_: True)
+    expected = sqnr(outputs(given["model"], ids), outputs(quantized, ids))
+    fusing = exir.ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)
+    lowered = exir.to_edge(torch.export.export(quantized, (ids[0],))).to_executorch(fusing)
+    assert b"embedding_byte" in lowered.buffer
+    (tmp_path / "model.pte").write_bytes(lowered.buffer)
+    flags = "--baseline look_up.py:model --candidate model.pte --inputs look_up.py:IDS --out out"
+    subprocess.run([sys.executable, "-m", "nsreport", "build", *flags.split()], cwd=tmp_path, check=True)
+    (run,) = json.loads((tmp_path / "out" / "report.json").read_text(encoding="utf-8"))["runs"]
+    assert run["current"]["outputs"][0]["sqnr_db"] == approx(expected, abs=0.01)
 
 
 class Mixer(nn.Module):

@@ -1,6 +1,8 @@
 """Runs a `.pte`. Its delegates cannot be watched."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,12 @@ from nsreport.runtimes.call_specs import nested
 from nsreport.runtimes.executorch.signature import InputTensor, read_signature
 from nsreport.runtimes.programs import ProgramRunner
 from nsreport.wording import listed
+
+# By their ops' namespace, the kernels that ExecuTorch ships and registers only when these are imported.
+_KERNELS = {
+    b"quantized_decomposed::": "executorch.kernels.quantized",
+    b"llama::": "executorch.extension.llm.custom_ops.custom_ops",
+}
 
 
 class ExecuTorchRunner(ProgramRunner):
@@ -37,6 +45,9 @@ class ExecuTorchRunner(ProgramRunner):
             ) from error
         self._bytes: bytes = model.source.read_bytes() if is_file else model.source
         self._runtime = Runtime.get()
+        for module in (module for namespace, module in _KERNELS.items() if namespace in self._bytes):
+            with suppress(ImportError):  # loading the method then says that a kernel is missing
+                import_module(module)
         methods = sorted(self._program().method_names)
         if "forward" not in methods and len(methods) != 1:
             raise SpecError(
