@@ -1,5 +1,6 @@
 """The tensors inside a batch: converting them, counting them and cutting them along the first axis."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -65,10 +66,10 @@ def cut(batch: Batch, size: int) -> Iterator[Batch]:
             "on a whole batch."
         )
     for start in range(0, batch.size, size):
-        yield _rows(batch, slice(start, start + size))
+        yield take_rows(batch, slice(start, start + size))
 
 
-def _rows(batch: Batch, rows: slice) -> Batch:
+def take_rows(batch: Batch, rows: slice) -> Batch:
     total = batch.size
 
     def take(leaf: Any) -> Any:
@@ -102,9 +103,13 @@ def _parts(batch: Batch) -> tuple[Any, ...]:
 def _from_numpy(array: "np.ndarray[Any, Any]") -> Any:
     if array.dtype.kind == "U":
         return array.tolist()
-    if not array.dtype.isnative or not array.flags.writeable or any(step < 0 for step in array.strides):
+    # A mapped file may be too large to copy. Models get copies of their batches, so nothing writes to it.
+    is_locked = not array.flags.writeable and not isinstance(array, np.memmap)
+    if not array.dtype.isnative or is_locked or any(step < 0 for step in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     try:
-        return torch.from_numpy(array)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(array)
     except TypeError:
         raise InputError(f"An input array has dtype `{array.dtype}`. Convert it to numbers.") from None

@@ -1,6 +1,7 @@
 """What a file of inputs holds. Large arrays are mapped, not read."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def _read_numpy(path: Path, *, is_archive: bool) -> object:
     with saved_files.reading(path, InputError):
         try:
             if not is_archive:
-                return np.load(path, mmap_mode="c")
+                return _map_or_read(path)
             with np.load(path) as archive:
                 return _name_or_order(dict(archive))
         except ValueError as problem:
@@ -74,6 +75,14 @@ def _read_numpy(path: Path, *, is_archive: bool) -> object:
         f"`{path}` holds pickled Python objects, such as rows of different lengths. "
         "Save arrays of numbers, or save a list of batches with `torch.save`."
     )
+
+
+def _map_or_read(path: Path) -> object:
+    """Linux refuses a writable map that is larger than the memory, and some file systems refuse any."""
+    for mode in ("c", "r"):
+        with suppress(OSError):
+            return np.load(path, mmap_mode=mode)
+    return np.load(path)
 
 
 def _name_or_order(arrays: Mapping[str, Any]) -> object:

@@ -1,5 +1,6 @@
 """Tells saved files apart by their content, and reads their tensors without running pickled code."""
 
+import errno
 import importlib
 import importlib.util
 import os
@@ -14,7 +15,7 @@ from typing import Any, Literal
 
 import torch
 
-from nsreport.errors import NsreportError, first_line
+from nsreport.errors import NsreportError, first_line, is_out_of_memory
 
 Kind = Literal["torch", "export", "torchscript", "safetensors", "npy", "npz", "other"]
 
@@ -69,6 +70,15 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
             "Install that code, or run from the folder that holds it."
         ) from problem
     except Exception as problem:
+        if is_out_of_memory(problem) or os.strerror(errno.ENOMEM) in str(problem):
+            raise error(
+                f"`{path}` does not fit in the memory that this process may use. "
+                "Use a smaller file, or allow more memory."
+            ) from problem
+        if os.strerror(errno.ENODEV) in str(problem):
+            raise error(
+                f"`{path}` is on a file system that cannot map it. Copy it to a local disk."
+            ) from problem
         if re.search("Unknown builtin op|failed to resolve", str(problem)):
             raise error(
                 f"`{path}` uses an op that is not registered ({first_line(problem)}). "

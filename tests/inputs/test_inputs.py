@@ -1,4 +1,7 @@
+import errno
 import itertools
+import mmap
+import os
 import random
 from collections import UserDict
 
@@ -107,6 +110,35 @@ def test_a_float64_array_keeps_its_dtype_in_any_layout(tmp_path, array):
     values = joined(read_file(tmp_path / "x.npy", batch_size=3))
     assert values.dtype == torch.float64
     assert torch.equal(values, X.double())
+
+
+def refuse_maps(monkeypatch, code, accesses):
+    real = mmap.mmap
+
+    def refusing(*args, access, **options):
+        if access in accesses:
+            raise OSError(code, os.strerror(code))
+        return real(*args, access=access, **options)
+
+    monkeypatch.setattr(mmap, "mmap", refusing)
+
+
+@pytest.mark.parametrize(
+    ("code", "accesses"),
+    [(errno.ENOMEM, [mmap.ACCESS_COPY]), (errno.ENODEV, [mmap.ACCESS_COPY, mmap.ACCESS_READ])],
+)
+def test_an_array_that_cannot_be_mapped_is_read_all_the_same(tmp_path, monkeypatch, code, accesses):
+    np.save(tmp_path / "x.npy", X)
+    refuse_maps(monkeypatch, code, accesses)
+    assert torch.equal(joined(read_file(tmp_path / "x.npy", batch_size=3)), X)
+
+
+def test_an_array_that_does_not_fit_is_not_called_damaged(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", X)
+    refuse_maps(monkeypatch, errno.ENOMEM, [mmap.ACCESS_COPY, mmap.ACCESS_READ])
+    monkeypatch.setattr(np, "fromfile", lambda *_, **__: np.empty(2**60, np.uint8))
+    with pytest.raises(InputError, match="does not fit in the memory"):
+        read_file(tmp_path / "x.npy")
 
 
 def test_a_lone_array_in_an_archive_does_not_depend_on_the_parameters_name(tmp_path):
