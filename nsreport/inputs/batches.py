@@ -20,9 +20,11 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.grouping import is_one_block, walk
 from nsreport.inputs.input_files import NamedArrays, read_input_file
 from nsreport.inputs.labels import to_batch, to_labelled_batch
+from nsreport.inputs.padding import needs_padding_moved, padded_on_the_right, without_padding
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.inputs.preprocessing import Encoded, encode_samples, text_encoder
 from nsreport.inputs.samples import Samples
+from nsreport.inputs.text import Tokens
 from nsreport.inputs.text_batches import fit_texts
 
 DEFAULT_BATCH_SIZE = 16
@@ -61,7 +63,7 @@ def as_batches(source: object, options: Options, model: object) -> Iterator[Batc
 
 
 def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
-    parameters = read_parameters(model)
+    parameters, moves_padding = read_parameters(model), needs_padding_moved(options, model)
     is_block = is_one_block(source, parameters, options.labels)
     group_size = options.batch_size or DEFAULT_BATCH_SIZE
     if isinstance(source, Samples):
@@ -83,13 +85,16 @@ def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
             if isinstance(encoded.item, NamedArrays):
                 batch = _by_position(batch, parameters)
             batch = _with_names_and_notes(batch, encoded)
+            batch = padded_on_the_right(batch) if moves_padding else batch
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             if encoded.is_text and not options.batch_size:
                 batch, fitting = fit_texts(batch, model, options.max_memory)
                 size = min(size, fitting)
-            yield from allowance.take(batch, size)
-        if allowance.samples_left == 0:
-            return
+            lengths = encoded.item.lengths if isinstance(encoded.item, Tokens) else ()
+            for part in without_padding(batch, lengths) if lengths else [batch]:
+                yield from allowance.take(part, size)
+                if allowance.samples_left == 0:
+                    return
 
 
 def _with_names_and_notes(batch: Batch, encoded: Encoded) -> Batch:

@@ -44,7 +44,7 @@ def encode_samples(samples: Samples, size: int, options: Options, model: object)
 
 def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]:
     """Tokenizes a batch of lines, of lines and labels, or of named columns. Any other stays as it is."""
-    tokenize = cache(lambda: make_encoder(options.tokenizer, model))
+    tokenize = cache(lambda: make_encoder(options, model))
     parameters = read_parameters(model)
 
     def encode(item: Any) -> Encoded:
@@ -69,7 +69,7 @@ def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]
 def _encoder(samples: Samples, options: Options, model: object) -> Callable[[list[str]], object]:
     folder = samples.folder
     if folder is None:
-        return make_encoder(options.tokenizer, model)
+        return make_encoder(options, model)
     encode = make_image_encoder(options.preprocessor or options.tokenizer, model, folder / samples.names[0])
     return lambda names: encode([folder / name for name in names])
 

@@ -74,8 +74,19 @@ def test_a_long_line_is_cut_and_a_model_of_one_argument_gets_the_ids(tokenizer):
     ],
 )
 def test_the_model_gets_what_its_signature_takes(tokenizer, forward, keys):
-    [batch] = as_batches(["good bad", "bad"], Options(tokenizer=tokenizer), forward)
-    assert (batch.kwargs.keys(), batch.names) == (keys, ("good bad", "bad"))
+    [batch] = as_batches(["good bad", "bad bad"], Options(tokenizer=tokenizer), forward)
+    assert (batch.kwargs.keys(), batch.names) == (keys, ("good bad", "bad bad"))
+
+
+def test_a_model_without_a_mask_gets_no_padding(tokenizer):
+    lines = ["good bad", "bad bad", "good", "bad good", "bad"]
+    options = Options(tokenizer=tokenizer, max_samples=4)
+    batches = as_batches([(lines, [0, 1, 2, 3, 4])], options, lambda tokens: None)
+    assert [(each.args[0].tolist(), each.labels.tolist(), each.names) for each in batches] == [
+        ([[2, 3], [3, 3]], [0, 1], ("good bad", "bad bad")),
+        ([[2]], [2], ("good",)),
+        ([[3, 2]], [3], ("bad good",)),
+    ]
 
 
 def test_a_datasets_column_of_text_is_tokenized(tokenizer):

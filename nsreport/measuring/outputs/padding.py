@@ -17,7 +17,9 @@ def named_arguments(batch: Batch, positional: Sequence[str]) -> dict[str, Any]:
     arguments = dict(zip(positional, batch.args, strict=False))
     for argument in batch.args:
         arguments |= argument if isinstance(argument, Mapping) else {}
-    return arguments | dict(batch.kwargs)
+    arguments |= batch.kwargs
+    is_labelled_decoder = "decoder_input_ids" in arguments and isinstance(batch.labels, Tensor)
+    return {"labels": batch.labels} | arguments if is_labelled_decoder else arguments
 
 
 def choose_mask(
@@ -33,7 +35,7 @@ def choose_mask(
     has_decoder |= model is not None and model.is_encoder_decoder
     is_decoders = has_decoder and not name.rpartition(".")[2].startswith("encoder_")
     is_decoders &= not name.startswith("encoder_")
-    key = "decoder_attention_mask" if is_decoders else "attention_mask"
+    key = _decoders_mask(arguments) if is_decoders else "attention_mask"
     mask = _fitted(arguments, key, values)
     if declared == "none" or mask is None or (model and any(word in name for word in _OTHER_STREAMS)):
         return None
@@ -46,6 +48,8 @@ def choose_mask(
         and (has_classes or is_named or name.endswith("pooler_output"))
     ):
         return None
+    if key == "labels":
+        return Mask(argument=key)
     if declared != "auto":
         return Mask(argument=key, zero_keeps=declared == "0-keeps")
     return Mask(argument=key, zero_keeps=bool((mask < 0).any()), guessed=not is_named)
@@ -59,7 +63,23 @@ def kept_positions(mask: Mask | None, values: Tensor, arguments: Mapping[str, An
     # An additive mask shows what it is only in a batch that has padding.
     is_additive = mask.guessed and found.is_floating_point() and not (found > 0).any()
     kept = found == 0 if mask.zero_keeps or is_additive else found != 0
+    if mask.argument == "labels":
+        kept = found >= 0
     return kept[..., None] if values.ndim == 3 else kept
+
+
+def _decoders_mask(arguments: Mapping[str, Any]) -> str:
+    """The argument that marks a decoder's padding. It needs no mask to run, so it often gets none."""
+    if arguments.get("decoder_attention_mask") is not None:
+        return "decoder_attention_mask"
+    source, target, labels = (arguments.get(key) for key in ("input_ids", "decoder_input_ids", "labels"))
+    if isinstance(source, Tensor) and isinstance(target, Tensor) and target[..., 1:].equal(source[..., :-1]):
+        return "attention_mask"
+    if isinstance(labels, Tensor) and labels.ndim == 2 and not labels.is_floating_point():
+        return "labels"
+    # Given nothing else, a decoder such as BART's reads the source.
+    is_fed = any(str(key).startswith("decoder_") for key in arguments)
+    return "decoder_attention_mask" if is_fed else "attention_mask"
 
 
 def _fitted(arguments: Mapping[str, Any], key: str, values: Tensor) -> Tensor | None:

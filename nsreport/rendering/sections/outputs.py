@@ -139,7 +139,8 @@ def _left_out(output: Output, left_out: LeftOut) -> str:
     )
     level = f"at {notation.decibels(left_out.sqnr_db)}"
     if left_out.kind == "padding" and mask and padding:
-        what = f"positions where {name(mask.argument)} is {'not ' * mask.zero_keeps}0"
+        value = "negative" if mask.argument == "labels" else f"{'not ' * mask.zero_keeps}0"
+        what = f"positions where {name(mask.argument)} is {value}"
         if output.sums.labels:
             level = f"of which {notation.portion(round(padding.error), padding.count)} differ"
     return f"{what}, {level}" + " (a guess)" * left_out.guessed
