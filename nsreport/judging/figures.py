@@ -1,7 +1,7 @@
 """A measurement's figures and findings, made from its sums alone."""
 
 import heapq
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nsreport.judging.causes import find_causes
 from nsreport.judging.chance import sign_test
@@ -124,14 +124,21 @@ def _coverage(measured: Measured) -> Coverage:
     narrow = [
         layer for layer in quantized if not layer.settings.weight or (layer.settings.weight.bits or 8) <= 8
     ]
+    counts = {each.name: each.weight_count for group in (layers, ours) for each in group}
+    owners = {k.name: k.tied_to for k in layers if k.tied_to and not k.reference_weight_bytes}
+
+    def weights_of(names: Iterable[str]) -> int:
+        """A tied weight counts once, and for any layer that reads it."""
+        return sum(counts.get(owner, 0) for owner in {owners.get(name, name) for name in names})
+
     return Coverage(
         layers=len(layers) + len(ours),
         compared_layers=len(layers),
         quantized_layers=sum(layer.quantized for layer in layers),
-        weights=sum(each.weight_count for each in layers) + sum(each.weight_count for each in ours),
-        compared_weights=sum(layer.weight_count for layer in layers if layer.weights),
-        quantized_weights=sum(layer.weight_count for layer in quantized),
-        narrow_weights=sum(layer.weight_count for layer in narrow),
+        weights=weights_of(counts),
+        compared_weights=weights_of(layer.name for layer in layers if layer.weights),
+        quantized_weights=weights_of(layer.name for layer in quantized),
+        narrow_weights=weights_of(layer.name for layer in narrow),
         reference_weight_bytes=sum(k.reference_weight_bytes for k in layers)
         + sum(k.weight_bytes for k in ours),
         weight_bytes=sum(each.weight_bytes for each in layers) + sum(each.weight_bytes for each in theirs),

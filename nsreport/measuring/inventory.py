@@ -57,7 +57,8 @@ class Inventory:
 
     def _layer(self, pair: Pair, traces: tuple[Trace, Trace]) -> MeasuredLayer:
         weighed = weigh(pair, traces, self.candidate)
-        sizes = self._ledger.add_layer(pair, weighed)
+        gains = [traces[0].gains[op.index] for op in pair.reference.ops if op.index in traces[0].gains]
+        sizes = self._ledger.add_layer(pair, weighed, gains)
         grid, base = pair.candidate.grid, pair.base
         settings = Settings(
             input=pair.input_grid.describe() if pair.input_grid else None,
@@ -93,7 +94,7 @@ class Inventory:
             fixed_range=grid is not None
             and pair.kind in self.rules.fixed_range
             and _is_unit_range(grid.range),
-            rounds_apart=_rounds_apart(pair),
+            rounds_apart=traces[0].is_widened or _rounds_apart(pair),
             float_island=pair.float_island,
             unsupported=self._unsupported(pair, settings),
             **asdict(sizes),

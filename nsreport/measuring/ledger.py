@@ -27,10 +27,12 @@ class Ledger:
         self._first_reader: dict[Hashable, str] = {}
         self._names: dict[Hashable, str] = {}
 
-    def add_layer(self, pair: Pair, weighed: Weighed) -> LayerSizes:
+    def add_layer(self, pair: Pair, weighed: Weighed, gains: Sequence[StoredWeight]) -> LayerSizes:
         places = [self._place("reference", weight) for weight in weighed.reference]
         tied_to = next((self._first_reader[place] for place in places if place in self._first_reader), None)
         count, reference_bytes = self._add_reference(pair.name, pair.kind, weighed.reference)
+        if not weighed.reference:
+            count, _ = self._add_reference(pair.name, None, gains)
         # A packed weight has no name. It is another copy wherever another module holds it.
         module = ("candidate", pair.candidate.ops[0].scope.path if pair.candidate.ops else "", *places)
         packed = held = 0
@@ -46,17 +48,21 @@ class Ledger:
     def add_stray(self, stray: Stray, weights: Sequence[StoredWeight]) -> tuple[int, int]:
         """The count and the bytes."""
         if stray.side == "reference":
-            return self._add_reference(stray.name, stray.op.kind, weights)
+            return self._add_reference(stray.name, None, weights)
         new = [w for w in weights if self._is_new((self._place(stray.side, w), w.bytes), stray.name)]
         return sum(weight.count for weight in new), sum(weight.bytes for weight in new)
 
-    def _add_reference(self, name: str, kind: str, weights: Sequence[StoredWeight]) -> tuple[int, int]:
-        """An embedding and the head that is tied to it are quantized apart, so both have a count."""
+    def _add_reference(self, name: str, kind: str | None, weights: Sequence[StoredWeight]) -> tuple[int, int]:
+        """An embedding and the head that is tied to it are quantized apart, so both have a count.
+
+        Without a `kind`, a weight that any layer has read has none.
+        """
         count = size = 0
         for weight in weights:
             place = self._place("reference", weight)
-            count += weight.count * self._is_new((place, kind), name)
-            size += weight.bytes * self._is_new(place, name)
+            is_new = self._is_new(place, name)
+            count += weight.count * (self._is_new((place, kind), name) if kind else is_new)
+            size += weight.bytes * is_new
         return count, size
 
     def _place(self, side: str, weight: StoredWeight) -> Hashable:

@@ -41,6 +41,9 @@ class Trace:
     idle_quantizers: Mapping[str, str] = field(default_factory=dict)  # by path: what switches it off
     # By op: the factors of its weight's output channels and columns that another layer undoes.
     rescaled: Mapping[int, tuple[Tensor | None, Tensor | None]] = field(default_factory=dict)
+    # By op: a learned vector that it multiplies by, which is the weight of a norm that is spelt out.
+    gains: Mapping[int, StoredWeight] = field(default_factory=dict)
+    is_widened: bool = False  # it ran in float32, on constants that were rounded to half precision
 
 
 @dataclass(frozen=True)

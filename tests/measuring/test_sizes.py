@@ -10,7 +10,7 @@ from torch.ao import quantization as tq
 
 import nsreport
 from nsreport.judging.sizes import FloatCosts
-from tests import flows, libraries
+from tests import flows, language_models, libraries
 
 ROWS, WIDTH = 200, 32
 TABLE = ROWS * WIDTH
@@ -43,6 +43,22 @@ def test_quantizing_a_tied_head_adds_a_copy(through_data):
     coverage = measured(tied(through_data), quantizing("head")).coverage
     assert coverage.reference_weight_bytes == 4 * TABLE
     assert coverage.weight_bytes == 4 * TABLE + TABLE + 4
+
+
+@pytest.mark.parametrize("names", [["head"], ["embed"], ["head", "embed"]])
+def test_a_tied_weight_is_quantized_once_whichever_layer_quantizes_it(names):
+    coverage = measured(tied(), quantizing(*names)).coverage
+    assert coverage.weights == coverage.compared_weights == coverage.quantized_weights == TABLE
+
+
+def test_the_quantized_share_is_of_the_models_own_count_of_parameters():
+    model = language_models.llama()
+    model.lm_head.weight = model.model.embed_tokens.weight
+    candidate = tq.quantize_dynamic(model, {"model.layers"})
+    coverage = measured(model, candidate, language_models.padded(1)).coverage
+    linears = [each.weight for each in model.model.modules() if isinstance(each, nn.Linear)]
+    assert coverage.weights == sum(each.numel() for each in model.parameters())
+    assert coverage.quantized_weights == sum(each.numel() for each in linears)
 
 
 def test_a_tie_that_the_candidate_lost_counts_twice():

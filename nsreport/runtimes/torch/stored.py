@@ -94,6 +94,14 @@ def find_weights(
     return found
 
 
+def find_gain(
+    arguments: Mapping[str, Any], origin_of: Callable[[Tensor], Origin | None]
+) -> StoredWeight | None:
+    """The learned vector among a product's arguments."""
+    vectors = ((each, origin_of(each)) for each in tensors_in(arguments) if each.ndim == 1)
+    return next((StoredWeight(o.name, each, None) for each, o in vectors if o and o.learned), None)
+
+
 def _weight(tensor: Tensor, origin: Origin) -> StoredWeight:
     if weight := library_weight(tensor):
         return replace(weight, name=origin.name)

@@ -43,6 +43,7 @@ def trace(subject: Subject, batch: Batch, opaque: Opaque, choices: Sequence[Tens
         tracer.choices,
         tracer.offsets,
         idle_quantizers(subject.scopes),
+        gains=tracer.gains,
     )
 
 
@@ -64,6 +65,7 @@ class _Tracer(Listener):
         self.weights: dict[int, list[StoredWeight]] = {}
         self.factors: dict[int, Tensor] = {}
         self.offsets: dict[int, Tensor] = {}
+        self.gains: dict[int, StoredWeight] = {}
         self.constants: dict[int, Tensor] = {}
         self.choices: list[Tensor] = []
         self.outputs: frozenset[int] = frozenset()
@@ -168,6 +170,8 @@ class _Tracer(Listener):
             factor = stored.channel_factor(kind, arguments, self._is_constant)
             if factor is not None:
                 self.factors[index] = factor
+            if kind == "mul" and not weights and (gain := stored.find_gain(arguments, self._origin)):
+                self.gains[index] = gain
         if call.module is None:
             offset = channel_offset(kind, call.name, arguments, self._is_constant)
         else:
