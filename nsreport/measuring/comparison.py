@@ -26,6 +26,7 @@ from nsreport.report.schema import Measured, MeasuredOutput, Sampling, Sums
 from nsreport.report.sums import add
 from nsreport.runtimes.choice import runner_for
 from nsreport.runtimes.interface import SHIPPED, Runner
+from nsreport.runtimes.precision import reference_runner
 from nsreport.runtimes.torch.backend_config import rules_for
 
 
@@ -210,7 +211,7 @@ def open_comparison(
         for model in (reference, *candidates):
             if isinstance(model, nn.Module):
                 store.make_room_for([*model.parameters(), *model.buffers()])
-        ours = stack.enter_context(runner_for(reference, "reference", options))
+        ours = stack.enter_context(reference_runner(reference, candidates, shipped, first, options))
         parameters = read_parameters(reference)
         runners = [
             stack.enter_context(runner_for(model, role, options, parameters))

@@ -10,13 +10,14 @@ from nsreport.models.exported import Model
 from nsreport.progress import Progress
 from nsreport.report.schema import Measured
 from nsreport.runtimes.choice import runner_for
+from nsreport.runtimes.precision import reference_runner
 
 
 def measure_outputs(
     reference: Model, candidate: Model, batches: Sequence[Batch], options: Options, progress: Progress
 ) -> Measured:
     with (
-        runner_for(reference, "reference", options) as ours,
+        reference_runner(reference, [candidate], None, batches[0], options) as ours,
         runner_for(candidate, "candidate", options, read_parameters(reference)) as theirs,
     ):
         meter = OutputMeter(ours, (ours.start(batches[0]), theirs.start(batches[0])), batches[0], options)

@@ -1,0 +1,57 @@
+"""The precision that a reference runs in.
+
+A half-precision reference rounds after every op. A candidate of its dtype rounds alike, but any other would
+be charged with that rounding, which can exceed the error of int8.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from nsreport.config.options import Options
+from nsreport.inputs.batch import Batch
+from nsreport.inputs.nests import named_tensors
+from nsreport.inputs.parameters import read_parameters
+from nsreport.models.exported import Exported, Model
+from nsreport.runtimes.choice import runner_for
+from nsreport.runtimes.interface import SHIPPED, Runner
+from nsreport.runtimes.torch.state import modules_in, owners_of_state
+from nsreport.runtimes.torch.wide_runner import WideRunner
+
+_HALF = (torch.float16, torch.bfloat16)
+
+
+def reference_runner(
+    reference: Model, candidates: Sequence[Model], shipped: Model | None, first: Batch, options: Options
+) -> Runner:
+    """The first of `candidates` and `shipped` decide. The other is the baseline."""
+    tensors = _tensors_of(reference)
+    halves = [tensor for tensor in tensors if tensor.dtype in _HALF]
+    # A quantized model keeps its dtype in places that only its library knows.
+    is_float = all(
+        type(each) is Tensor or (type(each) is nn.Parameter and each.is_floating_point()) for each in tensors
+    )
+    if isinstance(reference, Exported) or not is_float or len({each.dtype for each in halves}) != 1:
+        return runner_for(reference, "reference", options)
+
+    def rounds_alike(model: Model, role: str) -> bool:
+        held = [each for each in _tensors_of(model) if each.is_floating_point()]
+        if not held:  # only its results can tell
+            with runner_for(model, role, options, read_parameters(reference)) as runner:
+                held = [tensor for _, tensor in named_tensors(runner.start(first))]
+        return any(each.dtype == halves[0].dtype for each in held)
+
+    others = [model for model in (*candidates, shipped) if model is not None]
+    is_shared = not set(map(id, halves)).isdisjoint(id(each) for m in others for each in _tensors_of(m))
+    deciding = [(candidates[0], "candidate"), *([] if shipped is None else [(shipped, SHIPPED)])]
+    if is_shared or all(rounds_alike(model, role) for model, role in deciding):
+        return runner_for(reference, "reference", options)
+    return WideRunner(reference, halves, options.seed, options.skip)
+
+
+def _tensors_of(model: Model) -> list[Tensor]:
+    """Its modules' parameters, buffers and other tensors, once each."""
+    modules = [] if isinstance(model, Exported) else modules_in(owners_of_state(model))
+    groups = ((*each.parameters(False), *each.buffers(False), *vars(each).values()) for each in modules)
+    return list({id(each): each for group in groups for each in group if isinstance(each, Tensor)}.values())
