@@ -69,7 +69,12 @@ def _load_export(path: Path, allow_pickle: bool) -> Model:
     with saved_files.reading(path, SpecError):
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-        if any("/aotinductor/" in name for name in names):
+        if any("aotinductor" in re.split(r"[/\\]", name.lower())[1:-1] for name in names):
+            if not allow_pickle:
+                raise SpecError(
+                    f"`{path}` is an AOTInductor package, and loading it runs its native code and its "
+                    "pickles. If you trust the file, pass `--allow-pickle`."
+                )
             return Exported("aotinductor", path)
         # torch reads these with plain pickle, whatever it is told.
         if not allow_pickle and any("opaque_obj" in name for name in names):

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
@@ -31,8 +32,8 @@ def conv(factor=1.0):
     return model
 
 
-def check(reference, exported, source, batches):
-    report = nsreport.compare(reference, exported, batches)
+def check(reference, exported, source, batches, **options):
+    report = nsreport.compare(reference, exported, batches, **options)
     expected = sqnr(outputs(reference, batches), outputs(source, batches))
     assert current(report).outputs[0].sqnr_db == approx(expected, abs=0.01)
     return report
@@ -152,6 +153,19 @@ def test_an_aotinductor_package_is_run_and_refuses_another_shape(tmp_path):
     path = tmp_path / "model.pt2"
     aoti_compile_and_package(torch.export.export(conv(1.1), (IMAGES[0],)), package_path=str(path))
     for layout in LAYOUTS:
-        check(conv(), path, conv(1.1), [x.contiguous(memory_format=layout) for x in IMAGES])
+        check(
+            conv(), path, conv(1.1), [x.contiguous(memory_format=layout) for x in IMAGES], allow_pickle=True
+        )
     with pytest.raises(nsreport.NsreportError, match=r"(?s)batch 1.*no short last batch"):
-        nsreport.compare(conv(), path, [IMAGES[0], IMAGES[1][:1]])
+        nsreport.compare(conv(), path, [IMAGES[0], IMAGES[1][:1]], allow_pickle=True)
+
+
+@pytest.mark.parametrize("role", ["baseline", "candidate", "shipped"])
+@pytest.mark.parametrize("folder", ["model/data/aotinductor/model/", "model/data/aotinductor\\model\\"])
+def test_an_aotinductor_package_is_refused_unopened_without_consent(tmp_path, role, folder):
+    with zipfile.ZipFile(tmp_path / "model.pt2", "w") as archive:
+        archive.writestr("model/archive_format", "pt2")
+        archive.writestr(f"{folder}model.so", "Loading this would give another error.")
+    models = {"baseline": conv(), "candidate": conv(1.1), role: tmp_path / "model.pt2"}
+    with pytest.raises(nsreport.NsreportError, match=r"native code.*--allow-pickle"):
+        nsreport.compare(inputs=IMAGES, **models)
