@@ -6,6 +6,7 @@ is all the clean-up there is.
 
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -130,17 +131,23 @@ def check_out(commit: str, parent: Path, started: float, role: CommitRole = "bas
     return checkout
 
 
-def _extract(checkout: Checkout, prefix: Path, commit: str) -> None:
-    """The top repository or a submodule, with its own submodules."""
-    source, target = checkout.head / prefix, checkout.folder / prefix
-    _borrow_repository(source, target, commit)
+def write_files(source: Path, target: Path, commit: str, variables: Mapping[str, str] | None = None) -> None:
+    """Those that a sparse checkout selects. A partial clone fetches the ones that it lacks."""
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    (target / ".git").mkdir(exist_ok=True)
     git.output(
         source,
         *(*settings, "-c", f"core.hooksPath={target / '.git/hooks'}", f"--work-tree={target}"),
         *("read-tree", "--reset", "-u", commit),
-        variables={"GIT_INDEX_FILE": str(target / ".git/index")},
+        variables={**(variables or {}), "GIT_INDEX_FILE": str(target / ".git/index")},
     )
+
+
+def _extract(checkout: Checkout, prefix: Path, commit: str) -> None:
+    """The top repository or a submodule, with its own submodules."""
+    source, target = checkout.head / prefix, checkout.folder / prefix
+    _borrow_repository(source, target, commit)
+    write_files(source, target, commit)
 
     def from_root(names: list[str]) -> list[str]:
         return [(prefix / name).as_posix() for name in names]

@@ -1,6 +1,7 @@
 """The job's torch stays as it is. Only a job that has none gets one, built for the CPU."""
 
 import importlib.metadata
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from collections.abc import Callable
 
 from nsreport.errors import ConfigError
 
+# uv drops flags between minor releases, and `--system-certs` came with 0.11.
+UV = "uv>=0.11,<0.15"
+TESTED_TORCH = "torch<2.17"
 _OWN_STEP = "Install torch in a step before the Action."
 
 
@@ -23,20 +27,10 @@ def provide_torch(python: str = sys.executable, run: Callable[[list[str]], int] 
             raise ConfigError(f"The job has torch {version}, and nsreport needs `{requirement}`. {_OWN_STEP}")
         return
     # pip alone would take the CUDA build, of several GB. uv knows where the CPU builds are.
-    get_uv = [python, "-I", "-m", "pip", "install", "--quiet", "uv>=0.8"]
-    get_torch = [
-        python,
-        "-I",
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "--python",
-        python,
-        "--torch-backend=cpu",
-        "--native-tls",
-        requirement,
-    ]
+    get_uv = [python, "-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV]
+    # In the checkout, uv would obey the project's `[tool.uv]`, which may ask for another uv.
+    uv = [python, "-I", "-m", "uv", "--directory", os.path.dirname(python), "--system-certs"]
+    get_torch = [*uv, "pip", "install", "--python", python, "--torch-backend=cpu", requirement, TESTED_TORCH]
     if run(get_uv) or run(get_torch):
         raise ConfigError(f"The job has no torch, and a CPU build could not be installed. {_OWN_STEP}")
 

@@ -16,6 +16,20 @@ import sysconfig
 import venv
 from pathlib import Path
 
+# The first major release of each dependency that nsreport has not been tested with.
+UNTESTED_MAJORS = {
+    "charset-normalizer": 4,
+    "click": 9,
+    "httpx": 1,
+    "jinja2": 4,
+    "markdown": 4,
+    "numpy": 3,
+    "pydantic": 3,
+    "pyyaml": 7,
+    "rich": 16,
+    "tomli": 3,
+}
+
 
 def create_environment(folder: Path) -> Path:
     """Returns its Python."""
@@ -34,8 +48,20 @@ def install(source: Path, folder: Path) -> Path:
     subprocess.run([*pip, "--no-deps", "--ignore-installed", str(source)], check=True)
     (package,) = importlib.metadata.distributions(name="nsreport", path=[str(_path(folder, "purelib"))])
     needed = [line for line in package.requires or [] if not re.search(r"^torch\b|\bextra *==", line)]
-    subprocess.run([*pip, "--no-warn-conflicts", *needed], check=True)
+    bounds = folder / "constraints.txt"
+    bounds.write_text("\n".join(upper_bounds()), encoding="ascii")
+    subprocess.run([*pip, "--no-warn-conflicts", "--constraint", str(bounds), *needed], check=True)
     return python
+
+
+def upper_bounds() -> list[str]:
+    """A newer release that the job has installed itself stays, since its model may need that one."""
+    return [f"{name}<{major}" for name, major in UNTESTED_MAJORS.items() if _jobs_major(name) < major]
+
+
+def _jobs_major(name: str) -> int:
+    found = next(iter(importlib.metadata.distributions(name=name)), None)
+    return int(re.findall(r"\d+", found.version)[0]) if found else -1
 
 
 def _path(folder: Path, name: str) -> Path:

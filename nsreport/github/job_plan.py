@@ -213,6 +213,11 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
     except GitHubError as error:
         annotate(Annotation("warning", f"The labels could not be read, so no drop is accepted. {error}"))
     repository = JobRepository(plan.folder, event)
+    if repository.keeps_token_on_disk():
+        advice = "Set `persist-credentials: false` on actions/checkout."
+        annotate(
+            Annotation("warning", f"The checkout keeps a token that the project's code can read. {advice}")
+        )
     if plan.mode == "merge":
         return
     # Unchecked, since the build says what is wrong with the inputs.
@@ -224,11 +229,6 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
     # With a reference, the baseline is the previous model.
     if all(each.reference for each in models) and "base-ref" not in inputs:
         return
-    if repository.keeps_token_on_disk():
-        advice = "Set `persist-credentials: false` on actions/checkout."
-        annotate(
-            Annotation("warning", f"The checkout keeps a token that the model's code can read. {advice}")
-        )
     base = find_base(repository, event, inputs.get("base-ref", ""))
     if base is None:
         return

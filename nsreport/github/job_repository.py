@@ -3,12 +3,19 @@
 import base64
 import os
 import re
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
+from typing import TypeVar
+from urllib.parse import quote, urlsplit
 
 from nsreport import git
+from nsreport.base.checkout import write_files
 from nsreport.github.api import GitHubError
 from nsreport.github.event import Event, PullRequest
+
+Result = TypeVar("Result")
 
 
 class JobRepository:
@@ -19,37 +26,45 @@ class JobRepository:
         self._event = event
 
     def git(self, *arguments: str, with_token: bool = False) -> str:
+        def run(variables: Mapping[str, str]) -> bytes:
+            return git.output(self._folder, *arguments, variables=variables)
+
         try:
-            output = git.output(
-                self._folder, *arguments, variables=self._credentials() if with_token else None
-            )
+            output = self._signed_in(run) if with_token else run({})
         except git.GitError as error:
             raise GitHubError(f"`git {arguments[0]}` failed: {error}") from None
         return os.fsdecode(output).strip()
 
-    def ask(self, *arguments: str) -> str:
+    def ask(self, *arguments: str, with_token: bool = False) -> str:
         """Empty where git fails."""
         try:
-            return self.git(*arguments)
+            return self.git(*arguments, with_token=with_token)
         except GitHubError:
             return ""
 
+    def read(self, commit: str, file: str) -> str:
+        """Empty if the commit has no such file. A partial clone may have to fetch it."""
+        return self.ask("show", f"{commit}:{file}", with_token=True)
+
     def fetch(self, ref: str) -> str:
-        """The commit of `ref`, fetched from origin if it is not here."""
-        if commit := self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"):
-            return commit
-        # A depth would cut the history of a full clone.
-        depth = ["--depth=1"] if self.git("rev-parse", "--is-shallow-repository") == "true" else []
-        options = ["--quiet", "--no-tags", "--no-filter", "--no-recurse-submodules", *depth]
-        self.git("fetch", *options, "--", "origin", ref.removeprefix("origin/"), with_token=True)
-        return self.git("rev-parse", "FETCH_HEAD^{commit}")
+        """The commit of `ref`. It and its files are fetched from origin if they are not here."""
+        commit = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if not commit:
+            # A depth would cut the history of a full clone.
+            depth = ["--depth=1"] if self.git("rev-parse", "--is-shallow-repository") == "true" else []
+            options = ["--quiet", "--no-tags", "--no-recurse-submodules", *depth]
+            self.git("fetch", *options, "--", "origin", ref.removeprefix("origin/"), with_token=True)
+            commit = self.git("rev-parse", "FETCH_HEAD^{commit}")
+        if self.ask("config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$"):
+            self._fetch_files(commit)
+        return commit
 
     def fetch_contents(self, commit: str) -> None:
         """The commit's LFS files and submodules, where the job checked out the head's."""
         root = git.find_root(self._folder)
         if any(git.own_path(root, "lfs/objects").glob("*/*/*")):
             self.git("lfs", "fetch", "origin", commit, with_token=True)
-        for entry in self.git("ls-tree", "-r", "-z", "--full-tree", commit).split("\0"):
+        for entry in self.git("ls-tree", "-r", "-z", "--full-tree", commit, with_token=True).split("\0"):
             link = re.fullmatch(r"160000 commit (\w+)\t(.+)", entry)
             if link and (root / link[2] / ".git").exists():
                 submodule = JobRepository(root / link[2], self._event)
@@ -58,17 +73,42 @@ class JobRepository:
     def keeps_token_on_disk(self) -> bool:
         return bool(self.ask("config", "--get-regexp", r"^http\..*\.extraheader$"))
 
-    def _credentials(self) -> dict[str, str]:
-        if not (self._event.token and self._event.server_url):
-            return {}
+    def _fetch_files(self, commit: str) -> None:
+        """A partial clone fetches files as it checks them out, and the later checkout has no token."""
+        root = git.find_root(self._folder)
+        with tempfile.TemporaryDirectory(prefix="nsreport-") as folder:
+            try:
+                self._signed_in(lambda variables: write_files(root, Path(folder), commit, variables))
+            except git.GitError as error:
+                raise GitHubError(f"The files of {commit[:7]} could not be fetched: {error}") from None
+
+    def _signed_in(self, run: Callable[[Mapping[str, str]], Result]) -> Result:
+        """With the token, also for an SSH address of the server, as actions/checkout does."""
+        server = self._event.server_url
+        if not (self._event.token and server):
+            return run({})
         secret = base64.b64encode(f"x-access-token:{self._event.token}".encode()).decode()
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        variables = {"GIT_CONFIG_COUNT": str(first + 2)}
         # The empty value drops a header that actions/checkout kept: GitHub refuses two.
-        for index, value in enumerate(["", f"AUTHORIZATION: basic {secret}"], first):
-            variables[f"GIT_CONFIG_KEY_{index}"] = f"http.{self._event.server_url}/.extraheader"
-            variables[f"GIT_CONFIG_VALUE_{index}"] = value
-        return variables
+        token = [(f"http.{server}/.extraheader", value) for value in ("", f"AUTHORIZATION: basic {secret}")]
+        address = self.ask("config", "--get", "remote.origin.url")
+        ssh = re.match(rf"(ssh://)?[\w-]+@{re.escape(urlsplit(server).hostname or '')}[:/]", address)
+        if not ssh:
+            return run(_as_variables(token))
+        try:
+            return run(_as_variables([*token, (f"url.{server}/.insteadOf", ssh[0])]))
+        except git.GitError as refusal:
+            # The job may have a key for a repository that the token cannot read.
+            with suppress(git.GitError):
+                return run(_as_variables(token))
+            raise refusal
+
+
+def _as_variables(settings: list[tuple[str, str]]) -> dict[str, str]:
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for index, (key, value) in enumerate(settings, first):
+        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables
 
 
 def find_base(repository: JobRepository, event: Event, ref: str = "") -> str | None:

@@ -75,13 +75,13 @@ def lacks_merging_step(repository: JobRepository, event: Event, inputs: Mapping[
     if not event.workflow_file:
         return False
     try:
-        steps = read_steps(repository.ask("show", f"HEAD:{event.workflow_file}"))
+        steps = read_steps(repository.read("HEAD", event.workflow_file))
         if not any("shard" in step.inputs for step in own_steps(steps, event.action)):
             return False
         for called in [step.uses for step in steps if ".github/workflows/" in step.uses]:
             if not called.startswith("./"):
                 return False
-            steps += read_steps(repository.ask("show", f"HEAD:{called.removeprefix('./')}"))
+            steps += read_steps(repository.read("HEAD", called.removeprefix("./")))
     except UnreadableWorkflow:
         return False
     return not any(_may_merge(step, event.action, inputs) for step in steps)

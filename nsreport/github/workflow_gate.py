@@ -20,12 +20,8 @@ def changed_gate_inputs(
     repository: JobRepository, base: str, event: Event, inputs: Mapping[str, str]
 ) -> list[SettingChange]:
     file = event.workflow_file
-    before = repository.ask("show", f"{base}:{file}") if file else ""
-    return (
-        compare_workflows(before, repository.ask("show", f"HEAD:{file}"), event.action, inputs)
-        if before
-        else []
-    )
+    before = repository.read(base, file) if file else ""
+    return compare_workflows(before, repository.read("HEAD", file), event.action, inputs) if before else []
 
 
 def compare_workflows(

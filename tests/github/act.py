@@ -56,7 +56,7 @@ class Runner:
         self._action = copy_action(folder / "action")
         self._python_without_torch = python_without(folder / "bare", "torch", "nsreport")
 
-    def run(self, github, workflow, event, payload, ref="refs/pull/7/merge"):
+    def run(self, github, workflow, event, payload, ref="refs/pull/7/merge", has_torch=True):
         """Updates `github` with what the workflow did."""
         self._runs += 1
         folder = self._folder / f"run-{self._runs}"
@@ -69,6 +69,9 @@ class Runner:
         (folder / "github.pickle").write_bytes(pickle.dumps(github))
         inside = [sys.executable, "-m", "tests.github.in_namespace", self._ip, str(_PORT), str(folder)]
         command = [self._unshare, "-rn", *inside, self._act, event, *self._arguments(folder, workflow, ref)]
+        if not has_torch:
+            command += [f"--env=PYTHON_WITH_TORCH={self._python_without_torch.parent}"]
+            command += [f"--env=HTTPS_PROXY=http://127.0.0.1:{_PORT}", "--env=UV_HTTP_RETRIES=0"]
         environment = {
             "PATH": "/usr/bin:/bin",
             "HOME": str(folder / "home"),
@@ -132,6 +135,7 @@ def python_without(folder, *packages):
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if not any(package in entry.name for package in packages):
             (site_packages / entry.name).symlink_to(entry)
+    (folder / "bin/uv").symlink_to(world.program("uv"))
     return folder / "bin" / "python"
 
 

@@ -38,6 +38,7 @@ class GitHub:
     comments: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     requests: list = field(default_factory=list)
+    tunnels: list = field(default_factory=list)
     login: str = BOT
     read_only: bool = False
     link_origin: str = ""
@@ -127,6 +128,11 @@ class _Handler(BaseHTTPRequestHandler):
         return self._json(fault.status, {"message": fault.message}, fault.headers) if fault.status else None
 
     do_GET = do_POST = do_PATCH = _handle
+
+    def do_CONNECT(self):
+        """As a job's proxy, it notes where a download was to come from, and refuses it."""
+        self.server.github.tunnels.append(self.path)
+        self._json(403, {}, {})
 
     def _git(self, github, url, content):
         secret = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()

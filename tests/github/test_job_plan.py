@@ -184,3 +184,11 @@ def test_a_shard_that_nothing_merges_fails_and_comments(start, github, rest, is_
 
 def test_a_shard_in_the_configuration_is_refused(start):
     assert "`shard`" in start(head={"nsreport.toml": CONFIG + 'shard = "1/2"'}).prepare().error
+
+
+@pytest.mark.parametrize("inputs", [{}, {"reference": "m.py:r"}, {"previous": "old.json"}, {"mode": "merge"}])
+def test_a_token_on_disk_gets_a_warning_whatever_is_judged_against(start, github, capsys, inputs):
+    job = start()
+    world.git(job.folder / "job", "config", f"http.{github.url}/.extraheader", "AUTHORIZATION: basic eA==")
+    job.prepare(**inputs)
+    assert "persist-credentials: false" in capsys.readouterr().out

@@ -1,7 +1,9 @@
 import base64
+import time
 
 import pytest
 
+from nsreport.base.checkout import check_out as check_out_base
 from nsreport.github.api import GitHubError
 from nsreport.github.job_repository import JobRepository, find_base
 from tests.github import world
@@ -131,3 +133,64 @@ def test_the_bases_lfs_files_are_fetched_where_the_job_has_the_heads(origin, eve
     git(job, "lfs", "fetch", "origin", "HEAD")
     checkout.fetch_contents(base)
     assert stored() == ["new", "old"]
+
+
+@pytest.mark.parametrize("address", ["git@127.0.0.1:", "org-12@127.0.0.1:", "ssh://git@127.0.0.1/"])
+def test_a_submodule_with_an_ssh_address_is_fetched_with_the_token(
+    origin, event, tmp_path, monkeypatch, address
+):
+    monkeypatch.setenv("GIT_SSH_COMMAND", "false")
+    old, new = (origin.commit({"layers": version}) for version in ("old", "new"))
+    top = world.Origin(tmp_path / "top")
+    origin.check_out(top.folder / "library", new, f"{address}{REPOSITORY}")
+    git(top.folder, "update-index", "--add", "--cacheinfo", f"160000,{old},library")
+    git(top.folder, "commit", "-q", "-m", "The base")
+
+    JobRepository(top.folder, event("push", {})).fetch_contents("HEAD")
+    assert git(top.folder / "library", "show", f"{old}:layers") == "old"
+
+
+def test_an_ssh_address_that_the_token_cannot_read_is_fetched_with_the_jobs_key(
+    origin, event, tmp_path, monkeypatch
+):
+    (tmp_path / "ssh").write_text(f"git upload-pack '{origin.folder}'")
+    monkeypatch.setenv("GIT_SSH_COMMAND", f"sh '{tmp_path / 'ssh'}'")
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+    old, new = (origin.commit({"layers": version}) for version in ("old", "new"))
+    job = origin.check_out(tmp_path / "job", new, "git@127.0.0.1:another/repository")
+    assert JobRepository(job, event("push", {})).fetch(old) == old
+
+
+@pytest.mark.parametrize("depth", [[], ["--depth=1"]])
+@pytest.mark.parametrize(
+    ("left_out", "is_sparse"), [("blob:none", False), ("blob:none", True), ("tree:0", False)]
+)
+def test_the_base_of_a_private_partial_clone_needs_no_token_once_it_is_fetched(
+    github, origin, event, tmp_path, monkeypatch, depth, left_out, is_sparse
+):
+    git(origin.folder, "config", "uploadpack.allowFilter", "true")
+    base, _ = (origin.commit({"ours/model": each, "others/gate": f"gate {each}"}) for each in "01")
+    job, signed_in = tmp_path / "job", ["-c", f"http.extraheader=AUTHORIZATION: basic {SECRET}"]
+    git(
+        tmp_path,
+        *signed_in,
+        "clone",
+        "-qn",
+        f"--filter={left_out}",
+        *depth,
+        f"{github.url}/{REPOSITORY}",
+        job,
+    )
+    if is_sparse:
+        git(job, *signed_in, "sparse-checkout", "set", "ours")
+    git(job, *signed_in, "checkout", "-q", "main")
+    repository = JobRepository(job / "ours", event("push", {}))
+
+    repository.fetch(base)
+    monkeypatch.chdir(job / "ours")
+    checkout = check_out_base(base, tmp_path / "base", time.time())
+    assert (checkout.working_folder / "model").read_text() == "0"
+    assert "ours/model" in checkout.changed
+    assert (checkout.folder / "others").exists() != is_sparse
+    assert [repository.read(commit, "others/gate") for commit in (base, "HEAD")] == ["gate 0", "gate 1"]
+    assert git(job, "status", "--porcelain") == ""

@@ -89,6 +89,15 @@ def test_a_harmless_pull_request_passes_against_the_first_parent(runner, project
     assert not result.commands("warning")
 
 
+def test_a_new_project_without_torch_gets_as_far_as_the_download(runner, project):
+    payload = project.push({"pyproject.toml": '[tool.uv]\nrequired-version = "==0.1.0"\n'})
+    result = runner.run(project.github, project.workflow, "pull_request", payload, has_torch=False)
+
+    assert any("torch" in address for address in project.github.tunnels)
+    assert not result.succeeded
+    assert "a CPU build could not be installed" in project.comment
+
+
 def test_a_regression_fails_after_commenting_and_a_second_push_updates_that_comment(runner, project):
     failed = runner.run(
         project.github, project.workflow, "pull_request", project.push({MODELS: project.faulty})
