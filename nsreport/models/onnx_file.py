@@ -12,6 +12,12 @@ from nsreport.errors import SpecError, first_line
 # Protobuf holds 2 GiB at most, so larger weights stay in their files.
 _MOST_INLINE_BYTES = 3 * 2**29
 _CHUNK_BYTES = 2**24
+# Exporters' notes and hints. They hold this machine's paths, and names that differ from run to run.
+_NOTES = {
+    *("doc_string", "metadata_props", "value_info", "dim_param", "producer_name", "producer_version"),
+    *("ModelProto.model_version", "ModelProto.domain", "GraphProto.name", "NodeProto.name"),
+}
+_UNORDERED = {"node", "attribute", "initializer", "sparse_initializer", "functions", "opset_import"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +29,26 @@ class OnnxFile:
     """Where the external data is, if the proto still refers to any."""
 
     def digest(self) -> bytes:
-        """Of the nodes and all the weights. Exporters' notes are left out: they hold this machine's paths."""
-        parts = []
-        for node in self.proto.graph.node:
-            settings = [each.SerializeToString(deterministic=True) for each in node.attribute]
-            wiring = repr((node.op_type, list(node.input), list(node.output))).encode()
-            parts.append(hashlib.sha256(b"".join([wiring, *settings])).digest())
-        for tensor in self.proto.graph.initializer:
-            sha = hashlib.sha256(repr((tensor.name, tensor.data_type, list(tensor.dims))).encode())
-            for chunk in self._data(tensor):
+        """Of all that says what the model computes, wherever its weights are kept."""
+        return self._digest(self.proto)
+
+    def _digest(self, message: Any) -> bytes:
+        sha = hashlib.sha256()
+        if _is_tensor(message):
+            sha.update(repr((message.name, message.data_type, list(message.dims))).encode())
+            for chunk in self._data(message):
                 sha.update(chunk)
-            parts.append(sha.digest())
-        return hashlib.sha256(b"".join(sorted(parts))).digest()
+            return sha.digest()
+        for field, values in _fields(message):
+            parts = [self._digest(each) for each in values] if field.message_type else values
+            sha.update(repr((field.name, sorted(parts) if field.name in _UNORDERED else parts)).encode())
+        return sha.digest()
+
+    def load(self, tensor: Any) -> None:
+        """Puts an external tensor's data into it."""
+        tensor.raw_data = b"".join(self._data(tensor))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
 
     def _data(self, tensor: Any) -> Iterator[bytes]:
         if not _is_external(tensor):
@@ -69,24 +83,47 @@ def read_onnx(source: Any) -> OnnxFile:
     if not (proto.graph.output and proto.opset_import):
         raise SpecError(f"{name} is cut short, or is no ONNX model. Export or copy it again.")
     folder = source.parent.absolute() if is_file else Path.cwd()
-    external = [tensor for tensor in _tensors(proto.graph) if _is_external(tensor)]
+    external = [tensor for tensor in _tensors(proto) if _is_external(tensor)]
     if sum(_checked_length(name, tensor, folder) for tensor in external) > _MOST_INLINE_BYTES:
-        return OnnxFile(name, proto, folder)
+        return OnnxFile(name, proto, _follow_links(external, folder))
     file = OnnxFile(name, proto, folder)
     for tensor in external:
-        tensor.raw_data = b"".join(file._data(tensor))
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        file.load(tensor)
     return OnnxFile(name, proto)
 
 
-def _tensors(graph: Any) -> Iterator[Any]:
-    yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
+def _follow_links(external: list[Any], folder: Path) -> Path:
+    """Points the tensors at the real files, and gives the folder that holds them all.
+
+    ONNX Runtime follows no link out of the model's folder, and the Hub's cache has only links.
+    """
+    locations = [entry for tensor in external for entry in tensor.external_data if entry.key == "location"]
+    real = {name: (folder / name).resolve() for name in {entry.value for entry in locations}}
+    common = Path(os.path.commonpath([path.parent for path in real.values()]))
+    for entry in locations:
+        entry.value = real[entry.value].relative_to(common).as_posix()
+    return common
+
+
+def _fields(message: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """Each that is set and is no note, with its value or values."""
+    for field, value in message.ListFields():
+        if _NOTES.isdisjoint((field.name, f"{message.DESCRIPTOR.name}.{field.name}")):
+            is_repeated = hasattr(value, "extend")
+            yield field, list(value) if is_repeated else [value]
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    if _is_tensor(message):
+        yield message
+        return
+    for field, values in _fields(message):
+        for each in values if field.message_type else ():
+            yield from _tensors(each)
+
+
+def _is_tensor(message: Any) -> bool:
+    return bool(message.DESCRIPTOR.name == "TensorProto")
 
 
 def _is_external(tensor: Any) -> bool:

@@ -122,6 +122,24 @@ def test_external_data_is_read_and_hashed_and_its_loss_is_explained(
         measured(model, file, batches)
 
 
+@pytest.mark.parametrize("stays_on_disk", [False, True])
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_a_file_and_its_data_may_be_links(made, tmp_path, monkeypatch, stays_on_disk, link):
+    """Each tensor has a file of its own, and they lie in several folders under other names."""
+    model, batches, whole = made("mlp", "static")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    onnx.save(
+        onnx.load(whole), snapshot / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False
+    )
+    for number, path in enumerate(sorted(snapshot.iterdir())):
+        (tmp_path / str(number)).mkdir()
+        getattr(path, link)(path.rename(tmp_path / str(number) / "blob"))
+    if stays_on_disk:
+        monkeypatch.setattr(onnx_file, "_MOST_INLINE_BYTES", 0)
+    found, expected = measured(model, snapshot / "m.onnx", batches), measured(model, whole, batches)
+    assert (found.layers, found.fingerprint) == (expected.layers, expected.fingerprint)
+
+
 def test_a_model_keeps_its_content_when_a_later_factory_writes_to_its_path(made, tmp_path):
     _, batches, file = made("mlp", "dynamic")
     (tmp_path / "m.onnx").write_bytes(file.read_bytes())
