@@ -1,7 +1,8 @@
 """The tensors of a file that no input reaches, and the real numbers that they stand for."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ import torch
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of, outputs_of
+from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of, outputs_of, type_name
 from nsreport.runtimes.onnx.sessions import Workshop
 from nsreport.runtimes.weights import Coding
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+# These give all of their first input, in another shape or type.
+_VIEWS = {
+    *("Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Cast", "QuantizeLinear", "DequantizeLinear"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,18 +31,30 @@ class Decoded:
 
     def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Decoded":
         """`change` must take the scales as well as it takes the values."""
-        coding = self.coding
-        if coding and coding.scale is not None:
-            zero_point = None if coding.zero_point is None else change(coding.zero_point)
-            coding = Coding(coding.dtype, change(coding.scale), zero_point)
-        return Decoded(change(self.values), coding)
+        result = self.unscaled(change(self.values))
+        if not (self.coding and result.coding) or self.coding.scale is None:
+            return result
+        zero_point = None if self.coding.zero_point is None else change(self.coding.zero_point)
+        coding = replace(result.coding, scale=change(self.coding.scale), zero_point=zero_point)
+        return Decoded(result.values, coding)
+
+    def unscaled(self, values: Tensor) -> "Decoded":
+        """Values made of these, which the scales do not fit. A part of them has a part of their bytes."""
+        if self.coding is None:
+            return Decoded(values)
+        part = min(values.numel() / max(self.values.numel(), 1), 1)
+        size = round((self.coding.scale_bytes or 0) * part)
+        return Decoded(values, Coding(self.coding.dtype, scale_bytes=size))
+
+    def with_scale_bytes(self, size: int) -> "Decoded":
+        return Decoded(self.values, self.coding and replace(self.coding, scale_bytes=size))
 
     def times(self, factor: float) -> "Decoded":
         coding = self.coding
         if factor == 1:
             return self
         if coding and coding.scale is not None:
-            coding = Coding(coding.dtype, coding.scale * factor, coding.zero_point)
+            coding = replace(coding, scale=coding.scale * factor)
         return Decoded(self.values * factor, coding)
 
 
@@ -67,7 +85,26 @@ class Constants:
             return self._workshop.part(self.nodes, {}, [name]).run(None, {})[0]
         if tensor.data_location == TensorProto.EXTERNAL:  # reading would put the data into the model
             tensor = TensorProto.FromString(tensor.SerializeToString())
-        return numpy_helper.to_array(tensor, str(self._workshop.file.folder or ""))
+            self._workshop.file.load(tensor)
+        return numpy_helper.to_array(tensor)
+
+    def origin(self, name: str) -> str:
+        """The tensor that the file stores for this one. Layers that share it share its bytes."""
+        node = self._producers.get(name)
+        return self.origin(node.input[0]) if node is not None and node.op_type in _VIEWS else name
+
+    def bytes_of(self, *names: str) -> int:
+        """What these take in the file. An input that is left out takes nothing."""
+        arrays = (self.array(self.origin(name)) for name in names if name)
+        return sum(-(-array.size * _bits(array.dtype) // 8) for array in arrays)
+
+    def stored_type(self, node: NodeProto, zero_point: str) -> str | None:
+        """Of the levels that the node writes or reads with this zero point, if the node tells."""
+        if zero_point:
+            return str(self.array(zero_point).dtype.name)
+        if node.op_type != "QuantizeLinear":
+            return None
+        return type_name(attribute(node, "output_dtype") or TensorProto.UINT8)
 
     def is_coded(self, name: str) -> bool:
         """Whether the constant has been through integers."""
@@ -99,25 +136,31 @@ class Constants:
             return Decoded(inner.values.float(), inner.coding) if op_type == "Cast" else inner
         values = floats(self.array(name))
         # After any other op, one scale for the whole still holds, and several do not.
-        coding = next((self.decoded(each).coding for each in node.input if self.is_coded(each)), None)
+        inner = next((self.decoded(each) for each in node.input if self.is_coded(each)), Decoded(values))
+        coding = inner.coding
         if coding and coding.scale is not None and coding.scale.numel() == 1 and op_type == "Reshape":
             return Decoded(values, Decoded(coding.scale, coding).rearranged(_with_axes(values.ndim)).coding)
-        return Decoded(values, Coding(coding.dtype) if coding else None)
+        return inner.unscaled(values)
 
     def dequantized(self, name: str, scale: str, zero_point: str, axis: int, block: int = 0) -> Decoded:
         levels, dtype = self._levels(name)
         parts = [floats(self.array(each)) if each else None for each in (scale, zero_point)]
-        return from_levels(levels, dtype, parts[0], parts[1], axis, block)
+        decoded = from_levels(levels, dtype, parts[0], parts[1], axis, block)
+        return decoded.with_scale_bytes(self.bytes_of(scale, zero_point))
 
     def _levels(self, name: str) -> tuple[Tensor, str]:
         node = self._producers.get(name)
+        if node is not None and node.op_type in ("Identity", "Transpose"):
+            levels, dtype = self._levels(node.input[0])
+            order = [*range(levels.ndim)][:: -1 if node.op_type == "Transpose" else 1]
+            return levels.permute(attribute(node, "perm", order)), dtype
         if node is None or node.op_type != "QuantizeLinear":
             array = self.array(name)
             return floats(array), array.dtype.name
         # A file from quantization-aware training keeps float weights. NumPy cannot be handed 4-bit results.
         cast = helper.make_node("Cast", [name], [f"{name}/levels"], to=TensorProto.FLOAT)
         levels = self._workshop.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]
-        return floats(levels), self.array(node.input[2]).dtype.name if input_at(node, 2) else "uint8"
+        return floats(levels), str(self.stored_type(node, input_at(node, 2)))
 
 
 def from_levels(
@@ -140,6 +183,12 @@ def from_levels(
     return Decoded(
         levels.sub_(zeros).mul_(steps), Coding(dtype, scale, zero_point) if is_even else Coding(dtype)
     )
+
+
+def _bits(dtype: Any) -> int:
+    """NumPy gives a whole byte to a type of four bits."""
+    digits = re.search(r"\d+", dtype.name)
+    return int(digits[0]) if digits else 8
 
 
 def _with_axes(count: int) -> Callable[[Tensor], Tensor]:

@@ -12,9 +12,9 @@ from torch import Tensor
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Grid, Key, Op, Operand, Scope, TensorType
 from nsreport.runtimes.onnx import operators
-from nsreport.runtimes.onnx.constants import Constants
+from nsreport.runtimes.onnx.constants import Constants, floats
 from nsreport.runtimes.onnx.matrices import WeightReader, stored
-from nsreport.runtimes.onnx.nodes import attribute, input_at
+from nsreport.runtimes.onnx.nodes import attribute, input_at, type_name
 from nsreport.runtimes.onnx.operations import DYNAMIC, Grouper, Operation
 from nsreport.runtimes.onnx.operators import Triple
 from nsreport.runtimes.onnx.sessions import Workshop
@@ -25,7 +25,16 @@ _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pi
 # Users did not ask for torch's quantized tensors, which only keep the log small.
 warnings.filterwarnings("ignore", "torch.quantize_per_tensor", UserWarning, __name__)
 
-_GRID_DTYPES = ("int8", "uint8", "int16", "uint16")
+_LEVELS = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (2, 4, 8, 16)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (2, 4, 8, 16)},
+    **dict.fromkeys(("float4_e2m1", "float4_e2m1fn"), (-6, 6)),
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), (-57344, 57344)),
+    "float8_e4m3fn": (-448, 448),
+    "float8_e4m3fnuz": (-240, 240),
+}
+# A session cannot hand the other types to NumPy, so their values are read once they are dequantized.
+_FETCHABLE = ("int8", "uint8", "int16", "uint16")
 
 
 class FileGraph:
@@ -39,14 +48,17 @@ class FileGraph:
         self.read: dict[str, Grid] = {}
         """Integers stand for what their readers take them for. Only a broken file's writer disagrees."""
         self._read_with: dict[str, Triple] = {}
-        self._unfetchable: set[str] = set()
+        self._stored_types = {
+            each.name: type_name(each.type.tensor_type.elem_type) for each in workshop.inputs
+        }
+        self.unfetchable: set[str] = set()
         self._find_grids(nodes)
 
     @property
     def tensors(self) -> list[str]:
         """All that a session can hand over."""
         made = (name for each in self.operations if each.node for name in each.outputs)
-        return [name for name in made if name not in self._unfetchable]
+        return [name for name in made if name not in self.unfetchable]
 
     def as_tensor(self, name: str, array: Any) -> Tensor:
         """In its stored dtype, where torch has one that stands for real numbers."""
@@ -103,18 +115,16 @@ class FileGraph:
     def constant(self, operation: Operation, name: str) -> StoredWeight:
         assert operation.node is not None
         triple = next((each for each in operators.coded_inputs(operation.node) if each[0] == name), None)
-        return stored(
-            name, self.constants.dequantized(*triple, 0) if triple else self.constants.decoded(name)
-        )
+        decoded = self.constants.dequantized(*triple, 0) if triple else self.constants.decoded(name)
+        return stored(self.constants.origin(name), decoded)
 
     def _find_grids(self, nodes: Sequence[NodeProto]) -> None:
         for node in nodes:
+            self._note_stored_type(node)
             if (triple := operators.coded_output(node)) and (grid := self._grid(node, triple)):
                 self.written[triple[0]] = grid
             elif operators.kind_of(node) in _KEEP_LEVELS and input_at(node, 0) in self.written:
                 self.written |= dict.fromkeys(node.output[: _kept(node)], self.written[node.input[0]])
-            elif operators.kind_of(node) in _KEEP_LEVELS and input_at(node, 0) in self._unfetchable:
-                self._unfetchable.update(node.output)
         spelt_out = {id(each.node): each.coded_inputs for each in self.operations}
         for node in reversed(nodes):
             triples = operators.coded_inputs(node) or spelt_out.get(id(node), [])
@@ -126,19 +136,30 @@ class FileGraph:
                     self.read[triple[0]], self._read_with[triple[0]] = grid, triple
         self.read = self.written | self.read
 
+    def _note_stored_type(self, node: NodeProto) -> None:
+        """A node that reads levels without a zero point takes them as the type that they were written in."""
+        triple, dtype = operators.coded_output(node), self._stored_types.get(input_at(node, 0))
+        if triple and (not triple[2] or triple[2] in self.constants):
+            dtype = self.constants.stored_type(node, triple[2]) or dtype
+        elif node.op_type == "Cast":
+            dtype = type_name(attribute(node, "to"))
+        elif operators.kind_of(node) not in _KEEP_LEVELS:
+            return
+        if dtype:
+            names = node.output[: _kept(node)]
+            self._stored_types |= dict.fromkeys(names, dtype)
+            self.unfetchable.update(names if dtype in _LEVELS and dtype not in _FETCHABLE else ())
+
     def _grid(self, node: NodeProto, triple: Triple) -> Grid | None:
         name, scale, zero_point = triple
         if not all(each in self.constants for each in (scale, zero_point) if each):
             return None
         step = self.constants.array(scale)
-        dtype = {3: np.int8, 4: np.uint16, 5: np.int16}.get(attribute(node, "output_dtype"), np.uint8)
-        zero = self.constants.array(zero_point) if zero_point else np.zeros((), dtype)
-        if zero.dtype.name not in _GRID_DTYPES:
-            self._unfetchable.add(name)
-        if step.size != 1 or zero.dtype.name not in _GRID_DTYPES:
+        dtype = self.constants.stored_type(node, zero_point) or self._stored_types.get(name, "uint8")
+        if step.size != 1 or dtype not in _LEVELS:
             return None
-        limits = np.iinfo(zero.dtype)
-        return Grid(zero.dtype.name, int(limits.min), int(limits.max), float(step.item()), int(zero.item()))
+        zero = floats(self.constants.array(zero_point)).item() if zero_point else 0
+        return Grid(dtype, *_LEVELS[dtype], float(step.item()), int(zero))
 
     def _type(self, name: str, array: Any) -> TensorType:
         """Integers on a grid count as real, so that QDQ and QOperator files read alike."""

@@ -1,5 +1,7 @@
 """The weights of a file's nodes as real numbers, laid out as PyTorch lays them out."""
 
+import math
+
 import numpy as np
 import torch
 from onnx import NodeProto
@@ -24,6 +26,7 @@ _SCALES = {
 
 
 def stored(name: str, decoded: Decoded) -> StoredWeight:
+    """Weights of one name are taken to share their bytes."""
     return StoredWeight(name, decoded.values, decoded.coding)
 
 
@@ -36,11 +39,13 @@ class WeightReader:
         name, constants = node.input[weight_position(node)], self._constants
         if name not in constants:
             return None
+        origin = constants.origin(name)
         if node.op_type == "MatMulNBits":
-            return stored(name, self._unpacked(node))
+            return stored(origin, self._unpacked(node))
         if node.op_type == "MatMulBnb4":
             rows = self._probed(node, np.eye(attribute(node, "K"), dtype=np.float32))
-            return StoredWeight(name, rows.T, Coding("nf4" if attribute(node, "quant_type") else "fp4"))
+            dtype = "nf4" if attribute(node, "quant_type") else "fp4"
+            return StoredWeight(origin, rows.T, Coding(dtype, scale_bytes=constants.bytes_of(node.input[2])))
         is_conv = kind_of(node) == "conv"
         is_out_first = is_conv or bool(attribute(node, "transB"))
         axis = 0 if is_out_first else 1
@@ -53,11 +58,11 @@ class WeightReader:
             decoded = constants.decoded(name)
         if node.op_type.endswith("ConvTranspose"):
             groups = attribute(node, "group", 1)
-            return StoredWeight(name, decoded.values, decoded.coding, "transposed-conv", groups)
+            return StoredWeight(origin, decoded.values, decoded.coding, "transposed-conv", groups)
         if not is_conv and decoded.values.ndim != 2:
             return None
         decoded = decoded.times(attribute(node, "alpha", 1))
-        return stored(name, decoded if is_out_first else decoded.rearranged(torch.t))
+        return stored(origin, decoded if is_out_first else decoded.rearranged(torch.t))
 
     def table(self, node: NodeProto, scale: str, zero_point: str) -> StoredWeight | None:
         """An embedding's. A table of integers has the scale with which its rows are read."""
@@ -65,16 +70,12 @@ class WeightReader:
         if name not in constants or attribute(node, "axis", 0) or attribute(node, "gather_axis", 0):
             return None
         if node.op_type == "GatherBlockQuantized":
-            scales = floats(constants.array(node.input[2]))
-            rows = self._probed(node, np.arange(len(scales)), 1)
-            dtype = f"int{attribute(node, 'bits', 4)}"
-            is_known = not input_at(node, 3) and rows.shape[-1] % scales.shape[-1] == 0
-            return StoredWeight(name, rows, Coding(dtype, scales) if is_known else Coding(dtype))
+            return stored(constants.origin(name), self._gathered(node))
         is_integer = not constants.is_coded(name) and constants.array(name).dtype.kind in "iub"
         if is_integer and not scale:
             return None
         decoded = constants.dequantized(name, scale, zero_point, 0) if is_integer else constants.decoded(name)
-        return stored(name, decoded) if decoded.values.ndim == 2 else None
+        return stored(constants.origin(name), decoded) if decoded.values.ndim == 2 else None
 
     def recurrent(self, node: NodeProto) -> list[StoredWeight]:
         """For each direction, the matrix of the input and then that of the state."""
@@ -100,7 +101,26 @@ class WeightReader:
         levels = floats(array).transpose(1, 2)
         parts = (floats(constants.array(node.input[at + 2 * number])) for at in (8, 9))
         scale, zero_point = (part.reshape(len(levels) if part.numel() > 1 else 1, -1, 1) for part in parts)
-        return Decoded((levels - zero_point) * scale, Coding(array.dtype.name, scale, zero_point))
+        size = constants.bytes_of(*node.input[8 + 2 * number : 10 + 2 * number])
+        coding = Coding(array.dtype.name, scale, zero_point, scale_bytes=size)
+        return Decoded((levels - zero_point) * scale, coding)
+
+    def _gathered(self, node: NodeProto) -> Decoded:
+        """A table in blocks. Its levels and zero points have four bits each, or are packed into bytes."""
+        constants, zeros = self._constants, input_at(node, 3)
+        bits, block = attribute(node, "bits", 4), attribute(node, "block_size", 128)
+        scale = floats(constants.array(node.input[2]))
+        axis = attribute(node, "quantize_axis", 1) % scale.ndim
+        rows = self._probed(node, np.arange(len(scale if axis else constants.array(node.input[0]))), 1)
+        dtype, zero_point = f"int{bits}", None
+        if zeros and (array := constants.array(zeros)).dtype.name == "uint8":
+            fields = _fields(array, scale[..., 0].numel(), bits)
+            dtype, zero_point = f"uint{bits}", fields[:, : scale.shape[-1]].reshape(scale.shape)
+        elif zeros:
+            dtype, zero_point = array.dtype.name, floats(array)
+        is_even = rows.shape[axis] % block == 0 or rows.shape[axis] < block
+        coding = Coding(dtype, scale, zero_point) if is_even else Coding(dtype)
+        return Decoded(rows, coding).with_scale_bytes(constants.bytes_of(node.input[2], zeros))
 
     def _unpacked(self, node: NodeProto) -> Decoded:
         rows, columns, bits, block = (attribute(node, name, 4) for name in ("N", "K", "bits", "block_size"))
@@ -114,11 +134,13 @@ class WeightReader:
             is_packed = zeros.dtype == np.uint8
             zero_point = _fields(zeros, rows, bits) if is_packed else floats(zeros).reshape(rows, -1)
             zero_point, dtype = zero_point[:, : scale.shape[1]], f"uint{bits}"
+        padding = np.asarray(packed).size - math.ceil(rows * columns * bits / 8)
+        size = padding + self._constants.bytes_of(*node.input[2:5])
         if groups is None:
-            return from_levels(levels, dtype, scale, zero_point, 1, block)
+            return from_levels(levels, dtype, scale, zero_point, 1, block).with_scale_bytes(size)
         chosen = torch.from_numpy(groups[:columns].astype(np.int64))
         centred = levels if zero_point is None else levels - zero_point[:, chosen]
-        return Decoded(centred * scale[:, chosen], Coding(dtype))
+        return Decoded(centred * scale[:, chosen], Coding(dtype, scale_bytes=size))
 
     def _probed(self, node: NodeProto, values: object, position: int = 0) -> Tensor:
         """What the node itself makes of these values."""

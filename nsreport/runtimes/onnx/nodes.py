@@ -1,16 +1,22 @@
 """Small questions about ONNX nodes."""
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     found = next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
     return found.decode() if isinstance(found, bytes) else found
+
+
+def type_name(data_type: int) -> str:
+    """Of a type that holds levels, as NumPy has it: `int4`, `float8_e4m3fn`."""
+    return re.sub(r"(?<=\d)e", "_e", TensorProto.DataType.Name(data_type).lower(), count=1)
 
 
 def input_at(node: NodeProto, position: int) -> str:

@@ -1,16 +1,26 @@
 """Runs a file one operation at a time, so that a listener can read and replace its values."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from onnx import NodeProto
 from torch import Tensor
 
 from nsreport.graph.ops import Graph, Op
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.tensors import real_values
 from nsreport.runtimes.torch.interceptor import Call, Listener
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    """A tensor of a type that NumPy cannot hold. Each step that reads it makes it again."""
+
+    nodes: list[NodeProto]
+    given: dict[str, Any]
 
 
 class Stepper:
@@ -38,10 +48,16 @@ class Stepper:
                 if self._last_use[name] == op.index:
                     arrays.pop(name, None)
 
-    def _step(self, op: Op, given: dict[str, Any]) -> list[Any]:
+    def _step(self, op: Op, inputs: dict[str, Any]) -> list[Any]:
+        file, operation = self._file, self._file.operations[op.index]
+        deferred = [each for each in inputs.values() if isinstance(each, _Deferred)]
+        given = {name: each for name, each in inputs.items() if not isinstance(each, _Deferred)}
+        given |= {name: array for each in deferred for name, array in each.given.items()}
+        nodes = [*(node for each in deferred for node in each.nodes), *operation.nodes]
+        if file.unfetchable.intersection(operation.outputs):
+            return [_Deferred(nodes, given)] * len(operation.outputs)
         if op.index not in self._sessions:
-            file, operation = self._file, self._file.operations[op.index]
-            nodes = [*file.constants.nodes, *operation.nodes]
+            nodes = [*file.constants.nodes, *nodes]
             self._sessions[op.index] = file.workshop.part(nodes, given, operation.outputs)
         made: list[Any] = self._sessions[op.index].run(None, given)
         return made
@@ -54,7 +70,7 @@ class Stepper:
 
     def _array(self, name: str, original: Any, tensor: Tensor) -> Any:
         grid = self._file.read.get(name)
-        if grid and grid.scale:
+        if grid and grid.scale and not isinstance(original, _Deferred):
             levels = (tensor / grid.scale).round_().add_(grid.zero_point).nan_to_num_()
             return levels.clamp_(grid.quant_min, grid.quant_max).numpy().astype(original.dtype)
         return tensor.contiguous().numpy() if tensor.is_floating_point() else original
