@@ -153,6 +153,50 @@ def test_a_gguf_file_is_measured_on_its_weights_and_says_so(tmp_path):
     assert any("only its weights' error is measured" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("gate", ["Q8_0", "Q4_0", "F32"])
+def test_the_experts_of_a_gguf_file_have_its_types_and_size(tmp_path, gate):
+    gguf, transformers = pytest.importorskip("gguf"), pytest.importorskip("transformers", "5")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "moe_intermediate_size": 768, "intermediate_size": 32, "vocab_size": WORDS}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 32, "num_hidden_layers": 1}
+    experts = {"num_experts": 3, "num_experts_per_tok": 3}
+    config = transformers.Qwen3MoeConfig(**sizes, **heads, **experts, use_cache=False)
+    model, writer = (
+        transformers.Qwen3MoeForCausalLM(config).eval(),
+        gguf.GGUFWriter(tmp_path / "m.gguf", "qwen3moe"),
+    )
+    facts = dict.fromkeys(["embedding_length", "feed_forward_length", "key_length", "context_length"], 32)
+    facts |= dict.fromkeys(["block_count", "head_count", "head_count_kv"], 1)
+    facts |= {
+        "expert_count": 3,
+        "expert_used_count": 3,
+        "expert_feed_forward_length": 768,
+        "vocab_size": WORDS,
+    }
+    for fact, value in facts.items():
+        getattr(writer, f"add_{fact}")(value)
+    names, size = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3MOE, 1), 0
+    for name, weight in model.state_dict().items():
+        parts = {names.get_name(name.removesuffix(".weight")): weight}
+        if "gate_up" in name:
+            parts = {"blk.0.ffn_gate_exps": weight[:, :768], "blk.0.ffn_up_exps": weight[:, 768:]}
+        for part, values in parts.items():
+            kind = gguf.GGMLQuantizationType[
+                gate if "gate_exps" in part else "Q8_0" if values.ndim > 1 else "F32"
+            ]
+            blocks = gguf.quantize(values.contiguous().numpy(), kind)
+            writer.add_tensor(f"{part}.weight", blocks, raw_dtype=kind)
+            size += blocks.nbytes * (values.ndim > 1)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    result = measured(model, load_model(str(tmp_path / "m.gguf"), backend="x86"), DATA)
+    assert result.coverage.weight_bytes == size
+    found = {k.settings.weight.dtype for k in result.layers if "experts" in k.name and k.weights}
+    assert {part for dtype in found for part in dtype.split("+")} == {gate, "Q8_0"}
+
+
 def test_a_gguf_file_against_a_bfloat16_baseline_raises_no_doubt(tmp_path):
     model = llama().bfloat16()
     write_gguf(copy.deepcopy(model).float(), tmp_path / "model.gguf")

@@ -37,7 +37,8 @@ def inherited_coding(
         return origin.coding
     keeps_numbers = kind in kinds.AFFINE or (kind in kinds.GLUE and is_first)
     if keeps_numbers and result.numel() <= source.numel():
-        return Coding(origin.coding.dtype, narrowed_bits=origin.coding.narrowed_bits)
+        size = origin.coding.scale_bytes and origin.coding.scale_bytes * result.numel() // source.numel()
+        return Coding(origin.coding.dtype, narrowed_bits=origin.coding.narrowed_bits, scale_bytes=size)
     return Coding(UNKNOWN)
 
 
