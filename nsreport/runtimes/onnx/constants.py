@@ -15,11 +15,11 @@ from nsreport.runtimes.onnx.sessions import Workshop
 from nsreport.runtimes.weights import Coding
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_RESHAPES = {"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 # These give all of their first input, in another shape or type.
-_VIEWS = {
-    *("Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Cast", "QuantizeLinear", "DequantizeLinear"),
-}
+_VIEWS = _RESHAPES | {"Cast", "QuantizeLinear", "DequantizeLinear"}
+# These give numbers of their first input's type.
+_MOVES = _RESHAPES | {"Slice", "Split", "Gather", "Concat"}
 
 
 @dataclass(frozen=True)
@@ -149,18 +149,20 @@ class Constants:
         return decoded.with_scale_bytes(self.bytes_of(scale, zero_point))
 
     def _levels(self, name: str) -> tuple[Tensor, str]:
-        node = self._producers.get(name)
-        if node is not None and node.op_type in ("Identity", "Transpose"):
-            levels, dtype = self._levels(node.input[0])
-            order = [*range(levels.ndim)][:: -1 if node.op_type == "Transpose" else 1]
-            return levels.permute(attribute(node, "perm", order)), dtype
-        if node is None or node.op_type != "QuantizeLinear":
-            array = self.array(name)
-            return floats(array), array.dtype.name
-        # A file from quantization-aware training keeps float weights. NumPy cannot be handed 4-bit results.
+        source, node = name, self._producers.get(name)
+        while node is not None and node.op_type in _MOVES:
+            source, node = node.input[0], self._producers.get(node.input[0])
+        # A file from quantization-aware training keeps float weights.
+        if node is not None and node.op_type == "QuantizeLinear":
+            dtype = str(self.stored_type(node, input_at(node, 2)))
+        else:
+            array = self.array(source)
+            dtype = array.dtype.name
+            if source == name:
+                return floats(array), dtype
+        # A session cannot hand 4-bit results to NumPy.
         cast = helper.make_node("Cast", [name], [f"{name}/levels"], to=TensorProto.FLOAT)
-        levels = self._workshop.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]
-        return floats(levels), str(self.stored_type(node, input_at(node, 2)))
+        return floats(self._workshop.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]), dtype
 
 
 def from_levels(

@@ -90,6 +90,17 @@ def test_a_step_has_its_type_and_all_the_error(dtype, place, has_zero_point):
     assert not result.doubts and "weights-differ" not in [each.cause for each in result.findings]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "move"), [("int4", "Transpose"), ("float8_e4m3fn", "Identity"), ("int8", "Flatten")]
+)
+def test_levels_keep_their_type_on_the_way_to_their_reader(dtype, move):
+    model, file = stepped("w", dtype, False)
+    file.graph.node[0].output[0] = "first"
+    file.graph.node.extend([node(move, ["first"], ["second"]), node(move, ["second"], ["levels"])])
+    (layer,) = measured(model, file, POSITIVE).layers
+    assert layer.settings.weight.dtype == dtype and layer.weights[0].sqnr_db > 15
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
 def test_a_file_with_signed_levels_and_no_zero_point_agrees_with_itself(dtype):
     _, file = stepped("x", dtype, False)
