@@ -8,6 +8,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar
 
+from nsreport.masking import mask
+
 _PACKAGE = Path(__file__).parent
 _LIBRARY_PARTS = {"click", "importlib", "torch", "torchao"}
 _FAILED_ALLOCATIONS = ("can't allocate memory", "not enough memory", "std::bad_alloc", "out of memory")
@@ -44,7 +46,7 @@ class ReportError(NsreportError):
 
 def first_line(error: BaseException) -> str:
     """The first line of an exception's message, or its class if it has none."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+    return (mask(str(error)).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -92,7 +94,7 @@ def describe_user_error(error: BaseException) -> str:
         lines.append(f"  {shown.as_posix()}:{frame.lineno} in {frame.name}")
         if frame.line:
             lines.append(f"    {frame.line}")
-    return "\n".join([*lines, "".join(traceback.format_exception_only(error)).strip()[:2000]])
+    return "\n".join([*lines, mask("".join(traceback.format_exception_only(error))).strip()[:2000]])
 
 
 def describe_failure(error: BaseException) -> str:

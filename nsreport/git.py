@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nsreport.errors import NsreportError
+from nsreport.masking import mask
 
 # A git hook sets these, and they would point every command at its own repository.
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
@@ -27,7 +28,7 @@ def output(folder: Path, *words: str, variables: Mapping[str, str] | None = None
     except OSError as error:
         raise GitError(f"git cannot be run: {error.strerror}.") from error
     if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").strip()[:1000])
+        raise GitError(mask(done.stderr.decode(errors="replace")).strip()[:1000])
     return done.stdout
 
 

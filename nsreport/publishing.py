@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.report.file import REPORT_FILES, write_atomically
+from nsreport.report.masked import masked
 from nsreport.report.report_set import INDEX_FILE, ReportSet, read_index, write_index
 from nsreport.report.schema import Reason, Report
 from nsreport.workers.interrupts import uninterrupted
@@ -54,6 +55,7 @@ def publish_all(reports: ReportSet, out: Path, templates: Path | None = None) ->
 
 def publish_rest(reports: ReportSet, out: Path, templates: Path | None = None) -> ReportSet:
     """Writes what covers several models, and the files of any model that has none."""
+    reports = reports.map(masked)
     with uninterrupted():
         for model, report in reports.reports.items():
             if not (out / model / "report.json").exists():
@@ -75,6 +77,7 @@ def publish(report: Report, out: Path, templates: Path | None = None) -> Report:
 
     Where the user's templates fail, the figures are kept in an error report made with the built-in ones.
     """
+    report = masked(report)
     if templates is not None:
         try:
             return _write(report, out, templates)

@@ -1,5 +1,6 @@
 """The reports and configurations of commit 8b2cbee still work, through the command and `read_report`."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import nsreport
+from nsreport.config.withheld import withheld
 from tests.test_released import (
     EXIT_CODES,
     ROOT,
@@ -48,6 +50,14 @@ VERDICTS = {
 WHOLE = [name for name in VERDICTS if not name.startswith(("shard", "several"))]
 
 
+def as_published(document):
+    """What is written holds the digest of each `prepare` command."""
+    text = json.dumps(document)
+    for command in ("python export.py", "exit 3"):
+        text = text.replace(json.dumps(command), json.dumps(withheld(command)))
+    return json.loads(text)
+
+
 def stored(name):
     return REPORTS / name / "report.json"
 
@@ -58,7 +68,14 @@ def test_a_report_loads_and_saves_with_every_field(name, tmp_path):
     report.save(tmp_path)
     assert report.verdict == VERDICTS[name]
     assert lost(released, report.model_dump(mode="json")) == []
-    assert lost(released, read_json(tmp_path / "report.json")) == []
+    assert lost(as_published(released), read_json(tmp_path / "report.json")) == []
+
+
+def test_rendering_in_place_keeps_the_only_copy_of_a_command_and_shows_its_digest(tmp_path):
+    path = shutil.copy(stored("onnx"), tmp_path)
+    assert run("render", path).exit_code == 0
+    assert (tmp_path / "report.json").read_bytes() == stored("onnx").read_bytes()
+    assert withheld("python export.py") in (tmp_path / "report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", VERDICTS)
@@ -169,4 +186,4 @@ def test_a_configuration_gives_the_same_options(name, tmp_path, monkeypatch):
         for path in folder.rglob("report.json")
     }
     expected = read_json(RELEASED / "configurations/expected.json")[name]
-    assert found.keys() == expected.keys() and lost(expected, found) == []
+    assert found.keys() == expected.keys() and lost(as_published(expected), found) == []

@@ -36,10 +36,11 @@ def command(
     from nsreport.github.sticky import distrust, publish_comment
     from nsreport.judging.news import has_news
     from nsreport.rendering import render_comment_of_all
+    from nsreport.report.masked import masked
     from nsreport.report.report_set import read_reports
 
     try:
-        reports = read_reports(report_path)
+        reports = read_reports(report_path).map(masked)
         event = read_event(os.environ)
         shown = reports.map(distrust) if event.payload.workflow_run else reports
         text = render_comment_of_all(shown, artifact_url, templates)

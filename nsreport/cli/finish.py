@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from nsreport.publishing import publish
 from nsreport.rendering.terminal import print_summary, print_summary_of_all
+from nsreport.report.masked import masked
 from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import EXIT_CODES, Report
 
@@ -16,7 +17,7 @@ def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
         report = publish(report, out, Path(templates) if templates else None)
     except Exception:
         # On a full disk the terminal is the only place left for the figures.
-        print_summary(report)
+        print_summary(masked(report))
         raise
     with redirect_stdout(sys.stderr if report.verdict == "error" else sys.stdout):
         print_summary(report, out)

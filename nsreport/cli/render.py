@@ -16,9 +16,10 @@ def command(report_path: Path, out: Path | None, notes: Path | None, templates: 
     from nsreport.rendering import write_reports
     from nsreport.rendering.notes import read_notes
     from nsreport.rendering.terminal import print_summary_of_all
+    from nsreport.report.masked import masked
     from nsreport.report.report_set import read_reports
 
-    reports = read_reports(report_path)
+    reports = read_reports(report_path).map(masked)
     if notes:
         file = read_notes(notes)
         reports = reports.map(

@@ -12,7 +12,8 @@ _MOST_FIGURES = 5
 
 @click.command("verify")
 @click.argument("path", metavar="REPORT.json", type=click.Path(path_type=Path))
-def command(path: Path) -> None:
+@click.option("--prepare", metavar="COMMAND", help="The build's command, if no configuration file has it.")
+def command(path: Path, prepare: str | None) -> None:
     """Run a report again, from the folder it was built in, and check that its figures agree.
 
     This imports the code that the report names, and runs its `--prepare` command. Exits 0 if the figures
@@ -21,20 +22,31 @@ def command(path: Path) -> None:
     from nsreport import pipeline
     from nsreport.config.options import marked
     from nsreport.config.row import Mark
+    from nsreport.config.withheld import restored, withheld
     from nsreport.judging import verify
+    from nsreport.masking import Secrets, named_in_command
     from nsreport.rendering.terminal import show_progress
     from nsreport.report.file import read_report
+    from nsreport.report.masked import masked
 
     recorded = read_report(path)
-    options = verify.options_to_repeat(recorded)
+    stored = verify.options_to_repeat(recorded)
+    options = restored(stored, recorded.command, prepare)
+    if prepare and withheld(options.prepare or "") != withheld(stored.prepare or ""):
+        _say("`--prepare` is not the command that the report was built with.")
+    secrets = Secrets(named_in_command(options.prepare or ""))
     _say("About to import and run:")
     for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "anchor", "allow_pickle"):
         if value := getattr(options, key):
             value = tuple(map("=".join, value.items())) if isinstance(value, dict) else value
-            _say(f"  {key.replace('_', '-')}: {', '.join(value) if isinstance(value, tuple) else value}")
+            text = ", ".join(value) if isinstance(value, tuple) else str(value)
+            _say(f"  {key.replace('_', '-')}: {secrets.mask(text)}")
 
     with show_progress() as progress:
         found = verify.with_stored_models(recorded, pipeline.build(options, progress), options)
+    # The recorded names are masked, and the figures are compared by name.
+    found = masked(found)
+    recorded = masked(recorded)
     if failure := verify.new_failure(recorded, found):
         raise ReportError(f"The run could not be repeated. {failure}")
 

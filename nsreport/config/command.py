@@ -15,6 +15,10 @@ def command_for(options: Options, config: Path | None) -> list[str]:
         configured = load_options(config, {"model": options.model})
     except NsreportError:
         configured = options
+    else:
+        # A report withholds that text, so its command runs as it stands only without the flag.
+        if options.prepare == configured.prepare:
+            options, configured = options.replace(prepare=None), configured.replace(prepare=None)
     words = ["nsreport", "build", *(["--config", config.as_posix()] if config else [])]
     for key, field in Options.model_fields.items():
         value = getattr(options, key)

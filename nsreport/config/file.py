@@ -18,6 +18,7 @@ from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.config.stored import names_a_report
 from nsreport.config.text_file import read_text, read_text_file
 from nsreport.errors import ConfigError, did_you_mean
+from nsreport.masking import Secrets, possible_in_command
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -129,11 +130,14 @@ def _read_toml(path: Path) -> dict[str, Any]:
         document: dict[str, Any] = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
+        lines = text.split("\n")[: int(number[1])] if number else [""]
+        line = lines[-1].strip()
         hint = "\nIn a path, write / for \\." if "\\" in line else ""
         if re.search(r"[\xa0\u2018-\u201f]", line):
             hint = "\nThe line has a no-break space or curly quotes. Type plain ones."
-        raise ConfigError(f"`{path}` is not valid TOML: {error}.\n  {line}{hint}".strip()) from None
+        keys = [key for key in re.findall(r"(?m)^\W*(\w+)\W*=", "\n".join(lines)) if key in ROWS]
+        shown = Secrets(possible_in_command(line) if keys[-1:] == ["prepare"] else ()).mask(line)[:200]
+        raise ConfigError(f"`{path}` is not valid TOML: {error}.\n  {shown}{hint}".strip()) from None
     return document
 
 

@@ -409,4 +409,5 @@ def _explain(problem: Mapping[str, Any]) -> str:
     stop = "" if reason.endswith((".", "?")) else "."
     value = problem["input"]
     shown = repr(list(value) if isinstance(value, tuple) else value)[:200]
+    shown = "as given" if key == "prepare" else shown  # its text may hold a secret
     return f"`{key.replace('_', '-')}` cannot be {shown}: {reason}{stop}"

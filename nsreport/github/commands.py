@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from nsreport.masking import mask
+
 Level = Literal["error", "warning", "notice"]
 _MAX_MESSAGE_CHARACTERS = 4000
 
@@ -20,11 +22,11 @@ class Annotation:
     line: int | None = None
 
     def command(self) -> str:
-        properties = {"title": self.title[:250], "file": self.file, "line": self.line}
+        properties = {"title": mask(self.title)[:250], "file": self.file, "line": self.line}
         listed = ",".join(
             f"{key}={_escape_property(str(value))}" for key, value in properties.items() if value
         )
-        return f"::{self.level} {listed}::{_escape(self.message[:_MAX_MESSAGE_CHARACTERS])}"
+        return f"::{self.level} {listed}::{_escape(mask(self.message)[:_MAX_MESSAGE_CHARACTERS])}"
 
 
 def annotate(annotation: Annotation) -> None:
@@ -44,7 +46,7 @@ def commands_stopped() -> Iterator[None]:
 
 def as_inert_line(text: str) -> str:
     """Text that starts no command, for a message that is printed outside `commands_stopped`."""
-    return " ".join(text.split()).replace("##[", "## [").lstrip(": ")
+    return " ".join(mask(text).split()).replace("##[", "## [").lstrip(": ")
 
 
 def set_outputs(values: Mapping[str, str]) -> None:

@@ -12,6 +12,7 @@ from nsreport.github.cpu_torch import provide_torch
 from nsreport.github.job_plan import JobPlan
 from nsreport.github.sticky import distrust
 from nsreport.judging.verdict import judge
+from nsreport.masking import Secrets, mask, possible_in_command
 from nsreport.publishing import clear, error_report, publish, publish_all, publish_rest
 from nsreport.report.report_set import (
     INDEX_FILE,
@@ -35,13 +36,15 @@ def produce_report(plan: JobPlan) -> None:
                 raise NsreportError(plan.error)
             {"build": _build, "merge": _merge, "comment": _adopt}[plan.mode](plan)
         except Exception as error:
-            print(describe_failure(error))
+            print(mask(describe_failure(error)))
             clear(plan.out)
             publish(not_measured(plan, describe_failure(error)), plan.out)
 
 
 def not_measured(plan: JobPlan, message: str) -> Report:
-    return error_report(message).replace(name=plan.name)
+    """The message may quote the build's last lines, and with them what `prepare` printed."""
+    commands = [flag.partition("=")[2] for flag in plan.flags if flag.startswith("--prepare=")]
+    return error_report(Secrets(possible_in_command("".join(commands))).mask(message)).replace(name=plan.name)
 
 
 def _build(plan: JobPlan) -> None:

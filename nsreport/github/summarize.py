@@ -10,6 +10,7 @@ from nsreport.github.produce import not_measured
 from nsreport.judging.news import has_news
 from nsreport.rendering import render_comment_of_all, render_markdown_of_all
 from nsreport.report.file import write_atomically
+from nsreport.report.masked import masked
 from nsreport.report.report_set import ReportSet, has_reports, read_reports
 from nsreport.report.schema import EXIT_CODES
 
@@ -21,7 +22,7 @@ _SHARD_NOTICE = (
 
 
 def summarize(plan: JobPlan, artifact_url: str | None) -> None:
-    reports = _read(plan)
+    reports = _read(plan).map(masked)
     with commands_stopped():
         try:
             summary, comment = _render(reports, artifact_url, plan.templates)

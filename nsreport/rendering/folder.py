@@ -10,6 +10,7 @@ from nsreport.errors import ReportError
 from nsreport.rendering.html.page import render_html
 from nsreport.rendering.markdown.documents import render_comment, render_markdown
 from nsreport.report.file import cannot_write, read_report, report_json, write_atomically
+from nsreport.report.masked import masked
 from nsreport.report.schema import Report
 
 _RENDERERS: dict[str, Callable[..., str]] = {
@@ -21,7 +22,7 @@ _RENDERERS: dict[str, Callable[..., str]] = {
 
 def write_reports(report: Report, out: Path, templates: Path | None = None) -> None:
     """A broken template raises, but only once the built-in one has stood in: no measurement is lost."""
-    out = Path(out)
+    report, out = masked(report), Path(out)
     failures = []
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -45,7 +46,7 @@ def write_reports(report: Report, out: Path, templates: Path | None = None) -> N
 def _write_json(report: Report, path: Path) -> None:
     """When a report is rendered in place, the file there may be the only copy of its figures."""
     try:
-        there = read_report(path)
+        there = masked(read_report(path))
     except ReportError:
         there = None
     if there == report:

@@ -9,11 +9,13 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
+from nsreport.config.withheld import is_withheld
 from nsreport.errors import NsreportError
+from nsreport.masking import Secrets, named_in_command, possible_in_command
 from nsreport.workers.accidents import without_accidents
 from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Place
@@ -24,8 +26,6 @@ _SHOWN_LINES = 30
 _SHOWN_CHARACTERS = 2500
 _LONGEST_LINE = 2**16
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|_KEY", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 
 
 class PrepareError(NsreportError):
@@ -37,6 +37,8 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
     command, timeout, place = workers.options.prepare, workers.options.timeout, place or Place()
     if command is None:
         return
+    if is_withheld(command):
+        raise PrepareError("`--prepare` is the digest that a report holds. Give the command itself.")
     workers.progress(f"Running --prepare ({place.label})" if place.label else "Running --prepare", 0, 0)
     scratch = tempfile.mkdtemp(prefix="", dir=workers.folder)
     tail: deque[str] = deque(maxlen=_SHOWN_LINES)
@@ -51,7 +53,7 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
         env=place.environment(_environment(scratch) | {"NSREPORT_SEED": str(workers.options.seed)}),
         start_new_session=True,
     )
-    printer = threading.Thread(target=_forward_and_keep, args=(process.stdout, tail), daemon=True)
+    printer = threading.Thread(target=_forward_and_keep, args=(process.stdout, tail, command), daemon=True)
     try:
         printer.start()
         status = process.wait(timeout)
@@ -64,7 +66,7 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
             printer.join(DRAIN_SECONDS)
             shutil.rmtree(scratch, ignore_errors=True)
     if failure:
-        printed = _as_shown(list(tail), os.environ)
+        printed = _as_shown(list(tail), command)
         rest = f"Its last lines follow.\n{printed}" if printed else "It printed nothing."
         message = json.dumps(f"The command of `--prepare` {failure}. {rest}")
         raise PrepareError(json.loads(without_accidents(message, workers.folder, place.root)))
@@ -79,18 +81,16 @@ def _environment(scratch: str) -> dict[str, str]:
     return variables | {"PATH": path, "TMPDIR": scratch, "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
-def _forward_and_keep(stream: IO[bytes], tail: "deque[str]") -> None:
+def _forward_and_keep(stream: IO[bytes], tail: "deque[str]", command: str) -> None:
+    secrets = Secrets(named_in_command(command))
     with stream:
         while line := stream.readline(_LONGEST_LINE).decode(errors="replace"):
             tail.append(line)
             with suppress(OSError, ValueError):
-                sys.stderr.write(line)
+                sys.stderr.write(secrets.mask(line))
 
 
-def _as_shown(lines: Iterable[str], variables: Mapping[str, str]) -> str:
-    """As a terminal would leave them. GitHub masks secrets in a log, but not in a comment."""
+def _as_shown(lines: Iterable[str], command: str) -> str:
+    """As a terminal would leave them. A command that fails often repeats its arguments."""
     text = "\n".join(_TERMINAL_CODE.sub("", line).rstrip().rpartition("\r")[2] for line in lines)
-    for name, value in variables.items():
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "***")
-    return text.strip("\n")[-_SHOWN_CHARACTERS:]
+    return Secrets(possible_in_command(command)).mask(text).strip("\n")[-_SHOWN_CHARACTERS:]

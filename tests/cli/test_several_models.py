@@ -14,6 +14,7 @@ from nsreport.base.stored_report import read_stored
 from nsreport.cli import main
 from nsreport.config.file import load_configuration
 from nsreport.config.options import Options
+from nsreport.config.withheld import withheld
 from nsreport.errors import ConfigError, ReportError
 from nsreport.report.report_set import INDEX_FILE, ReportSet, read_reports
 from tests.projects import FILES, MODELS, Project, plain_sqnr_db
@@ -75,6 +76,7 @@ def test_models_share_their_inputs_and_command_and_a_mistake_loses_no_other(proj
 
     again = load_configuration(None, {"model": "fine"}).only_model()
     assert reports["fine"]["command"][:4] == ["nsreport", "build", "--model", "fine"]
+    again = again.replace(prepare=withheld(again.prepare))
     assert again.model_dump(mode="json", exclude={"out"}) == reports["fine"]["options"]
 
     assert run("build", "--model", "mistyped").exit_code == 2

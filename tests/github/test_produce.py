@@ -89,6 +89,18 @@ def test_a_threshold_that_is_raised_in_the_workflow_makes_a_pass_a_warning(start
     )
 
 
+def test_a_command_that_is_changed_in_the_workflow_warns_without_its_text(start, github):
+    workflow = "jobs:\n a:\n  steps:\n  - uses: o/nsreport@v1\n    with:\n      prepare: true {}-q7Zk\n"
+    job = start(*({".github/workflows/n.yml": workflow.format(word)} for word in ("old", "new")))
+    write_scaffold(job.folder / "job", world.DOCUMENTED_ACTION)
+    plan = job.prepare(prepare="true new-q7Zk")
+    main("report")
+    job.publish()
+    texts = [*(path.read_text("utf-8") for path in plan.out.iterdir()), github.comments[0]["body"]]
+    assert job.outputs["verdict"] == "warn"
+    assert all("prepare in the workflow" in text and "q7Zk" not in text for text in texts)
+
+
 @pytest.mark.parametrize("content", [None, "{", '{"format": 1, "verdict": "green"}'])
 def test_a_forks_missing_or_invalid_artifact_is_reported_as_not_measured(start, github, content):
     job = start(event=("workflow_run", world.workflow_run()))

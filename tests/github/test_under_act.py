@@ -98,6 +98,18 @@ def test_a_new_project_without_torch_gets_as_far_as_the_download(runner, project
     assert "a CPU build could not be installed" in project.comment
 
 
+def test_no_secret_reaches_the_artifact_the_comment_the_summary_or_an_annotation(runner, project):
+    step = "        with: {prepare: true command-q7Zk}\n        env: {DATA_TOKEN: variable-q7Zk}\n"
+    workflow = project.workflow + step
+    failing = "import os\nraise OSError('No access with ' + os.environ['DATA_TOKEN'])"
+    result = runner.run(project.github, workflow, "pull_request", project.push({MODELS: failing}))
+
+    files = [path.read_text("utf-8") for path in (result.artifacts / "nsreport").iterdir()]
+    shown = [*files, project.comment, str(result.commands("summary")), str(result.commands("error"))]
+    assert len(files) == 4
+    assert all("No access with" in text and "q7Zk" not in text for text in shown)
+
+
 def test_a_regression_fails_after_commenting_and_a_second_push_updates_that_comment(runner, project):
     failed = runner.run(
         project.github, project.workflow, "pull_request", project.push({MODELS: project.faulty})

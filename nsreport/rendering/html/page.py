@@ -25,6 +25,7 @@ from nsreport.rendering.sections.outputs import outputs
 from nsreport.rendering.sections.section import Section, cut_all, listing
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible_lines
+from nsreport.report.masked import masked
 from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Report, Run
 from nsreport.wording import visible
@@ -94,7 +95,7 @@ def notebook_frame(report: Report) -> str:
     return (
         '<iframe title="nsreport" sandbox="allow-scripts" allow="clipboard-write *" '
         'style="width:100%;height:720px;border:0" '
-        f'srcdoc="{escape(render_html(report))}"></iframe>'
+        f'srcdoc="{escape(render_html(masked(report)))}"></iframe>'
     )
 
 

@@ -1,0 +1,97 @@
+"""A report as it may leave the process. It is masked as data, before any format escapes or cuts its text."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import pairwise
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from nsreport.config.options import Options
+from nsreport.config.withheld import withheld
+from nsreport.masking import Secrets, named_in_command
+from nsreport.report.schema import Report
+
+# Programs match on these. They hold digests and words from closed lists.
+_KEPT_FIELDS = {
+    "commit",
+    "sha256",
+    "digest",
+    "fingerprint",
+    "reference_fingerprint",
+    "backend",
+    "kind",
+    "dtype",
+}
+_KEPT_OPTIONS = {"name", "model", "backends", "read"}
+
+
+def masked(report: Report) -> Report:
+    """Only text changes. Masking a masked report changes nothing more."""
+    command = report.options.get("prepare")
+    mask = cache(Secrets(named_in_command(command) if isinstance(command, str) else ()).mask)
+    report = _without_changed_commands(_without_command(report))
+    options = {
+        key: value if key in _KEPT_OPTIONS else _walk(value, mask, _words_of(Options, key))
+        for key, value in report.options.items()
+    }
+    result: Report = _walk(report.model_copy(update={"options": {}}), mask, frozenset())
+    return result.model_copy(update={"name": report.name, "options": options})
+
+
+def _without_command(report: Report) -> Report:
+    command = report.options.get("prepare")
+    if not isinstance(command, str):
+        return report
+    words = [
+        withheld(word) if flag == "--prepare" else word for flag, word in pairwise(["", *report.command])
+    ]
+    return report.replace(options=report.options | {"prepare": withheld(command)}, command=words)
+
+
+def _without_changed_commands(report: Report) -> Report:
+    """A change of the command is a change of the gate, whose reason quotes both commands."""
+    if report.base is None:
+        return report
+    changes, reasons = [], report.reasons
+    for change in report.base.gate_changes:
+        if change.what.partition(" ")[0] == "prepare":
+            shown = {text: withheld(text) for text in {change.before, change.after} - {"not set"}}
+            for text in sorted(shown, key=len, reverse=True):
+                reasons = [
+                    each.replace(text=each.text.replace(f"`{text}`", f"`{shown[text]}`")) for each in reasons
+                ]
+            before, after = (shown.get(text, text) for text in (change.before, change.after))
+            change = change.replace(before=before, after=after)
+        changes.append(change)
+    return report.replace(base=report.base.replace(gate_changes=changes), reasons=reasons)
+
+
+def _walk(value: Any, mask: Callable[[str], str], kept: frozenset[object]) -> Any:
+    """Names are masked alike wherever they stand, so that what refers to a layer still finds it."""
+    if isinstance(value, str):
+        return value if value in kept else mask(value)
+    if isinstance(value, BaseModel):
+        changes = {
+            key: new
+            for key, old in vars(value).items()
+            if key not in _KEPT_FIELDS and (new := _walk(old, mask, _words_of(type(value), key))) is not old
+        }
+        return value.model_copy(update=changes) if changes else value
+    if isinstance(value, dict):
+        return {_walk(key, mask, kept): _walk(item, mask, kept) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_walk(item, mask, kept) for item in value)
+    return value
+
+
+@cache
+def _words_of(model: type[BaseModel], key: str) -> frozenset[object]:
+    """The literals of a field's type, which the schema demands as they are."""
+
+    def literals(annotation: object) -> set[object]:
+        if get_origin(annotation) is Literal:
+            return set(get_args(annotation))
+        return {word for part in get_args(annotation) for word in literals(part)}
+
+    return frozenset(literals(field.annotation) if (field := model.model_fields.get(key)) else ())
