@@ -23,6 +23,10 @@ inputs:
     description: Quantized engines, separated by spaces, commas or lines
   min-sqnr:
     description: Fail under this SQNR, in dB
+  min-agreement:
+    description: Fail if a smaller share of the answers agree with the reference's, from 0 to 1
+  max-answer-loss:
+    description: Fail if agreement or accuracy falls by more than this, beyond chance
   max-drop:
     description: Fail if the SQNR drops by more than this, in dB
   max-kl:

@@ -16,7 +16,7 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
 from nsreport.measuring.comparison import measure_models
-from nsreport.measuring.metrics import name_of
+from nsreport.measuring.metrics.metric import name_of
 from nsreport.models.exported import Model, exported_object
 from nsreport.models.loading import as_model
 from nsreport.report.schema import Inputs, MeasuredRun, Report
@@ -36,7 +36,9 @@ def compare(
     read: Mapping[str, str] | None = None,
     mask: str = "auto",
     min_sqnr: float | None = None,
+    min_agreement: float | None = None,
     max_drop: float = 2,
+    max_answer_loss: float = 0.02,
     max_kl: float | None = None,
     max_growth: float | None = None,
     accept_drop: bool = False,
@@ -106,7 +108,7 @@ def compare(
     run = MeasuredRun(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()
     )
-    recorded = options.model_dump(mode="json", exclude={"out"})
+    recorded = options.recorded()
     return judge(
         Report(verdict="error", runs=[], name=name, options=recorded, inputs=described), [run], options
     )

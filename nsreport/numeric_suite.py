@@ -12,7 +12,7 @@ from torch import Tensor
 from nsreport.api import read_batches
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, ConfigError, did_you_mean
-from nsreport.judging.figures import judge_measurement
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.matching.layers import Pair
 from nsreport.measuring.comparison import open_comparison
 from nsreport.measuring.kept import Slot, keep_tensors

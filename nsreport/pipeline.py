@@ -6,14 +6,15 @@ judged report, which `publishing` renders and publishes.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from nsreport.base.commits import Commits
-from nsreport.base.history import History
 from nsreport.config.backends import UNNAMED
 from nsreport.config.file import config_notes
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, describe_failure
+from nsreport.history.commits import Commits
+from nsreport.history.earlier import History
 from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
 from nsreport.rendering.notes import read_notes
@@ -46,6 +47,8 @@ def _build(workers: Workers, commits: Commits, config: Path | None) -> Report:
         _check_options(options)
         history = History.find(options, config)
         report = _add_notes(history.name_in(report), options, config)
+        workers = replace(workers, options=(options := history.options()))
+        report = report.replace(options=options.recorded())
         SharedFiles(workers.folder).set_aside()
         commits.prepare_head(workers)
         runs = [_measure_head(workers, backend) for backend in workers.backends]

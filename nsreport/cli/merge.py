@@ -18,7 +18,22 @@ from nsreport.errors import ReportError
     help="Default: nsreport-out.",
 )
 @click.option("--templates", metavar="DIR", help="Templates that override the built-in ones.")
-def command(paths: tuple[Path, ...], out: Path, templates: str | None) -> None:
+@click.option(
+    "--config",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Default: nsreport.toml or pyproject.toml.",
+)
+@click.option(
+    "--backend",
+    "backends",
+    metavar="NAME",
+    multiple=True,
+    help="One that must be there. Repeatable. Default: those configured.",
+)
+def command(
+    paths: tuple[Path, ...], out: Path, templates: str | None, config: Path | None, backends: tuple[str, ...]
+) -> None:
     """Join the reports of shards and backends into one, and judge it.
 
     A folder stands for every report.json below it. Exits as `nsreport build` does.
@@ -38,12 +53,21 @@ def command(paths: tuple[Path, ...], out: Path, templates: str | None) -> None:
         if repeated := next((file for file in files if files.count(file) > 1), None):
             raise ReportError(f"`{repeated}` is given twice. Give each report once.")
         parts = {file.as_posix(): read_report(file) for file in files}
+        expected = _expected_backends(config, backends)
         if any(map(model_of, parts.values())):
             indexes = [index for file in files if (index := read_index(file.parent.parent))]
-            reports = merge_models(parts, indexes, may_refuse=is_given)
+            reports = merge_models(parts, indexes, expected, may_refuse=is_given)
             finish_all(publish_all(reports, out, Path(templates) if templates else None), out)
-        report = merge_reports(parts)
+        report = merge_reports(parts, expected.get("", ()))
     finish(report, out, templates)
+
+
+def _expected_backends(config: Path | None, backends: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """By model. A backend whose jobs all died has left nothing that could be missed."""
+    from nsreport.config.file import load_file_options
+
+    configuration = load_file_options(config, {"backends": backends})
+    return {"".join(each.model): each.backends for each in configuration.usable}
 
 
 def _report_files(path: Path, results: set[Path]) -> list[Path]:

@@ -20,6 +20,7 @@ def command(path: Path, prepare: str | None) -> None:
     agree, 1 if they do not, and 2 if the run cannot be repeated.
     """
     from nsreport import pipeline
+    from nsreport.config.command import config_in
     from nsreport.config.options import marked
     from nsreport.config.row import Mark
     from nsreport.config.withheld import restored, withheld
@@ -31,7 +32,7 @@ def command(path: Path, prepare: str | None) -> None:
 
     recorded = read_report(path)
     stored = verify.options_to_repeat(recorded)
-    options = restored(stored, recorded.command, prepare)
+    options = restored(stored, config := config_in(recorded.command), prepare)
     if prepare and withheld(options.prepare or "") != withheld(stored.prepare or ""):
         _say("`--prepare` is not the command that the report was built with.")
     secrets = Secrets(named_in_command(options.prepare or ""))
@@ -43,7 +44,7 @@ def command(path: Path, prepare: str | None) -> None:
             _say(f"  {key.replace('_', '-')}: {secrets.mask(text)}")
 
     with show_progress() as progress:
-        found = verify.with_stored_models(recorded, pipeline.build(options, progress), options)
+        found = verify.with_stored_models(recorded, pipeline.build(options, progress, config=config), options)
     # The recorded names are masked, and the figures are compared by name.
     found = masked(found)
     recorded = masked(recorded)

@@ -47,3 +47,7 @@ def _words(key: str, value: Any) -> list[str]:
     if value is None:
         return []
     return [f"--{flag}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)]
+
+
+def config_in(command: Sequence[str]) -> Path | None:
+    return Path(command[3]) if list(command[2:3]) == ["--config"] and command[3:] else None

@@ -29,6 +29,7 @@ _SPELLINGS = {
     word: key for key, row in ROWS.items() for word in (key.replace("_", "-"), row.flag, row.alias) if word
 }
 _LIMIT_MB = 1
+_FLAGS = "the flags"
 
 
 def load_options(config: Path | None, flags: Mapping[str, object], folder: Path = Path()) -> Options:
@@ -47,7 +48,7 @@ def load_configuration(
     home = path.parent if path else folder
     from_file = _relocated(_by_field(top, where), home, folder)
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
-    from_flags = _by_field(given, "the flags")
+    from_flags = _by_field(given, _FLAGS)
     of_the_run = (
         {k: v for k, v in each.items() if k in RUN_KEYS or not tables} for each in (from_file, from_flags)
     )
@@ -60,6 +61,18 @@ def load_configuration(
         except ConfigError as error:
             models[name] = error
     return Configuration(run, models)
+
+
+def load_file_options(
+    config: Path | None, flags: Mapping[str, object], folder: Path = Path()
+) -> Configuration:
+    """What the file says apart from a run's flags. Its limits may be for a metric that only a flag names."""
+    with suppress(ConfigError):
+        if len((configuration := load_configuration(config, flags, folder)).usable) == len(
+            configuration.by_name
+        ):
+            return configuration
+    return load_configuration(config, {**flags, "metric": "--metric"}, folder)
 
 
 def _validated(from_file: Values, from_flags: Values, where: str) -> Options:
@@ -160,6 +173,10 @@ def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
                     " That list is Python: make it the default of that parameter in the candidate's factory."
                 )
             raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
+        if field == "base_options" and where != _FLAGS:
+            raise ConfigError(
+                f"`{key}` in {where} would let a change set its base's limits. Give it as a flag."
+            )
         if field in values:
             raise ConfigError(f"`{key}` is set twice in {where}, under two spellings. Keep one.")
         values[field] = value

@@ -1,12 +1,15 @@
 """Every option of a run, each declared once. Flags, keys, help and the Action's inputs derive from here."""
 
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationError,
     ValidationInfo,
     field_serializer,
@@ -83,7 +86,7 @@ class Options(BaseModel):
         Row(
             "SPEC",
             "The batches: an iterable, a factory of one, or a file.",
-            SPEC | GATE | ACTION | TUNE | TRACE,
+            SPEC | GATE | AT_BASE | ACTION | TUNE | TRACE,
         ),
     ] = None
     prepare: Annotated[
@@ -91,7 +94,7 @@ class Options(BaseModel):
         Row(
             "COMMAND",
             "A shell command that writes the model's files. It runs once for each commit.",
-            Mark.COMMAND | GATE | ACTION | TUNE | TRACE,
+            Mark.COMMAND | GATE | AT_BASE | ACTION | TUNE | TRACE,
             parse=values.parse_command,
         ),
     ] = None
@@ -99,6 +102,15 @@ class Options(BaseModel):
         str | None,
         Row("REF", "Judge against the same specs at this git commit.", GATE | ACTION, check=values.check_ref),
     ] = None
+    base_options: Annotated[
+        dict[str, str],
+        Row(
+            "KEY=VALUE",
+            "A flag that the base commit was given otherwise; no VALUE if it was not given.",
+            flag="base-option",
+            parse=values.parse_assignments,
+        ),
+    ] = {}
     previous: Annotated[
         str | None, Row("REPORT.json", "Judge against the model in this stored report.", PATH | GATE | ACTION)
     ] = None
@@ -145,11 +157,31 @@ class Options(BaseModel):
     min_sqnr: Annotated[
         float | None, Row("DB", "Fail below this SQNR.", GATE | ACTION | COMPARE), Field(ge=-200, le=200)
     ] = None
+    min_agreement: Annotated[
+        float | None,
+        Row(
+            "X",
+            "Fail if a smaller share of the answers agree with the reference's.",
+            GATE | ACTION | COMPARE,
+            parse=values.parse_share,
+        ),
+        Field(ge=0, le=1),
+    ] = None
     max_drop: Annotated[
         float,
         Row("DB", "Fail above this drop, and warn above half of it.", GATE | ACTION | COMPARE),
         Field(ge=0),
     ] = 2
+    max_answer_loss: Annotated[
+        float,
+        Row(
+            "X",
+            "Fail if agreement or accuracy falls by more, beyond chance.",
+            GATE | ACTION | COMPARE,
+            parse=values.parse_share,
+        ),
+        Field(ge=0, le=1),
+    ] = 0.02
     max_drift: Annotated[
         float | None,
         Row("DB", "Fail above this drop since the anchor. Default: as --max-drop.", GATE | ACTION),
@@ -209,7 +241,7 @@ class Options(BaseModel):
         Row(
             "SPEC",
             "The tokenizer for a text file of inputs.",
-            SPEC | HUB_NAME | GATE | COMPARE | TUNE | TRACE,
+            SPEC | HUB_NAME | GATE | AT_BASE | COMPARE | TUNE | TRACE,
         ),
     ] = None
     preprocessor: Annotated[
@@ -217,7 +249,7 @@ class Options(BaseModel):
         Row(
             "SPEC",
             "What turns a folder's images into a batch.",
-            SPEC | HUB_NAME | GATE | COMPARE | TUNE | TRACE,
+            SPEC | HUB_NAME | GATE | AT_BASE | COMPARE | TUNE | TRACE,
         ),
     ] = None
     column: Annotated[
@@ -225,23 +257,28 @@ class Options(BaseModel):
         Row(
             "NAME",
             "A table's column of text. Default: text, sentence or prompt.",
-            GATE | COMPARE | TUNE | TRACE,
+            GATE | AT_BASE | COMPARE | TUNE | TRACE,
         ),
     ] = None
     label_column: Annotated[
-        str | None, Row("NAME", "A table's column of labels. Default: label.", GATE | COMPARE | TUNE | TRACE)
+        str | None,
+        Row("NAME", "A table's column of labels. Default: label.", GATE | AT_BASE | COMPARE | TUNE | TRACE),
     ] = None
     labels: Annotated[
         Literal["auto", "last", "none"],
-        Row("auto|last|none", "Whether a tuple's last item is its labels.", GATE | COMPARE | TUNE | TRACE),
+        Row(
+            "auto|last|none",
+            "Whether a tuple's last item is its labels.",
+            GATE | AT_BASE | COMPARE | TUNE | TRACE,
+        ),
     ] = "auto"
     allow_pickle: Annotated[
-        bool, Row("", "Load whole pickled models, which can run any code.", COMPARE | TUNE | TRACE)
+        bool, Row("", "Load whole pickled models, which can run any code.", AT_BASE | COMPARE | TUNE | TRACE)
     ] = False
 
     skip: Annotated[
         tuple[str, ...],
-        Row("NAME", "A module, by name or class, to treat as one op.", COMPARE | TUNE | TRACE),
+        Row("NAME", "A module, by name or class, to treat as one op.", AT_BASE | COMPARE | TUNE | TRACE),
     ] = ()
     patterns: Annotated[
         tuple[str, ...], Row("PATTERN", "An extra fusion pattern.", COMPARE | TUNE | TRACE, flag="pattern")
@@ -324,14 +361,23 @@ class Options(BaseModel):
         return self.shard is not None and self.shard[1] > 1
 
     @property
-    def drift_limit_db(self) -> float:
-        return self.max_drop if self.max_drift is None else self.max_drift
+    def is_accepted(self) -> bool:
+        """A change cannot accept itself in the configuration."""
+        return self.accept_drop and self.at_base().accept_drop
 
-    @property
-    def limits_a_metric(self) -> bool:
-        return any(
-            limit is not None for limit in (self.min_metric, self.max_metric_drop, self.max_metric_loss)
-        )
+    def at_base(self) -> "Options":
+        """These options as the base commit has them."""
+        changes = {key: _from_text(key, text) for key, text in self.base_options.items()}
+        return self.replace(**changes, base_options={}) if changes else self
+
+    def recorded(self) -> dict[str, JsonValue]:
+        """As a report holds them."""
+        return self.model_dump(mode="json", exclude={"out"})
+
+    def as_text(self, key: str) -> str:
+        """A value of `base_options`."""
+        value = getattr(self, key)
+        return value if isinstance(value, str) else "" if value in (None, (), {}) else json.dumps(value)
 
     @field_serializer("metric")
     def _record_one_metric_as_text(self, metrics: tuple[str, ...]) -> object:
@@ -398,6 +444,19 @@ ROWS = {key: row_of(key, field) for key, field in Options.model_fields.items()}
 def marked(marks: Mark) -> list[str]:
     """The options that have all of these marks."""
     return [key for key, row in ROWS.items() if marks in row.marks]
+
+
+def _from_text(key: str, text: str) -> object:
+    if not text or key not in ROWS:
+        return Options.model_fields[key].default if key in ROWS else text
+    if ROWS[key].kind is not tuple:
+        return text
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), list | dict):
+            return value
+    return (
+        text.replace(",", " ").split() if key == "backends" else [line.strip() for line in text.splitlines()]
+    )
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

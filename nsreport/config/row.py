@@ -20,7 +20,7 @@ class Mark(enum.Flag):
     GATE = enum.auto()
     """A pull request that changes it has changed its own gate."""
     AT_BASE = enum.auto()
-    """Is read from the base's checkout when the base is measured."""
+    """Another commit is built with its own value of this, and a spec is read from its checkout."""
     ACTION = enum.auto()
     """Is an input in action.yml."""
     COMPARE = enum.auto()

@@ -83,6 +83,24 @@ def parse_percent(value: object) -> object:
     return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
 
 
+def parse_share(value: object) -> object:
+    """From 0 to 1, or a percentage with its sign."""
+    number = parse_percent(value)
+    return float(str(number)) / 100 if isinstance(value, str) and value.strip().endswith("%") else number
+
+
+def parse_assignments(value: object) -> object:
+    if isinstance(value, list | tuple):
+        if not all("=" in str(item) for item in value):
+            raise ValueError("expected KEY=VALUE, such as `max-drop=2`")
+        value = dict(str(item).split("=", 1) for item in value)
+    return (
+        {str(key).strip().replace("-", "_"): text for key, text in value.items()}
+        if isinstance(value, Mapping)
+        else value
+    )
+
+
 def check_name(name: str) -> None:
     # The name goes into an HTML comment, which `--` would end, and into artifact names.
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or "--" in name:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -27,9 +26,11 @@ def is_withheld(command: str) -> bool:
     return _STAND_IN.fullmatch(command) is not None
 
 
-def restored(recorded: Options, command: Sequence[str], prepare: str | None) -> Options:
+def restored(recorded: Options, config: Path | None, prepare: str | None) -> Options:
     """A report's options, with what was masked taken from `prepare` or from its configuration file."""
-    config = Path(command[3]) if command[2:3] == ["--config"] and command[3:] else None
+    # What the base's own file says is read from it again.
+    of_base = {k: v for k, v in recorded.base_options.items() if MASK not in v and not is_withheld(v)}
+    recorded = recorded.replace(base_options=of_base)
     try:
         configured = load_options(config, {"model": recorded.model})
     except NsreportError:

@@ -5,13 +5,22 @@ import tempfile
 import time
 from pathlib import Path
 
-from nsreport.base.checkout import check_out
-from nsreport.base.gate_changes import gate_changes
+from pydantic import BaseModel
+
 from nsreport.config.options import Options
 from nsreport.github.api import GitHubError
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.job_repository import JobRepository
+from nsreport.history.checkout.tree import check_out
+from nsreport.history.configurations import gate_changes, options_at, with_base
 from nsreport.report.schema import SettingChange
+
+
+class BaseGate(BaseModel):
+    """What a run with a base would find by itself in the base's configuration."""
+
+    changes: list[SettingChange] = []
+    options: dict[str, str] = {}
 
 
 def fetch_anchor(repository: JobRepository, ref: str) -> None:
@@ -28,14 +37,20 @@ def fetch_anchor(repository: JobRepository, ref: str) -> None:
 
 def changed_gate_files(
     folder: Path, base: str, models: list[Options], config: str | None
-) -> dict[str, list[SettingChange]]:
-    """A run against a stored report never looks at the base, whose configuration still counts."""
+) -> dict[str, BaseGate]:
+    """A run against a stored report or a reference builds no base, whose configuration still counts."""
     here = Path.cwd()
     os.chdir(folder)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             checkout = check_out(base, Path(scratch).resolve(), time.time())
             path = Path(config) if config else None
-            return {"".join(each.model): gate_changes(checkout, each, path, is_new=True) for each in models}
+            return {
+                "".join(each.model): BaseGate(
+                    changes=gate_changes(checkout, each, path, is_new=True),
+                    options=with_base(each, options_at(checkout, each, path)).base_options,
+                )
+                for each in models
+            }
     finally:
         os.chdir(here)

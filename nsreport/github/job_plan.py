@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
@@ -18,7 +19,7 @@ from nsreport.errors import ConfigError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
-from nsreport.github.history import changed_gate_files, fetch_anchor
+from nsreport.github.history import BaseGate, changed_gate_files, fetch_anchor
 from nsreport.github.job_repository import JobRepository, find_base
 from nsreport.github.names import DEFAULT_NAME, artifact_slug, report_name
 from nsreport.github.sticky import When
@@ -47,12 +48,13 @@ class JobPlan(BaseModel):
     backends: list[str] = []
     shard: str = ""
     templates: Path | None = None
-    models: dict[str, list[str]] = {}
-    """The backends that each model is to have. The only model of a configuration has the empty name."""
+    models: list[str] = []
+    """The only model of a configuration has the empty name."""
     gate_changes: list[SettingChange] = []
     """In the workflow."""
-    file_changes: dict[str, list[SettingChange]] = {}
-    """For each model that a stored report judges, those that a run with a base would find by itself."""
+    base_gates: dict[str, BaseGate] = {}
+    """For each model that a stored report or a reference judges."""
+    merge_flags: list[str] = []
     chosen_models: list[str] = []
     error: str | None = None
     """Why nothing can be measured. It becomes the report, so that the comment does not stay green."""
@@ -122,10 +124,11 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
         options = configuration.run
         _check_shard(plan, inputs, event, any(each.is_partial for each in configuration.usable))
         plan.templates = folder / options.templates if options.templates else None
+        plan.merge_flags = [f"--config={inputs['config']}"] if "config" in inputs else []
+        plan.merge_flags += [f"--backend={backend}" for backend in plan.backends]
         plan.flags = _flags(plan, inputs)
         plan.backends = plan.backends or list(options.backends)
-        for name, each in configuration.by_name.items():
-            plan.models[name] = plan.backends or list(each.backends if isinstance(each, Options) else ())
+        plan.models = list(configuration.by_name)
         _add_base(plan, inputs, event, configuration.usable)
     except Exception as error:
         plan.error = describe_failure(error)
@@ -185,9 +188,7 @@ def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, is_conf
 
 
 def _flags(plan: JobPlan, inputs: Mapping[str, str]) -> list[str]:
-    flags = [f"--config={inputs['config']}"] if "config" in inputs else []
-    flags += [f"--model={model}" for model in plan.chosen_models]
-    flags += [f"--backend={backend}" for backend in plan.backends]
+    flags = [*plan.merge_flags, *(f"--model={model}" for model in plan.chosen_models)]
     for key in marked(Mark.ACTION):
         row, name = ROWS[key], key.replace("_", "-")
         if name not in inputs or key in _PLANNED:
@@ -226,16 +227,18 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
     for anchor in dict.fromkeys(each.anchor for each in models):
         if anchor and not names_a_report(anchor, plan.folder):
             fetch_anchor(repository, anchor)
-    # With a reference, the baseline is the previous model.
-    if all(each.reference for each in models) and "base-ref" not in inputs:
-        return
-    base = find_base(repository, event, inputs.get("base-ref", ""))
+    # With a reference, the baseline is the previous model, and the base only says what the limits were.
+    needs_no_base = all(each.reference for each in models) and "base-ref" not in inputs
+    base = None
+    with suppress(*[GitHubError] * needs_no_base):
+        base = find_base(repository, event, inputs.get("base-ref", ""))
     if base is None:
         return
-    plan.gate_changes = changed_gate_inputs(repository, base, event, inputs)
-    if stored := [each for each in models if each.previous]:
-        plan.file_changes = changed_gate_files(plan.folder, base, stored, inputs.get("config"))
-        if all(each.previous or each.reference for each in models):
+    workflow = changed_gate_inputs(repository, base, event, inputs)
+    plan.gate_changes, plan.flags = workflow.changes, plan.flags + workflow.flags
+    if others := [each for each in models if each.previous or each.reference]:
+        plan.base_gates = changed_gate_files(plan.folder, base, others, inputs.get("config"))
+        if needs_no_base or (others == models and any(each.previous for each in models)):
             return
     plan.flags.append(f"--base-ref={base}")
     try:

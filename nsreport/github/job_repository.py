@@ -11,9 +11,9 @@ from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from nsreport import git
-from nsreport.base.checkout import write_files
 from nsreport.github.api import GitHubError
 from nsreport.github.event import Event, PullRequest
+from nsreport.history.checkout.tree import write_files
 
 Result = TypeVar("Result")
 

@@ -9,6 +9,7 @@ from nsreport.config.options import Options
 from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.github.commands import commands_stopped
 from nsreport.github.cpu_torch import provide_torch
+from nsreport.github.history import BaseGate
 from nsreport.github.job_plan import JobPlan
 from nsreport.github.sticky import distrust
 from nsreport.judging.verdict import judge
@@ -55,10 +56,13 @@ def _build(plan: JobPlan) -> None:
 
 
 def _with_what_the_job_knows(plan: JobPlan, report: Report) -> Report:
-    changes = plan.file_changes.get(model_of(report), []) + plan.gate_changes
-    if changes and report.base and report.verdict != "error":
-        base = report.base.replace(gate_changes=report.base.gate_changes + changes)
-        report = judge(report.replace(base=base), report.runs, Options.model_validate(report.options))
+    gate = plan.base_gates.get(model_of(report), BaseGate())
+    changes = gate.changes + plan.gate_changes
+    if (changes or gate.options) and report.verdict != "error":
+        options = Options.model_validate(report.options)
+        options = options.replace(base_options=gate.options | options.base_options)
+        base = report.base and report.base.replace(gate_changes=report.base.gate_changes + changes)
+        report = judge(report.replace(base=base, options=options.recorded()), report.runs, options)
     if plan.subproject != "." and report.command:
         note = f"Paths, and the command that reproduces this report, start from `{plan.subproject}`."
         report = report.replace(notes=[*report.notes, note])
@@ -73,17 +77,11 @@ def _merge(plan: JobPlan) -> None:
             "the same `name`, and this job must list them under `needs`."
         )
     templates = [f"--templates={plan.templates}"] if plan.templates else []
-    reports = _run_nsreport(plan, "merge", *parts, *templates, f"--out={plan.out}")
-    # A model or a backend whose jobs all died has left nothing that `merge` could miss.
+    reports = _run_nsreport(plan, "merge", *parts, *templates, *plan.merge_flags, f"--out={plan.out}")
+    # A model whose jobs all died has left nothing that `merge` could miss.
     found = dict(reports.reports)
     for model in () if reports.single else plan.models:
         found.setdefault(model, failed_model(model, f"No job uploaded a shard of this model. {_SEE_LOGS}"))
-    for model, report in found.items():
-        missing = [
-            each for each in plan.models.get(model, []) if each not in {run.backend for run in report.runs}
-        ]
-        if missing and report.verdict != "error":
-            found[model] = error_report(f"No job uploaded a shard for `{missing[0]}`. {_SEE_LOGS}", report)
     if found != reports.reports:
         publish_all(ReportSet(reports.name, found), plan.out, plan.templates)
 

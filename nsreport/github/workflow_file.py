@@ -47,7 +47,7 @@ def read_steps(workflow: str) -> list[WorkflowStep]:
         return [
             WorkflowStep(
                 step.get("uses", "").strip(),
-                {key.lower(): " ".join(text.split()) for key, text in (step.get("with") or {}).items()},
+                {key.lower(): text.strip() for key, text in (step.get("with") or {}).items()},
                 str(step.get("run", "")),
             )
             for job in jobs.values()

@@ -1,13 +1,11 @@
 """Inputs, in whatever form the user has them, to batches."""
 
-import random
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -24,6 +22,7 @@ from nsreport.inputs.padding import needs_padding_moved, padded_on_the_right, wi
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.inputs.preprocessing import Encoded, encode_samples, text_encoder
 from nsreport.inputs.samples import Samples
+from nsreport.inputs.seeding import seeded
 from nsreport.inputs.text import Tokens
 from nsreport.inputs.text_batches import fit_texts
 
@@ -42,7 +41,7 @@ def load_batches(options: Options, model: object) -> Iterator[Batch]:
     if isinstance(spec, PathSpec):
         source = read_input_file(existing_path(spec.path, InputError), options)
     elif isinstance(spec, CodeSpec) and not spec.weights:
-        with _seeded(options.seed):
+        with seeded(options.seed):
             source = import_object(spec)
     else:
         raise InputError(f"`{options.inputs}` names a model. Inputs are a file or `file.py:name`.")
@@ -51,7 +50,7 @@ def load_batches(options: Options, model: object) -> Iterator[Batch]:
 
 def as_batches(source: object, options: Options, model: object) -> Iterator[Batch]:
     """The batches of a Path, tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
-    with _seeded(options.seed):
+    with seeded(options.seed):
         if isinstance(source, Path):
             source = read_input_file(existing_path(str(source), InputError), options)
         if isinstance(source, torch.nn.Module):
@@ -163,18 +162,3 @@ def _naming(subject: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{subject} {error}") from None
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seeds every global generator, and gives the caller's states back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

@@ -23,16 +23,23 @@ def write_batches(batches: Iterable[Batch], folder: Path) -> Inputs:
 
 def describe_batches(batches: Iterable[Batch]) -> Inputs:
     """The hash covers values, types, shapes and structure, not the layout in memory or the samples' names."""
-    digest, count, samples = hashlib.sha256(), 0, 0
+    digest, of_labels, count, samples = hashlib.sha256(), hashlib.sha256(), 0, 0
     notes: dict[str, None] = {}
     for batch in batches:
         for piece in _pieces((batch.args, batch.kwargs, batch.labels)):
             digest.update(piece)
+        is_listed = isinstance(batch.labels, list | tuple) or getattr(batch.labels, "ndim", 0) > 0
+        for label in batch.labels if is_listed else [batch.labels] * (batch.labels is not None):
+            for piece in _pieces(label.item() if getattr(label, "ndim", 1) == 0 else label):
+                of_labels.update(piece)
         count, samples = count + 1, samples + batch.size
         notes.update(dict.fromkeys(batch.notes))
     if not count:
         raise InputError("The inputs hold no batches. Give at least one; a used-up iterator gives none.")
-    return Inputs(sha256=digest.hexdigest(), batches=count, samples=samples, notes=list(notes))
+    labels = "" if of_labels.digest() == hashlib.sha256().digest() else of_labels.hexdigest()
+    return Inputs(
+        sha256=digest.hexdigest(), batches=count, samples=samples, notes=list(notes), labels_sha256=labels
+    )
 
 
 class SpooledBatches(Sequence[Batch]):

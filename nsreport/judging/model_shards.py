@@ -8,7 +8,12 @@ from nsreport.report.report_set import ReportIndex, ReportSet, failed_model, mod
 from nsreport.report.schema import Report
 
 
-def merge_models(parts: Mapping[str, Report], indexes: Sequence[ReportIndex], may_refuse: bool) -> ReportSet:
+def merge_models(
+    parts: Mapping[str, Report],
+    indexes: Sequence[ReportIndex],
+    backends: Mapping[str, Sequence[str]],
+    may_refuse: bool,
+) -> ReportSet:
     """A model whose parts do not fit gets an error report, or with `may_refuse` raises."""
     unnamed = {source: report for source, report in parts.items() if not model_of(report)}
     for source, report in unnamed.items():
@@ -24,7 +29,7 @@ def merge_models(parts: Mapping[str, Report], indexes: Sequence[ReportIndex], ma
             if not own:
                 raise ReportError("No job has left a report of this model. Give every job's whole folder.")
             # A job that failed before it came to any model has failed for each.
-            report = merge_reports(own | unnamed)
+            report = merge_reports(own | unnamed, backends.get(name, ()))
         except ReportError as error:
             if may_refuse:
                 raise

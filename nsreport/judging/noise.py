@@ -9,7 +9,7 @@ from itertools import permutations
 import numpy
 
 from nsreport.judging.chance import SIGNIFICANT
-from nsreport.judging.drops import drops_of
+from nsreport.judging.change.drops import drops_of
 from nsreport.report.schema import Measurement, Output
 
 

@@ -10,14 +10,14 @@ from nsreport.config.backends import UNNAMED, in_usual_order
 from nsreport.config.command import command_for_whole
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
-from nsreport.judging.shard_sums import merge_measurements
 from nsreport.judging.verdict import judge
-from nsreport.report.schema import Measured, MeasuredAnchor, MeasuredRun, Report
+from nsreport.report.schema import EarlierRole, Measured, MeasuredEarlier, MeasuredRun, Report
 from nsreport.report.sums import add
 
 _Item = TypeVar("_Item")
 _SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
 _SAME_MODELS = "Make the factories deterministic, and pin the instruction set with `--backend x86:avx2`."
+_EARLIER: dict[EarlierRole, str] = {"previous": "previous models", "anchor": "anchors"}
 _NO_REPAIR = "`--suggest` measures no repair in shards. Run it without `--shard`."
 
 
@@ -32,8 +32,11 @@ class _Shard:
         return f"Shard {self.index}/{self.count}: {message}" if self.count > 1 else message
 
 
-def merge_reports(parts: Mapping[str, Report]) -> Report:
-    """`parts` are by their names in messages. A part that failed gives an error report; a misfit raises."""
+def merge_reports(parts: Mapping[str, Report], expected: Sequence[str] = ()) -> Report:
+    """`parts` are by their names in messages. A part that failed gives an error report; a misfit raises.
+
+    `expected` are the backends that the configuration asks for.
+    """
     parts = dict(sorted(parts.items(), key=lambda item: (_shard_of(item[1]), item[1].command, item[0])))
     failures = list(dict.fromkeys(report.error for report in parts.values() if report.error))
     described = {source: report for source, report in parts.items() if report.runs}
@@ -45,6 +48,8 @@ def merge_reports(parts: Mapping[str, Report]) -> Report:
 
     by_backend = _by_backend(described)
     runs = [_merge_backend(name, shards, is_broken=bool(failures)) for name, shards in by_backend.items()]
+    if absent := [each for each in expected if each not in by_backend and not failures]:
+        failures.append(f"No job has left a report for the backend `{absent[0]}`. Give every job's report.")
     reports = list(described.values())
     first = next((report for report in reports if report.verdict != "error"), reports[0])
     backends = list(by_backend) if any(report.options.get("backends") for report in reports) else []
@@ -54,7 +59,7 @@ def merge_reports(parts: Mapping[str, Report]) -> Report:
         notes.append(_NO_REPAIR)
     whole = {
         "error": "\n".join(failures) or None,
-        "options": options.model_dump(mode="json", exclude={"out"}),
+        "options": options.recorded(),
         "command": command_for_whole(first.command, backends),
         "dirty": any(report.dirty for report in reports),
         "notes": list(dict.fromkeys(notes)),
@@ -72,12 +77,10 @@ def _check_one_matrix(parts: Mapping[str, Report]) -> None:
         values = [(source, json.dumps(report.options.get(key))) for source, report in items]
         _require_same(f"options: `{key.replace('_', '-')}`", values, _SAME_COMMAND)
     _require_same("commits", [(source, report.commit) for source, report in items], _SAME_COMMAND)
-    bases = [(source, report.base and report.base.commit) for source, report in items]
-    _require_same("base commits", bases, "Give `--base-ref` a commit, not a branch that can move.")
-    for what, key in (("stored reports", "base"), ("anchors", "anchor")):
-        points = [(source, getattr(report, key)) for source, report in items]
-        digests = [(source, each and (each.sha256 or each.commit)[:12]) for source, each in points]
-        _require_same(what, digests, "Give every job the same report or commit.")
+    for role, what in _EARLIER.items():
+        points = [(source, report.sources.get(role)) for source, report in items]
+        digests = [(source, each and (each.sha256 or each.commit)) for source, each in points]
+        _require_same(what, digests, "Give every job the same report or commit, not a branch that can move.")
     inputs = [(source, report.inputs.sha256[:12]) for source, report in items if report.inputs.sha256]
     _require_same(
         "inputs", inputs, "Every job must make all the batches, the same way; `--shard` picks its own."
@@ -115,45 +118,44 @@ def _merge_backend(backend: str, shards: Sequence[_Shard], is_broken: bool) -> M
         return MeasuredRun(backend=backend, current=None, error=str(error), machine=first.machine)
     if len(shards) == 1:
         return first
-    base_error = _messages(shards, lambda run: run.base_error)
-    _check_alike(backend, shards, with_previous=base_error is None)
-    runs = [shard.run for shard in shards]
-    drifts = [run.reference_drift for run in runs if run.reference_drift]
-    previous = None if base_error or first.previous_machine else _merged(run.previous for run in runs)
-    cpu = " and ".join(sorted({run.machine.cpu for run in runs}))
-    return MeasuredRun(
+    _check_alike(backend, shards)
+    merged = MeasuredRun(
         backend=backend,
-        current=_merged(run.current for run in runs),
-        previous=first.previous if first.previous_machine else previous,
-        previous_machine=first.previous_machine,
-        anchor=_merged_anchor(backend, shards),
-        base_error=base_error,
+        current=_merged(shard.run.current for shard in shards),
         takes_keep_float=first.takes_keep_float,
-        reference_drift=reduce(add, drifts) if drifts and not base_error else None,
-        machine=first.machine.replace(cpu=cpu),
+        machine=first.machine.replace(cpu=" and ".join(sorted({shard.run.machine.cpu for shard in shards}))),
     )
+    for role in dict.fromkeys(role for shard in shards for role in shard.run.earlier):
+        merged = merged.with_earlier(role, _merged_earlier(role, backend, shards))
+    return merged
 
 
-def _merged_anchor(backend: str, shards: Sequence[_Shard]) -> MeasuredAnchor | None:
+def _merged_earlier(role: EarlierRole, backend: str, shards: Sequence[_Shard]) -> MeasuredEarlier:
     """A stored report is whole in every shard."""
-    if error := _messages(shards, lambda run: run.anchor.error if run.anchor else None):
-        return MeasuredAnchor(error=error)
-    anchors = {shard.source: shard.run.anchor for shard in shards if shard.run.anchor}
-    first = next(iter(anchors.values()), None)
-    if first is None or first.machine:
+    absent = MeasuredEarlier()
+    if error := _messages(shards, lambda run: run.earlier.get(role, absent).error):
+        return MeasuredEarlier(error=error)
+    parts = {shard.source: shard.run.earlier.get(role, absent) for shard in shards}
+    digests = [(source, " ".join(_digests(each.measurement))) for source, each in parts.items()]
+    _require_same(f"{_EARLIER[role]} for `{backend}`", digests, _SAME_MODELS)
+    if (first := parts[shards[0].source]).machine:
         return first
-    digests = [(source, " ".join(_digests(each.measurement))) for source, each in anchors.items()]
-    _require_same(f"anchor models for `{backend}`", digests, _SAME_MODELS)
-    drifts = [each.reference_drift for each in anchors.values() if each.reference_drift]
-    return MeasuredAnchor(
-        measurement=_merged(each.measurement for each in anchors.values()),
+    drifts = [each.reference_drift for each in parts.values() if each.reference_drift]
+    return MeasuredEarlier(
+        measurement=_merged(each.measurement for each in parts.values()),
         reference_drift=reduce(add, drifts) if drifts else None,
     )
 
 
 def _merged(measurements: Iterable[Measured | None]) -> Measured | None:
+    """The shards are in order. The result holds sums; `judge` makes its figures."""
     present = list(filter(None, measurements))
-    return merge_measurements(present) if present else None
+    readings = {output.name: output.reading for each in present for output in each.outputs}
+    for output in (o for each in present for o in each.outputs if o.reading != readings[o.name]):
+        raise ReportError(
+            f"The shards read `{output.name}` in two ways. Declare `--read {output.name}=ROLE`."
+        )
+    return reduce(add, present) if present else None
 
 
 def _messages(shards: Sequence[_Shard], of: Callable[[MeasuredRun], str | None]) -> str | None:
@@ -180,7 +182,7 @@ def _check_complete(backend: str, shards: Sequence[_Shard]) -> None:
         )
 
 
-def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) -> None:
+def _check_alike(backend: str, shards: Sequence[_Shard]) -> None:
     def require(what: str, of: Callable[[MeasuredRun], object], advice: str) -> None:
         _require_same(f"{what} for `{backend}`", [(shard.source, of(shard.run)) for shard in shards], advice)
 
@@ -191,8 +193,6 @@ def _check_alike(backend: str, shards: Sequence[_Shard], with_previous: bool) ->
     )
     require("candidate models", lambda run: _digests(run.current)[0], _SAME_MODELS)
     require("reference models", lambda run: _digests(run.current)[1], _SAME_MODELS)
-    if with_previous:
-        require("previous models", lambda run: " ".join(_digests(run.previous)), _SAME_MODELS)
 
 
 def _digests(measurement: Measured | None) -> tuple[str, str]:

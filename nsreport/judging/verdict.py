@@ -1,56 +1,94 @@
 """Finishes a report: figures, findings, the change, and the verdict with its reasons."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from nsreport.config.options import Options
-from nsreport.judging import gate
-from nsreport.judging.change import describe_change
-from nsreport.judging.counterparts import previous_names
-from nsreport.judging.drift import judge_anchor
-from nsreport.judging.figures import judge_measurement
-from nsreport.report.schema import Finding, MeasuredRun, Measurement, Reason, Report, Run, Verdict
-
-_WORST_FIRST: tuple[Verdict, ...] = ("error", "fail", "warn", "pass")
+from nsreport.judging.change.counterparts import previous_names
+from nsreport.judging.change.culprits import describe_change
+from nsreport.judging.figures.measurement import judge_measurement
+from nsreport.judging.gates.limits import Limits
+from nsreport.judging.gates.run import run_reasons
+from nsreport.judging.gates.setup import failures, report_reasons
+from nsreport.report.schema import (
+    WORST_FIRST,
+    Earlier,
+    EarlierRole,
+    MeasuredRun,
+    Measurement,
+    Reason,
+    Report,
+    Run,
+    Verdict,
+)
+from nsreport.report.schema.report import as_fields
 
 
 def judge(report: Report, runs: Sequence[MeasuredRun], options: Options) -> Report:
     """`report` with these runs. All is made from their sums, so judging a judged run changes nothing."""
-    explained = [_explain(run, options) for run in runs]
-    shared = list(gate.report_reasons(report, explained, options))
+    shared = list(report_reasons(report, bool(runs), options))
+    # A base without the model had no gate on it.
+    of_base = Limits.of(options if report.base and report.base.missing else options.at_base())
     judged, reasons = [], list(shared)
-    for run in explained:
-        own = [reason.replace(backend=run.backend) for reason in gate.run_reasons(run, options)]
+    for measured in runs:
+        run, own = _judge_run(measured, options, of_base)
         judged.append(run.replace(verdict=_worst([*own, *shared])))
-        reasons += own
-    reasons.sort(key=lambda reason: _WORST_FIRST.index(reason.verdict))
+        reasons += [reason.replace(backend=run.backend) for reason in own]
+    reasons.sort(key=lambda reason: WORST_FIRST.index(reason.verdict))
     return report.replace(runs=judged, reasons=reasons, verdict=_worst(reasons))
 
 
 def _worst(reasons: Iterable[Reason]) -> Verdict:
-    return min((reason.verdict for reason in reasons), key=_WORST_FIRST.index, default="pass")
+    return min((reason.verdict for reason in reasons), key=WORST_FIRST.index, default="pass")
 
 
-def _explain(run: MeasuredRun, options: Options) -> Run:
-    current, previous = (
-        None if measured is None else judge_measurement(measured, options.seed)
-        for measured in (run.current, run.previous)
+def _judge_run(measured: MeasuredRun, options: Options, of_base: Limits) -> tuple[Run, list[Reason]]:
+    limits = Limits.of(options)
+    current = judge_measurement(measured.current, options.seed) if measured.current else None
+    earlier = {
+        role: Earlier.extending(
+            each, measurement=each.measurement and judge_measurement(each.measurement, options.seed)
+        )
+        for role, each in measured.earlier.items()
+    }
+    if current and "previous" in earlier and (previous := earlier["previous"].measurement):
+        current = _with_news(current, previous)
+
+    def compared(failing: Collection[EarlierRole]) -> Run:
+        changed = {}
+        for role, each in earlier.items():
+            # A shard is not to be compared with a stored, whole run.
+            if current and each.measurement and not (options.is_partial and each.machine):
+                warn_db = min(limits.against(role).max_drop, of_base.against(role).max_drop) / 2
+                drift = describe_change(each.measurement, current, warn_db, options.seed, role in failing)
+                changed[role] = each.replace(drift=drift)
+        fields = {"previous": None, "anchor": None} | as_fields(earlier | changed)
+        return Run.extending(measured, current=current, **fields)
+
+    run = compared(())
+    reasons = list(failures(run, options.is_accepted))
+    if current and not options.is_partial:
+        reasons += run_reasons(run, limits, of_base, options.is_accepted)
+    failing = {role for role, each in run.earlier.items() if _lacks_culprits(role, each, reasons)}
+    return compared(failing) if failing else run, reasons
+
+
+def _lacks_culprits(role: EarlierRole, earlier: Earlier, reasons: Sequence[Reason]) -> bool:
+    """Whether the candidate's quality fails the run, although the SQNR hardly dropped."""
+    return bool(earlier.drift and not earlier.drift.ranked_by) and any(
+        reason.figure
+        and reason.figure.kind not in ("size", "quantized")
+        and reason.code != "reference-changed"
+        and (reason.verdict == "fail" or reason.code == "accepted")
+        and (reason.against == "anchor") == (role == "anchor")
+        for reason in reasons
     )
-    anchor = run.anchor and judge_anchor(run.anchor, current, options)
-    # A shard is not to be compared with a stored, whole run.
-    if current is None or previous is None or (options.is_partial and run.previous_machine):
-        return Run.extending(run, current=current, previous=previous, anchor=anchor)
-    names = previous_names(previous, current)
-    change = describe_change(previous, current, names, options.max_drop / 2, options.seed)
-    findings = [
-        each.replace(new=bool(previous.layers) and _is_new(each, previous, names))
-        for each in current.findings
-    ]
-    return Run.extending(
-        run, current=current.replace(findings=findings), previous=previous, change=change, anchor=anchor
-    )
 
 
-def _is_new(finding: Finding, previous: Measurement, names: dict[str, str]) -> bool:
-    """New unless the previous model had this cause at the finding's first layer."""
-    known = {name for each in previous.findings if each.cause == finding.cause for name in each.layers}
-    return not known or any(names.get(name) not in known for name in finding.layers[:1])
+def _with_news(current: Measurement, previous: Measurement) -> Measurement:
+    """A finding is new unless the previous model had its cause at its first layer."""
+    names, findings = previous_names(previous, current), []
+    for finding in current.findings:
+        known = {name for each in previous.findings if each.cause == finding.cause for name in each.layers}
+        is_new = not known or any(names.get(name) not in known for name in finding.layers[:1])
+        findings.append(finding.replace(new=bool(previous.layers) and is_new))
+    return current.replace(findings=findings)

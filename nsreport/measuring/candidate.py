@@ -6,7 +6,8 @@ from typing import Any
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.layer_meter import LayerMeter
-from nsreport.measuring.metrics import Scorer
+from nsreport.measuring.metrics.scored import Scored
+from nsreport.measuring.metrics.scorer import Scorer
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.passes import BatchRun, Watcher
 from nsreport.measuring.sampling import BatchErrors, Spread
@@ -20,15 +21,15 @@ class Candidate:
         self,
         reference: Runner,
         watcher: Watcher,
-        first: Batch,
+        batches: Sequence[Batch],
         spread: Spread,
         options: Options,
-        scorer: Scorer,
+        scorer: Scorer | None,
         head: Sequence[MeasuredOutput] | None,
         shipped: Runner | None = None,
     ) -> None:
         """The reference has been started."""
-        self.runner = watcher.candidate
+        first, self.runner = batches[0], watcher.candidate
         self.gated = shipped or self.runner
         """The one whose plain outputs are judged."""
         self.layers: LayerMeter | None = None
@@ -42,18 +43,18 @@ class Candidate:
             self.why_no_layers = str(why)
             # Keeping the first results for this case would hold a language model's logits twice more.
             results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
-            self.outputs = OutputMeter(reference, results, first, options, head)
+            self.outputs = OutputMeter(reference, results, batches, options, head)
         else:
             # Only a trace finds the weights of a plain function.
             watcher.store.make_room_for(each for traced in description.traces for each in traced.constants)
             results = description.traces[0].result, description.traces[1].result
-            self.outputs = OutputMeter(reference, results, first, options, head)
+            self.outputs = OutputMeter(reference, results, batches, options, head)
             self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)
         self._twin: TwinMeter | None = None
         if shipped or (self.layers and self.runner.taps_change_results):
             self._twin = TwinMeter(self.outputs)
             plain = shipped.start(first) if shipped else self.runner.run_plain(first, 0)
-            self.outputs = OutputMeter(reference, (results[0], plain), first, options, head)
+            self.outputs = OutputMeter(reference, (results[0], plain), batches, options, head)
 
     def add(self, run: BatchRun) -> tuple[Any, Any]:
         """Gives the results that are judged: the reference's, and that of what ships."""
@@ -65,9 +66,10 @@ class Candidate:
             self.layers.add(run, run.tapped, outputs)
         if self._twin:
             results = results[0], self.gated.run_plain(run.batch, run.index)
-            shipped = self.outputs.add(results, run.batch, run.index)
-            self._twin.add_gaps([pair for pair, _ in outputs], [pair for pair, _ in shipped])
-        self._scorer.add(results, run.batch, run.index)
+            watched, outputs = outputs, self.outputs.add(results, run.batch, run.index)
+            self._twin.add_gaps([pair for pair, _ in watched], [pair for pair, _ in outputs])
+        if self._scorer:
+            self._scorer.add(Scored.of(results, run.batch, [pair for pair, _ in outputs]))
         return results
 
     def measured(self, sampling: Sampling) -> Measured:
@@ -79,7 +81,8 @@ class Candidate:
             skipped_outputs=list(outputs.reader.skipped.values()),
             sample_names=outputs.sample_names,
             accuracy=outputs.accuracy,
-            metrics=self._scorer.scores() if outputs.batches else [],
+            has_unfit_labels=outputs.has_unfit_labels,
+            metrics=self._scorer.scores() if self._scorer and outputs.batches else [],
             layers=[],
             why_no_layers=self.why_no_layers,
             notes=[*(note for runner in runners for note in runner.notes), *outputs.notes],

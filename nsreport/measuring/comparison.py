@@ -14,7 +14,8 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring import digests
 from nsreport.measuring.candidate import Candidate
-from nsreport.measuring.metrics import Metrics, Scorer
+from nsreport.measuring.metrics.scorer import Scorer
+from nsreport.measuring.outputs.randomness import is_random, unshared_randomness
 from nsreport.measuring.passes import Watcher, run_batch
 from nsreport.measuring.plain_runs import with_plain_runs
 from nsreport.measuring.recipes import RecipeMeter, open_recipes
@@ -122,7 +123,7 @@ def measure_models(
 ) -> list[Measured]:
     """Raw sums for each candidate; a second one is the baseline, and `shipped` is gated for the first."""
     progress("Tracing", 0, 0)
-    scorers = [Metrics(metrics, options) for _ in candidates]
+    scorers = [Scorer(metrics, options.is_partial) if metrics else None for _ in candidates]
     with open_comparison(
         reference, candidates, batches, options, backend, backend_config, scorers, shipped=shipped
     ) as opened:
@@ -131,7 +132,7 @@ def measure_models(
             opened.candidates[0],
             rules_for(engine_of(backend), backend_config),
         )
-        with open_recipes(recipes or {}, ours, first, batches[0], options, rules) as others:
+        with open_recipes(recipes or {}, ours, first, batches, options, rules) as others:
             current, *previous = opened.measure(progress, sketches, recipes=others)
             return [with_plain_runs(current, ours, first, others, batches, options, progress), *previous]
 
@@ -144,13 +145,16 @@ def measure_base(
     *,
     backend: str,
     head: Measured,
-    sketches: Path,
+    sketches: Path | None,
     progress: Progress = silent,
     scorer: Scorer | None = None,
     backend_config: object | None = None,
     shipped: Model | None = None,
-) -> tuple[Measured, Sums]:
-    """The base commit's measurement, and how far the head's reference is from its own."""
+) -> tuple[Measured, Sums | None]:
+    """The base commit's measurement, and how far the head's reference is from its own.
+
+    `sketches` are of the head's outputs. There are none to compare with if the batches are the base's own.
+    """
     progress("Tracing the base", 0, 0)
     with open_comparison(
         reference,
@@ -159,10 +163,12 @@ def measure_base(
         options,
         backend,
         backend_config,
-        [scorer or Scorer()],
+        [scorer],
         head.outputs,
         shipped,
     ) as opened:
+        if sketches is None:
+            return opened.measure(progress)[0], None
         runners, drift = (opened.reference, opened.candidates[0].gated), Sums()
         is_unchanged = _same_models(opened.candidates[0].measured(Sampling()), head)
         for done, index in enumerate(opened.indices):
@@ -196,7 +202,7 @@ def open_comparison(
     options: Options,
     backend: str,
     backend_config: object | None,
-    scorers: Sequence[Scorer] = (Scorer(),),
+    scorers: Sequence[Scorer | None] = (None,),
     head: Sequence[MeasuredOutput] | None = None,
     shipped: Model | None = None,
 ) -> Iterator[Comparison]:
@@ -222,12 +228,12 @@ def open_comparison(
             if shipped is None
             else stack.enter_context(runner_for(shipped, SHIPPED, options, parameters))
         )
-        ours.start(first)
+        has_noise = is_random(ours, ours.start(first), first)
         opened = [
             Candidate(
                 ours,
                 Watcher(ours, runner, options, rules, store),
-                first,
+                batches,
                 spread,
                 options,
                 scorer,
@@ -236,4 +242,8 @@ def open_comparison(
             )
             for runner, scorer in zip(runners, scorers, strict=True)
         ]
+        for each in opened if has_noise else ():
+            each.outputs.randomness_db = dict(
+                unshared_randomness(ours, each.gated, each.outputs.reader, first)
+            )
         yield Comparison(ours, opened, batches, options, spread)

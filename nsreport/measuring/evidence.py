@@ -14,7 +14,8 @@ from nsreport.measuring.loggers import Probe
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
-from nsreport.report.sums import HISTOGRAM_BINS, add, coarse
+from nsreport.report.schema.layers import HISTOGRAM_BINS
+from nsreport.report.sums import add, coarse
 from nsreport.runtimes import differences
 from nsreport.runtimes.tensors import real_values, tiled
 from nsreport.runtimes.torch.interceptor import Call

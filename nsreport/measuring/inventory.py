@@ -11,8 +11,8 @@ from nsreport.measuring.clues.layer_clues import LayerClues
 from nsreport.measuring.digests import digest
 from nsreport.measuring.ledger import Ledger
 from nsreport.measuring.weights import weigh
-from nsreport.report.ordering import interleave
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
+from nsreport.report.schema.ordering import interleave
 from nsreport.runtimes.interface import Description, Runner, Trace
 from nsreport.runtimes.weights import UNKNOWN, is_subclass
 

@@ -14,6 +14,7 @@ from nsreport.measuring.loggers import LocalLogger
 from nsreport.measuring.neighbours import batch_dependence
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.measuring.outputs.slices import Layout
 from nsreport.measuring.outputs.values import value_sums
 from nsreport.measuring.passes import BatchRun, Tapped, Watcher
 from nsreport.measuring.sample_axis import SampleAxis
@@ -74,7 +75,7 @@ class LayerMeter:
         """A batch that was chosen after the first phase."""
         assert run.tapped is not None
         pairs = self._outputs.reader.pairs(*run.results, run.batch) if self._spread.blamed else []
-        outputs = [(p, value_sums(p, run.index, {})) for p in pairs if p.name in self._outputs.weights]
+        outputs = [(p, value_sums(p, run.index, Layout())) for p in pairs if p.name in self._outputs.weights]
         self._add_sample(run, run.tapped, outputs, is_new=run.index not in self._spread.local)
 
     def other_paths(self) -> list[int]:

@@ -20,7 +20,7 @@ def measure_outputs(
         reference_runner(reference, [candidate], None, batches[0], options) as ours,
         runner_for(candidate, "candidate", options, read_parameters(reference)) as theirs,
     ):
-        meter = OutputMeter(ours, (ours.start(batches[0]), theirs.start(batches[0])), batches[0], options)
+        meter = OutputMeter(ours, (ours.start(batches[0]), theirs.start(batches[0])), batches, options)
         for index in range(len(batches)):
             progress("Measuring", index, len(batches))
             batch = batches[index]

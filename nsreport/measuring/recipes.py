@@ -28,7 +28,7 @@ class RecipeMeter:
         runner: Runner,
         reference: Runner,
         candidate: Candidate,
-        first: Batch,
+        batches: Sequence[Batch],
         options: Options,
         rules: BackendRules,
     ) -> None:
@@ -37,10 +37,11 @@ class RecipeMeter:
         self._patterns = Patterns((*BUILT_IN, *rules.fusions, *options.patterns))
         self._inventory = Inventory(rules, runner)
         self._layers_weighed = self._candidates_layers()
+        first = batches[0]
         theirs = runner.start(first)
         ours = self._weigh(first, 0)
         ours = reference.run_plain(first, 0) if ours is None else ours
-        self._outputs = OutputMeter(reference, (ours, theirs), first, options)
+        self._outputs = OutputMeter(reference, (ours, theirs), batches, options)
         self._outputs.token_text = candidate.outputs.token_text
 
     def add(self, reference_result: Any, batches: Sequence[Batch], index: int, is_shard: bool) -> None:
@@ -83,7 +84,7 @@ def open_recipes(
     recipes: Mapping[str, Model],
     reference: Runner,
     candidate: Candidate,
-    first: Batch,
+    batches: Sequence[Batch],
     options: Options,
     rules: BackendRules,
 ) -> Iterator[list[RecipeMeter]]:
@@ -92,7 +93,7 @@ def open_recipes(
         for name, model in recipes.items():
             with _naming(name):
                 runner = stack.enter_context(runner_for(model, "recipe", options, parameters))
-                meters.append(RecipeMeter(name, runner, reference, candidate, first, options, rules))
+                meters.append(RecipeMeter(name, runner, reference, candidate, batches, options, rules))
         yield meters
 
 

@@ -53,8 +53,8 @@ class BatchErrors:
     def add(self, index: int, output: str, sums: OutputSums) -> None:
         if sums.raw.non_finite:
             self._broken.append(index)
-        for batch in sums.batches:
-            error, signal = sum(batch.error), sum(batch.signal)
+        of_labels = [(sums.answers.wrong, sums.answers.total)] if sums.answers else []
+        for error, signal in [(sum(each.error), sum(each.signal)) for each in sums.batches] or of_labels:
             self._errors[output, False][index] = error
             self._errors[output, True][index] = min(error / signal, 1) if signal else 0
 

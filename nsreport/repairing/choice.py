@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from nsreport.judging.sizes import FloatCosts
+from nsreport.judging.figures.sizes import FloatCosts
 from nsreport.report.ranking import error_parts
 from nsreport.report.schema import Layer, Measurement
 

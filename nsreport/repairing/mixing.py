@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.errors import ComparisonError, SpecError
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.outputs_only import measure_outputs
 from nsreport.models.exported import Model
 from nsreport.repairing.knapsack import Frontier

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
-from nsreport.judging import parts
+from nsreport.judging.figures import parts
 from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
 from nsreport.repairing.choice import Chooser

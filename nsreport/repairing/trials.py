@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
 from nsreport.models.exported import Model
 from nsreport.progress import Progress

@@ -4,12 +4,13 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from pydantic import JsonValue, ValidationError
 
 from nsreport.errors import ReportError
 from nsreport.report.schema import FORMAT, Report
+from nsreport.report.upgrade import Document, upgraded
 
 REPORT_FILES = ("report.json", "report.md", "comment.md", "report.html")
 MAX_REPORT_BYTES = 256 * 2**20
@@ -29,12 +30,16 @@ def read_report(path: Path | str) -> Report:
             f"`{path}` has format {found}, and this nsreport reads up to format {FORMAT}. Upgrade nsreport."
         )
     try:
-        return Report.model_validate(document)
+        return Report.model_validate(upgraded(cast(Document, document)))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         where = ".".join(map(str, first["loc"]))[:200]
         raise ReportError(
             f"`{path}` is not a valid report: at {where!r}: {first['msg']}. Build it again."
+        ) from None
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ReportError(
+            f"`{path}` is not a valid report of format {found} ({str(error)[:200]}). Build it again."
         ) from None
 
 

@@ -16,6 +16,7 @@ from nsreport.report.schema import Report
 _KEPT_FIELDS = {
     "commit",
     "sha256",
+    "labels_sha256",
     "digest",
     "fingerprint",
     "reference_fingerprint",
@@ -30,7 +31,7 @@ def masked(report: Report) -> Report:
     """Only text changes. Masking a masked report changes nothing more."""
     command = report.options.get("prepare")
     mask = cache(Secrets(named_in_command(command) if isinstance(command, str) else ()).mask)
-    report = _without_changed_commands(_without_command(report))
+    report = _without_commands(report)
     options = {
         key: value if key in _KEPT_OPTIONS else _walk(value, mask, _words_of(Options, key))
         for key, value in report.options.items()
@@ -39,32 +40,21 @@ def masked(report: Report) -> Report:
     return result.model_copy(update={"name": report.name, "options": options})
 
 
-def _without_command(report: Report) -> Report:
-    command = report.options.get("prepare")
-    if not isinstance(command, str):
-        return report
-    words = [
-        withheld(word) if flag == "--prepare" else word for flag, word in pairwise(["", *report.command])
-    ]
-    return report.replace(options=report.options | {"prepare": withheld(command)}, command=words)
+def _without_commands(report: Report) -> Report:
+    def without(options: Any) -> Any:
+        command = options.get("prepare") if isinstance(options, dict) else None
+        return options | {"prepare": withheld(command)} if command and isinstance(command, str) else options
 
+    def word_after(flag: str, word: str) -> str:
+        key, _, command = word.partition("=")
+        if flag == "--base-option" and key == "prepare" and command:
+            return f"prepare={withheld(command)}"
+        return withheld(word) if flag == "--prepare" else word
 
-def _without_changed_commands(report: Report) -> Report:
-    """A change of the command is a change of the gate, whose reason quotes both commands."""
-    if report.base is None:
-        return report
-    changes, reasons = [], report.reasons
-    for change in report.base.gate_changes:
-        if change.what.partition(" ")[0] == "prepare":
-            shown = {text: withheld(text) for text in {change.before, change.after} - {"not set"}}
-            for text in sorted(shown, key=len, reverse=True):
-                reasons = [
-                    each.replace(text=each.text.replace(f"`{text}`", f"`{shown[text]}`")) for each in reasons
-                ]
-            before, after = (shown.get(text, text) for text in (change.before, change.after))
-            change = change.replace(before=before, after=after)
-        changes.append(change)
-    return report.replace(base=report.base.replace(gate_changes=changes), reasons=reasons)
+    options = {key: without(value) for key, value in without(report.options).items()}
+    return report.replace(
+        options=options, command=[word_after(*pair) for pair in pairwise(["", *report.command])]
+    )
 
 
 def _walk(value: Any, mask: Callable[[str], str], kept: frozenset[object]) -> Any:

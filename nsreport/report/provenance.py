@@ -18,7 +18,7 @@ def blank_report(options: Options, config: Path | None) -> Report:
         verdict="error",
         runs=[],
         name=options.name,
-        options=options.model_dump(mode="json", exclude={"out"}),
+        options=options.recorded(),
         command=command_for(options, config),
         commit=commit,
         dirty=dirty,

@@ -11,10 +11,9 @@ from nsreport.config.model_tables import MOST_MODELS, check_model_name
 from nsreport.config.values import check_name
 from nsreport.errors import ReportError
 from nsreport.report.file import MAX_REPORT_BYTES, read_report, write_atomically
-from nsreport.report.schema import Reason, Record, Report, Verdict
+from nsreport.report.schema import WORST_FIRST, Reason, Record, Report, Verdict
 
 INDEX_FILE = "nsreport-index.json"
-WORST_FIRST: tuple[Verdict, ...] = ("error", "fail", "warn", "pass")
 _MAX_INDEX_BYTES = 2**16
 
 

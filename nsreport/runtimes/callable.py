@@ -38,6 +38,13 @@ class CallableRunner(Runner):
             is_unwatched = self.taps_change_results or self.role == SHIPPED
             return self.subject.call_compiled(batch) if is_unwatched else self.subject.call(batch)
 
+    def run_reseeded(self, first: Batch) -> Any:
+        self.subject.seed ^= 1
+        try:
+            return self.run_plain(first, 0)
+        finally:
+            self.subject.seed ^= 1
+
     def time_plain(self, batch: Batch) -> float:
         """The model alone: copying the batch and guarding the model's state are not timed."""
         subject = self.subject

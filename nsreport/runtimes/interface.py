@@ -97,6 +97,10 @@ class Runner(ABC):
     def run_plain(self, batch: Batch, index: int) -> Any:
         """The result as the model's users get it. `index` is the batch's, for messages."""
 
+    def run_reseeded(self, first: Batch) -> Any:
+        """The first batch once more, with other random numbers."""
+        return self.run_plain(first, 0)
+
     def describe(
         self, reference: "Runner", batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from nsreport.errors import describe_failure
-from nsreport.inputs.spool import SpooledBatches
 from nsreport.measuring import comparison
-from nsreport.measuring.metrics import Metrics, SavedResults
+from nsreport.measuring.metrics.scorer import SavedResults, Scorer
 from nsreport.models.loading import can_rebuild
 from nsreport.report.schema import MeasuredRun, Repair, Run, Score
 from nsreport.runtimes.torch.engine import describe_machine
@@ -44,9 +43,9 @@ def measure_head(bench: Workbench, sketches: Path | None) -> MeasuredRun:
 
 def score_saved_results(bench: Workbench, folder: Path) -> list[Score]:
     """Scores what the base commit's models returned."""
-    metrics = Metrics(bench.metrics(), bench.options)
-    SavedResults(folder).replay(metrics, SpooledBatches(bench.files.spool))
-    return list(metrics.scores())
+    scorer = Scorer(bench.metrics(), bench.options.is_partial)
+    SavedResults(folder).replay(scorer)
+    return scorer.scores()
 
 
 def suggest_repair(bench: Workbench, run: Run) -> Repair | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, ConfigError
-from nsreport.judging.figures import judge_measurement
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.progress import Progress
 from nsreport.report.schema import Measurement
 from nsreport.workers.jobs import MeasureHead

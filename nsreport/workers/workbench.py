@@ -1,10 +1,8 @@
 """What a job has to hand inside a worker: the run's models and batches, built the same way everywhere."""
 
-import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy
 import torch
 
 from nsreport.config.options import Options
@@ -13,6 +11,7 @@ from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import load_batches
 from nsreport.inputs.identity import inputs_key
+from nsreport.inputs.seeding import seed_all
 from nsreport.models import loading
 from nsreport.models.exported import Model
 from nsreport.progress import Progress
@@ -66,11 +65,7 @@ class Workbench:
         if self.files.read_inputs() is None and not self.files.take_up_inputs(
             inputs_key(self.options, model)
         ):
-            self.progress("Reading the inputs", 0, 0)
-            self._seed()
-            self.files.write_inputs(spool.write_batches(load_batches(self.options, model), self.files.spool))
-            self._hold_threads()
-            self._check_engine(str(self.options.inputs))
+            self.files.write_inputs(spool.write_batches(self.own_batches(model), self.files.spool))
         batches = spool.SpooledBatches(self.files.spool)
         if self.options.shard and self.options.shard[1] > len(batches):
             raise ConfigError(
@@ -78,6 +73,14 @@ class Workbench:
                 f"inputs have {len(batches)}. Use fewer shards or smaller batches."
             )
         return batches
+
+    def own_batches(self, model: Model) -> Iterator[Batch]:
+        """As this worker's commit makes them."""
+        self.progress("Reading the inputs", 0, 0)
+        seed_all(self.options.seed)
+        yield from load_batches(self.options, model)
+        self._hold_threads()
+        self._check_engine(str(self.options.inputs))
 
     def metrics(self) -> list[tuple[str | None, object]]:
         """Each goes by the name of its spec, since two objects may be of one class."""
@@ -94,7 +97,7 @@ class Workbench:
         recipe_of: Mapping[str, str] | None = None,
     ) -> Model:
         self.progress(f"Building the {label}", 0, 0)
-        self._seed()
+        seed_all(self.options.seed)
         model: Model = loading.load_model(
             spec,
             backend=self.engine,
@@ -105,11 +108,6 @@ class Workbench:
         self._hold_threads()
         self._check_engine(spec)
         return model
-
-    def _seed(self) -> None:
-        random.seed(self.options.seed)
-        numpy.random.seed(self.options.seed)
-        torch.manual_seed(self.options.seed)
 
     def _hold_threads(self) -> None:
         if self.options.threads and torch.get_num_threads() != self.options.threads:

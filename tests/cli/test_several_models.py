@@ -8,14 +8,14 @@ import pytest
 from click.testing import CliRunner
 
 from nsreport import publishing, read_report
-from nsreport.base.checkout import check_out
-from nsreport.base.gate_changes import gate_changes
-from nsreport.base.stored_report import read_stored
 from nsreport.cli import main
 from nsreport.config.file import load_configuration
 from nsreport.config.options import Options
 from nsreport.config.withheld import withheld
 from nsreport.errors import ConfigError, ReportError
+from nsreport.history.checkout.tree import check_out
+from nsreport.history.configurations import gate_changes
+from nsreport.history.stored_report import read_stored
 from nsreport.report.report_set import INDEX_FILE, ReportSet, read_reports
 from tests.projects import FILES, MODELS, Project, plain_sqnr_db
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nsreport.base.checkout import resolve_commit
+from nsreport.history.checkout.tree import resolve_commit
 from tests.github import world
 from tests.github.job import CONFIG
 

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from nsreport.base.checkout import check_out as check_out_base
 from nsreport.github.api import GitHubError
 from nsreport.github.job_repository import JobRepository, find_base
+from nsreport.history.checkout.tree import check_out as check_out_base
 from tests.github import world
 from tests.github.mock_github import REPOSITORY, TOKEN
 from tests.github.world import git

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from nsreport import git
-from nsreport.base.audit import Audit
-from nsreport.base.checkout import check_out
 from nsreport.github.api import Api, Unavailable
 from nsreport.github.ownership import any_owner_trusted
+from nsreport.history.checkout.audit import Audit
+from nsreport.history.checkout.tree import check_out
 from tests.github import world
 from tests.github.job import obeyed, put
 from tests.github.mock_github import REPOSITORY, TOKEN, GitHub, serving

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 
 import nsreport
 from nsreport.config.options import Options
 from nsreport.github.annotations import choose_annotations
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
-from nsreport.judging.shard_sums import merge_measurements
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
 from nsreport.rendering.terminal import print_summary
 from tests import language_models as lm

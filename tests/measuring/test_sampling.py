@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 from torch import nn
 
@@ -11,8 +12,7 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
-from nsreport.judging.shard_sums import merge_measurements
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.verify import differing_figures, options_to_repeat
 from nsreport.measuring import comparison
 from nsreport.rendering.markdown.documents import render_comment

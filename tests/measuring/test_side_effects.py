@@ -13,7 +13,7 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, InputError, describe_failure, first_line
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring import comparison
 from nsreport.measuring.loggers import Log
 from nsreport.runtimes.torch.subject import Subject

@@ -9,7 +9,7 @@ from torch import nn
 from torch.ao import quantization as tq
 
 import nsreport
-from nsreport.judging.sizes import FloatCosts
+from nsreport.judging.figures.sizes import FloatCosts
 from tests import flows, language_models, libraries
 
 ROWS, WIDTH = 200, 32

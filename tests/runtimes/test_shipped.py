@@ -4,14 +4,14 @@ import copy
 
 import pytest
 import torch
+from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 from torch import nn
 
 import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
-from nsreport.judging.figures import judge_measurement
-from nsreport.judging.shard_sums import merge_measurements
+from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
 from tests import flows
 from tests.heads import current, said

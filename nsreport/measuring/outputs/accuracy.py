@@ -1,11 +1,12 @@
 """What the inputs' labels add: each model's accuracy, and the predictions that flipped."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nsreport.measuring.outputs.answers import batch_answers
 from nsreport.measuring.outputs.leaves import Leaf, as_leaf
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.measuring.outputs.reader import OutputPair
@@ -36,9 +37,20 @@ def are_next_tokens(labels: Any, arguments: Mapping[str, Any], model: Pretrained
     return bool(((labels == tokens) | (labels < 0)).all())
 
 
-def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> MeasuredAccuracy | None:
-    """None if the labels do not fit this output. Negative labels and padded positions do not count."""
-    truth = as_leaf(list(labels) if isinstance(labels, tuple) else labels)
+def label_values(batches: Iterable[Any]) -> set[float]:
+    """Of each batch's labels, those that could name a class."""
+    leaves = filter(None, map(_as_leaf, batches))
+    return {value for leaf in leaves for value in leaf.values.unique().tolist() if value >= -1}
+
+
+def accuracy_of(
+    pair: OutputPair, labels: Any, index: int, shifted: bool, all_values: Callable[[], set[float]]
+) -> MeasuredAccuracy | None:
+    """None if the labels do not fit this output. Negative labels and padded positions do not count.
+
+    Whether -1 is a class shows only in the labels of all batches, which `all_values` reads.
+    """
+    truth = _as_leaf(labels)
     if truth is None or not pair.is_alike or bool(truth.texts) != bool(pair.reference.texts):
         return None
     ours, theirs, kept, classes = _predictions(pair)
@@ -48,6 +60,12 @@ def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Mea
     wanted = given.long()
     if not torch.equal(wanted.to(given.dtype), given):
         return None
+    if (wanted == -1).any():
+        values = all_values()
+        if values <= {-1, 1} and classes in (2, None):
+            wanted, ours, theirs = (each.masked_fill(each == -1, 0) for each in (wanted, ours, theirs))
+        elif (ours == -1).any() if classes is None else classes > 2 and values == set(range(-1, classes - 1)):
+            return None
     if classes is not None and classes < _NO_LABEL:
         wanted = wanted.masked_fill(wanted == _NO_LABEL, -1) if wanted.ndim > 2 else wanted
     if classes is not None and wanted.max() >= classes:
@@ -60,6 +78,7 @@ def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Mea
     was_right, is_right = counted & (ours == wanted), counted & (theirs == wanted)
     flipped = (counted & (ours != theirs)).nonzero().flatten().tolist()
     rows_per_sample = max(len(wanted) // pair.batch_size, 1)
+    samples = 1 if len(wanted) % pair.batch_size else pair.batch_size
     return MeasuredAccuracy(
         labelled=int(counted.sum()),
         reference_correct=int(was_right.sum()),
@@ -67,6 +86,7 @@ def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Mea
         flipped=len(flipped),
         right_to_wrong=int((was_right & ~is_right).sum()),
         wrong_to_right=int((is_right & ~was_right).sum()),
+        batches=[batch_answers(index, samples, counted, counted & ~is_right)],
         flips=[
             Flip(
                 batch=index,
@@ -78,6 +98,10 @@ def accuracy_of(pair: OutputPair, labels: Any, index: int, shifted: bool) -> Mea
             for row in flipped[:MOST_FLIPS]
         ],
     )
+
+
+def _as_leaf(labels: Any) -> Leaf | None:
+    return as_leaf(list(labels) if isinstance(labels, tuple) else labels)
 
 
 def _predictions(pair: OutputPair) -> tuple[Tensor, Tensor, Tensor, int | None]:

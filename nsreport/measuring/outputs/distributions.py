@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nsreport.report.kl_bins import BINS_PER_DOUBLING, ZERO_BIN
 from nsreport.report.schema import MOST_POSITIONS, Position, Token, TokenSums
+from nsreport.report.schema.kl_bins import BINS_PER_DOUBLING, ZERO_BIN
 from nsreport.report.sums import coarse, significant
 
 CONTEXT_TOKENS = 16

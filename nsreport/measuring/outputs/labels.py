@@ -5,28 +5,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from nsreport.measuring.outputs.answers import batch_answers, class_sums
 from nsreport.measuring.outputs.leaves import Leaf, filled
 from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.measuring.outputs.slices import Layout
 from nsreport.measuring.outputs.values import value_sums
-from nsreport.report.schema import (
-    MOST_DIFFERENCES,
-    BatchSums,
-    LabelDifference,
-    LabelSums,
-    OutputSums,
-    Reading,
-    Sums,
-)
+from nsreport.report.schema import MOST_DIFFERENCES, AnswerKind, LabelDifference, OutputSums, Reading, Sums
 from nsreport.report.sums import coarse
 
 _LONGEST_TEXT = 200
 
 
-def commonest_label(leaf: Leaf) -> float:
-    return float(leaf.values.flatten().double().mode().values) if leaf.values.numel() else 0
-
-
-def label_sums(pair: OutputPair, index: int, commonest: float) -> OutputSums:
+def label_sums(pair: OutputPair, index: int) -> OutputSums:
     """A position that only one model has, as in a longer sequence, differs."""
     leaves = pair.reference, pair.candidate
     (ours, theirs), (in_ours, in_theirs) = filled(leaves)
@@ -47,21 +37,22 @@ def label_sums(pair: OutputPair, index: int, commonest: float) -> OutputSums:
         )
         for place in differs.nonzero()[:MOST_DIFFERENCES].tolist()
     ]
-    groups = pair.batch_size if per_sample else 1
-    counts, errors = (
-        mask.reshape(groups, mask.numel() // groups).sum(1).tolist() for mask in (counted, differs)
+    batch = batch_answers(index, pair.batch_size if per_sample else 1, counted, differs)
+    kind: AnswerKind = "token" if ours.ndim == 2 else "class"
+    classes = ours.nan_to_num(-1, -1, -1).round().long()
+    answers = class_sums(
+        kind,
+        batch,
+        classes,
+        counted & in_ours,
+        differs,
+        lambda label: str(leaves[0].shown(label))[:_LONGEST_TEXT],
     )
     numbers = _as_numbers(pair)
     fraction = coarse(float((theirs - ours)[counted & is_same].nan_to_num(0).square().sum()))
     return OutputSums(
         raw=numbers,
-        labels=LabelSums(
-            count=sum(counts),
-            differing=sum(errors),
-            uncommon=int((counted & (ours != commonest)).sum()),
-            first=first,
-        ),
-        batches=[BatchSums(batch=index, signal=counts, error=errors, per_sample=per_sample)],
+        answers=answers.replace(differences=first),
         padding=_as_sums(padded, padded & ~is_same) if padded.any() else None,
         fraction=None if leaves[0].is_discrete else numbers.replace(error=fraction),
     )
@@ -71,7 +62,7 @@ def _as_numbers(pair: OutputPair) -> Sums:
     """Integers may be quantities after all, such as pixels."""
     if pair.reference.texts or pair.candidate.texts:
         return Sums()
-    return value_sums(replace(pair, reading=Reading()), 0, {}).raw
+    return value_sums(replace(pair, reading=Reading()), 0, Layout()).raw
 
 
 def _as_sums(counted: Tensor, differs: Tensor) -> Sums:

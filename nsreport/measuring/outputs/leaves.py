@@ -6,17 +6,21 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.distributions import Distribution
 
 from nsreport.inputs.nests import acts_as_tensor
 from nsreport.report.schema import SkippedOutput
 
 _TEXTS = (str, bytes, enum.Enum, torch.dtype, torch.device)
+# An object may refer to itself.
+_DEEPEST = 12
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Leaf:
     """The model returned it as real torch tensors, so a gradient can reach it."""
     is_listed: bool = False
     """Joined from the items of a list, whose number may vary."""
+    is_narrow: bool = False
+    """It held integers of 8 or 16 bits."""
 
     @property
     def is_discrete(self) -> bool:
@@ -59,11 +65,13 @@ class LeafFinder:
         own, kind = name or "output", type(value).__name__
         if value is None:
             return
-        if name.rpartition(".")[2] == "past_key_values" or _is_cache(value, name):
+        if name.count(".") > _DEEPEST:
+            yield own, SkippedOutput(name=own, why="unreadable", detail=kind)
+        elif name.rpartition(".")[2] == "past_key_values" or _is_cache(value, name):
             yield own, SkippedOutput(name=own, why="cache")
         elif (leaf := as_leaf(value)) is not None:
             yield own, leaf
-        elif (fields := _fields_of(value)) is not None:
+        elif (fields := fields_of(value)) is not None:
             for key, item in fields:
                 yield from self._walk(item, f"{name}.{key}" if name else str(key), size)
         elif not isinstance(value, list | tuple):
@@ -80,7 +88,7 @@ class LeafFinder:
             return False
         arrays = list(_arrays_in(items))
         is_list = isinstance(items, list)
-        are_records = all(item is None or _fields_of(item) is not None for item in items)
+        are_records = all(item is None or fields_of(item) is not None for item in items)
         is_batched = all(array.ndim and len(array) == size for array in arrays)
         if is_list and (not arrays or (are_records and not is_batched)):
             is_itemized = True
@@ -112,7 +120,8 @@ def as_leaf(value: Any) -> Leaf | None:
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return stack([as_leaf(item) or ABSENT for item in value])
     is_listed = isinstance(value, list | torch.Size) and bool(value)
-    if not (isinstance(value, np.ndarray | np.generic | Number) or (is_listed and _are_numbers(value))):
+    is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    if not (is_array or isinstance(value, Number) or (is_listed and _are_numbers(value))):
         return None
     array = np.asarray(value)
     if array.dtype.kind in "USO":
@@ -122,7 +131,8 @@ def as_leaf(value: Any) -> Leaf | None:
         return None
     wide = {"u": np.int64, "i": np.int64}.get(array.dtype.kind, array.dtype.newbyteorder("="))
     leaf = _from_tensor(torch.from_numpy(np.array(array, dtype=wide, order="C")))
-    return dataclasses.replace(leaf, is_tensor=False, is_listed=is_listed)
+    is_narrow = array.dtype.kind in "iu" and array.itemsize <= 2
+    return dataclasses.replace(leaf, is_tensor=False, is_listed=is_listed, is_narrow=is_narrow)
 
 
 def stack(items: Sequence[Leaf]) -> Leaf:
@@ -165,7 +175,7 @@ def _from_tensor(tensor: Tensor) -> Leaf:
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     if not tensor.is_floating_point():
-        return Leaf(tensor.long())
+        return Leaf(tensor.long(), is_narrow=tensor.element_size() <= 2 and tensor.dtype != torch.bool)
     return Leaf(tensor.float() if tensor.element_size() == 1 else tensor, is_tensor=True)
 
 
@@ -176,24 +186,44 @@ def _joined(items: Sequence[Leaves]) -> Iterator[tuple[str, Leaf | SkippedOutput
         yield name, skipped or stack([each for each in found if isinstance(each, Leaf)])
 
 
-def _fields_of(value: Any) -> list[tuple[Any, Any]] | None:
+def fields_of(value: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return list(zip(value._fields, value, strict=True))
     if dataclasses.is_dataclass(value):
         return [(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
-    return None
+    return _attributes_of(value)
 
 
-def _arrays_in(value: Any) -> Iterator[Any]:
+def _attributes_of(value: Any) -> list[tuple[str, Any]] | None:
+    """What a plain object holds.
+
+    A private attribute that only describes it, or repeats another, is left out.
+    """
+    if callable(value) or isinstance(value, (*_TEXTS, Tensor, np.ndarray, list, tuple, ModuleType)):
+        return None
+    slots = (name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()))
+    held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    held |= getattr(value, "__dict__", {})
+    if isinstance(value, Distribution):
+        held = {name: item for name, item in held.items() if isinstance(item, Tensor | Distribution)}
+    public = {name: item for name, item in held.items() if not name.startswith("_")}
+    private = {
+        name: item
+        for name, item in held.items()
+        if not isinstance(item, (*_TEXTS, Number, torch.Size)) and all(item is not k for k in public.values())
+    }
+    return [(name, item) for name, item in (public | private).items() if item is not None] or None
+
+
+def _arrays_in(value: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(value, Tensor | np.ndarray):
         yield value
-    elif (fields := _fields_of(value)) is not None:
-        yield from _arrays_in([item for _, item in fields])
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _arrays_in(item)
+    elif depth <= _DEEPEST:
+        fields = fields_of(value) or (enumerate(value) if isinstance(value, list | tuple) else ())
+        for _, item in fields:
+            yield from _arrays_in(item, depth + 1)
 
 
 def _are_alike(items: Sequence[Any]) -> bool:
@@ -212,5 +242,5 @@ def _are_numbers(items: Sequence[Any]) -> bool:
 def _is_cache(value: Any, name: str) -> bool:
     if any(cls.__name__.endswith("Cache") for cls in type(value).__mro__):
         return True
-    is_opaque = not isinstance(value, list | tuple) and _fields_of(value) is None
+    is_opaque = not isinstance(value, list | tuple | Mapping) and not dataclasses.is_dataclass(value)
     return "cache" in name.rpartition(".")[2] and is_opaque and as_leaf(value) is None

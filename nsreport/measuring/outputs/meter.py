@@ -1,23 +1,23 @@
 """The outputs' sums over all batches."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from nsreport.config.options import Options
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs import accuracy
-from nsreport.measuring.outputs.labels import commonest_label, label_sums
+from nsreport.measuring.outputs.labels import label_sums
 from nsreport.measuring.outputs.next_token import find_next_token
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
-from nsreport.measuring.outputs.slices import Pools
+from nsreport.measuring.outputs.slices import Layout
 from nsreport.measuring.outputs.token_text import TokenText
 from nsreport.measuring.outputs.values import value_sums
-from nsreport.report.schema import BatchSums, MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
+from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
 from nsreport.runtimes.interface import Runner
 
@@ -31,11 +31,12 @@ class OutputMeter:
         self,
         reference: Runner,
         results: tuple[Any, Any],
-        first: Batch,
+        batches: Sequence[Batch],
         options: Options,
         head: Sequence[MeasuredOutput] | None = None,
     ) -> None:
         """Decides all that it can on the first batch of all, so that every shard decides alike."""
+        first = batches[0]
         self.reader = OutputReader(reference.model, options, head)
         # No report shows a previous model's tokens, and a base commit may lack the tokenizer.
         self.token_text = (
@@ -43,12 +44,13 @@ class OutputMeter:
         )
         self.samples = self.batches = 0
         self.notes: dict[str, None] = {}
+        self.has_unfit_labels = False
+        self.randomness_db: dict[str, float] = {}
         self.sample_names: dict[str, str] = {}
         self._has_metric = bool(options.metric)
         self._sums: defaultdict[str, OutputSums] = defaultdict(OutputSums)
-        self._samples: defaultdict[str, list[BatchSums]] = defaultdict(list)
-        self._pools: defaultdict[str, Pools] = defaultdict(dict)
-        self._commonest: dict[str, float] = {}
+        self._layouts: defaultdict[str, Layout] = defaultdict(Layout)
+        self._label_values = cache(lambda: accuracy.label_values(batch.labels for batch in batches))
         self._shapes: dict[str, list[int]] = {}
         # By the threshold of a single column, whose role may be corrected by a later batch.
         self._accuracies: dict[float, MeasuredAccuracy | None] = {}
@@ -61,17 +63,16 @@ class OutputMeter:
         # In the blame, outputs count by relative error, so that the largest does not drown the rest.
         signals = {pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs}
         blamed = [
-            p.name for p in pairs if p.reading.role != "labels" and p.reference.is_tensor and p.is_alike
+            p.name
+            for p in pairs
+            if p.reading.role != "labels" and p.reading.is_gated and p.reference.is_tensor and p.is_alike
         ]
         self.weights = {name: 1 / (signals[name] or 1) if len(blamed) > 1 else 1.0 for name in blamed}
 
     def sums_of(self, pair: OutputPair, index: int) -> OutputSums:
         self._shapes.setdefault(pair.name, list(pair.reference.values.shape))
-        if pair.reading.role != "labels":
-            return value_sums(pair, index, self._pools[pair.name])
-        if pair.name not in self._commonest:
-            self._commonest[pair.name] = commonest_label(pair.reference)
-        return label_sums(pair, index, self._commonest[pair.name])
+        is_labels = pair.reading.role == "labels"
+        return label_sums(pair, index) if is_labels else value_sums(pair, index, self._layouts[pair.name])
 
     def add(self, results: tuple[Any, Any], batch: Batch, index: int) -> list[tuple[OutputPair, OutputSums]]:
         self.samples += batch.size
@@ -82,34 +83,32 @@ class OutputMeter:
             pairs = [self.next_token.with_tokens(pair, self.reader.arguments(batch), batch) for pair in pairs]
         summed = [(pair, self.sums_of(pair, index)) for pair in pairs]
         for pair, sums in summed:
-            self._samples[pair.name] += sums.batches
-            self._sums[pair.name] = add(self._sums[pair.name], sums.replace(batches=[]))
+            self._sums[pair.name] = add(self._sums[pair.name], sums)
         for pair in pairs:
             for threshold in {pair.reading.threshold, 0} if pair.name in self._scored else ():
                 reading = pair.reading.replace(threshold=threshold)
                 found = self._accuracy(replace(pair, reading=reading), batch, index)
+                if found is None and batch.labels is not None:
+                    self.notes[_UNFIT_LABELS], self.has_unfit_labels = None, True
                 self._accuracies[threshold] = add_optional(self._accuracies.get(threshold), found)
-                if found is None:
-                    self.notes[_UNFIT_LABELS] = None
         if batch.labels is not None and not self._scored and not self._has_metric:
             self.notes[_UNFIT_LABELS] = None
         return summed
 
     def peek(self, results: tuple[Any, Any], batch: Batch) -> Sums:
         """The first blamed output's gated sums on an extra batch, which leaves no trace."""
-        reader = copy.copy(self.reader)
-        reader.readings, reader.skipped = dict(reader.readings), dict(reader.skipped)
-        pairs = [pair for pair in reader.pairs(*results, batch) if pair.name in self.weights]
-        return value_sums(pairs[0], 0, {}).gated if pairs else Sums()
+        pairs = [pair for pair in self.reader.copy().pairs(*results, batch) if pair.name in self.weights]
+        return value_sums(pairs[0], 0, Layout()).gated if pairs else Sums()
 
     def outputs(self) -> list[MeasuredOutput]:
         return [
             MeasuredOutput(
                 name=name,
-                logits=reading.role == "logits",
                 reading=reading,
                 shape=self._shapes.get(name, []),
                 in_blame=name in self.weights,
+                file_name=self.reader.file_name(name),
+                randomness_db=self.randomness_db.get(name),
                 sums=self._finished_sums(name),
             )
             for name, reading in self.reader.readings.items()
@@ -120,18 +119,20 @@ class OutputMeter:
         found = (
             self._accuracies.get(self.reader.readings[self._scored[0]].threshold) if self._scored else None
         )
-        return found and found.replace(output=", ".join(self._scored))
+        return (
+            None if found is None or self.has_unfit_labels else found.replace(output=", ".join(self._scored))
+        )
 
     def _finished_sums(self, name: str) -> OutputSums:
         sums = self._sums[name]
         tokens = sums.tokens and self.token_text.spelt_out(sums.tokens)
-        return sums.replace(batches=self._samples[name], tokens=tokens)
+        return sums.replace(tokens=tokens)
 
     def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> MeasuredAccuracy | None:
         arguments = self.reader.arguments(batch)
         labels = accuracy.labels_for(pair.name, batch.labels, arguments)
         shifted = accuracy.are_next_tokens(labels, arguments, self.reader.model)
-        return accuracy.accuracy_of(pair, labels, index, shifted)
+        return accuracy.accuracy_of(pair, labels, index, shifted, self._label_values)
 
     def _choose_scored(self, pairs: Sequence[OutputPair], batch: Batch) -> list[str]:
         """Of the outputs that the labels fit: class scores first, then the one that is most often right."""

@@ -1,5 +1,6 @@
 """What a transformers model's class and configuration say about its outputs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,11 @@ class Pretrained:
     @property
     def cannot_predict_next_token(self) -> bool:
         return self.is_encoder_decoder or self.class_name.endswith(("ForMaskedLM", "ForTokenClassification"))
+
+    def is_inner(self, name: str, outputs: Collection[str]) -> bool:
+        """Whether an output only shows how the model came to answers that it returns too."""
+        has_answers = any(each == "logits" or each in ANSWER_POSITIONS for each in outputs)
+        return has_answers and ("hidden_state" in name or "attentions" in name)
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         """The role and the class axis."""

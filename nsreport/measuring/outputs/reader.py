@@ -1,5 +1,6 @@
 """Pairs the outputs of two models by name, and gives each its reading."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -60,6 +61,15 @@ class OutputReader:
         self.positional = read_parameters(reference).positional
         self._finder = LeafFinder()
         self._their_names: dict[str, str] | None = None
+
+    def copy(self) -> "OutputReader":
+        """For an extra batch, which must leave no trace."""
+        reader = copy.copy(self)
+        reader.readings, reader.skipped = dict(self.readings), dict(self.skipped)
+        return reader
+
+    def file_name(self, name: str) -> str | None:
+        return (self._their_names or {}).get(name)
 
     def arguments(self, batch: Batch) -> dict[str, Any]:
         return padding.named_arguments(batch, self.positional)
@@ -123,7 +133,10 @@ class OutputReader:
                 declared = ("logits", None)
             reading = roles.decide_role(name, leaf, declared, self.model)
             mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
-            self.readings[name] = reading.replace(mask=mask)
+            is_gated = bool(word or self._options.outputs) or not (
+                self.model and self.model.is_inner(name, ours)
+            )
+            self.readings[name] = reading.replace(mask=mask, is_gated=is_gated)
         elif leaf.is_tensor:
             raise ComparisonError(
                 f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "
@@ -136,10 +149,10 @@ class OutputReader:
         """What `--read` and `--output` say of an output. The most exact name wins."""
         if self._head is not None and name not in (output.name for output in self._head):
             name = self._name_at_head(name, ours)
-        if self._options.outputs and not any(_covers(word, name) for word in self._options.outputs):
-            return "ignore"
-        words = [word for word in self._options.read if _covers(word, name)]
-        return self._options.read[max(words, key=len)] if words else None
+        word = _word_in(self._options, name)
+        # What the base's gate judged stays judged, until the change is accepted.
+        is_held = word == "ignore" and not self._options.is_accepted and isinstance(ours.get(name), Leaf)
+        return _word_in(self._options.at_base(), name) if is_held else word
 
     def _name_at_head(self, name: str, ours: Leaves) -> str:
         """An output that the head renamed is read as the head reads it."""
@@ -171,6 +184,13 @@ class OutputReader:
 
         losses = {n: SkippedOutput(name=n, why="loss") for n, leaf in leaves.items() if is_loss(n, leaf)}
         return leaves | losses if _readable(leaves | losses) else leaves
+
+
+def _word_in(options: Options, name: str) -> str | None:
+    if options.outputs and not any(_covers(word, name) for word in options.outputs):
+        return "ignore"
+    words = [word for word in options.read if _covers(word, name)]
+    return options.read[max(words, key=len)] if words else None
 
 
 def _readable(leaves: Mapping[str, object]) -> list[str]:

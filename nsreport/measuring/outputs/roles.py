@@ -23,6 +23,8 @@ def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Pretrai
         reading = _as_declared(name, leaf, declared, known[1] if known else None)
     elif known:
         reading = Reading(role=known[0], source="model", axis=known[1])
+    elif leaf.is_narrow and _is_signal(values):
+        reading = Reading(source="values")
     elif leaf.is_discrete:
         reading = Reading(role="labels", source="values", guessed=not leaf.texts)
     elif found := _by_values(values, is_named):
@@ -39,6 +41,16 @@ def are_fractions(values: Tensor) -> bool:
 
 def is_one_column(values: Tensor) -> bool:
     return values.ndim < 2 or values.shape[-1] == 1
+
+
+def _is_signal(values: Tensor) -> bool:
+    """Pixels and sound span many levels and change from each value to the next.
+
+    A mask of classes does not.
+    """
+    if values.ndim < 2 or values.shape[-1] < 2 or not values.numel():
+        return False
+    return bool(values.max() - values.min() >= 32 and (values.diff() != 0).float().mean() > 0.5)
 
 
 def _as_declared(name: str, leaf: Leaf, declared: Declared, models_axis: int | None) -> Reading:

@@ -1,5 +1,7 @@
 """An output's sums for each sample and for each slice of its other axes, from which its parts are found."""
 
+from dataclasses import dataclass, field
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,7 +16,16 @@ _POOLS = 128
 _LARGEST = 1e300
 
 Pools = dict[int, Tensor | None]
-"""For each long axis, the pool of each slice. The first batch decides."""
+
+
+@dataclass
+class Layout:
+    """What the first batch decides about an output's sums, so that every batch and shard sums alike."""
+
+    pools: Pools = field(default_factory=dict)
+    """For each long axis, the pool of each slice."""
+    origin: Tensor | None = None
+    """The first sample's sketch."""
 
 
 def axis_sums(axis: int, moments: Tensor, pools: Pools) -> AxisSums:
@@ -40,11 +51,17 @@ def _pools_by_size(moments: Tensor) -> Tensor:
     return (torch.frexp(power).exponent.long() + _POOLS // 2).clamp(1, _POOLS - 1) * (power > 0)
 
 
-def sample_sums(batch: int, moments: Tensor, per_sample: bool) -> BatchSums:
+def sample_sums(batch: int, moments: Tensor, per_sample: bool, broken: Tensor) -> BatchSums:
     signal, error, fourth = (
         [float(f"{value:.7g}") for value in row] for row in moments[1:].clamp_max(_LARGEST).tolist()
     )
     counts = moments[0].long().tolist()
     return BatchSums(
-        batch=batch, signal=signal, error=error, per_sample=per_sample, count=counts, fourth=fourth
+        batch=batch,
+        signal=signal,
+        error=error,
+        per_sample=per_sample,
+        count=counts,
+        fourth=fourth,
+        non_finite=broken.nonzero().flatten().tolist(),
     )

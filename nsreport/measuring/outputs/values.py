@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from nsreport.measuring.outputs.answers import choice_sums, decision_sums
 from nsreport.measuring.outputs.distributions import RowFigures, distribution_sums, row_figures
 from nsreport.measuring.outputs.reader import OutputPair
-from nsreport.measuring.outputs.slices import Pools, axis_sums, sample_sums
-from nsreport.report.schema import OutputSums, Reading, Sums
+from nsreport.measuring.outputs.slices import Layout, axis_sums, sample_sums
+from nsreport.measuring.outputs.variation import Sketches
+from nsreport.report.schema import AnswerSums, OutputSums, Reading, Sums
 from nsreport.report.sums import add, coarse
 from nsreport.runtimes.differences import left_out
 
@@ -28,20 +30,26 @@ def as_rows(pair: OutputPair, values: Tensor) -> Tensor:
     return values.reshape(-1, max(values.shape[-1], 1))
 
 
-def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
-    """`index` is the batch's. `pools` keeps, from batch to batch, how each axis is pooled."""
+def value_sums(pair: OutputPair, index: int, layout: Layout) -> OutputSums:
+    """`index` is the batch's."""
     if not pair.is_alike:
         ours, theirs = pair.reference.values, pair.candidate.values
-        broken = int((~theirs.isfinite()).sum()) if ours.isfinite().all() else 0
-        return OutputSums(raw=Sums(non_finite=broken), unlike_batches=1)
+        count = int((~theirs.isfinite()).sum()) if ours.isfinite().all() else 0
+        return OutputSums(raw=Sums(non_finite=count), unlike_batches=1)
     total = OutputSums(centred=Sums() if pair.reading.role == "logits" else None)
     if not pair.reference.values.numel():
         return total
     width = as_rows(pair, torch.zeros(())).shape[1]
     by_row, by_column, products = [], torch.zeros(4, width, dtype=torch.float64), []
     is_distribution, distributions = pair.reading.role == "logits" or pair.tokens is not None, []
+    has_answers, decided, broken = pair.reading.role != "values" or pair.tokens is not None, [], []
+    sketches = _sketches(pair, width)
     for rows in _chunks(pair):
         total = add(total, rows.sums())
+        decided += [rows.decisions()] if has_answers else []
+        broken.append(rows.broken)
+        if sketches:
+            sketches.add(rows.reference, rows.counted)
         distributions += [rows.distributions()] if is_distribution else []
         moments = rows.moments()
         by_row.append(torch.stack([moment.sum(1) for moment in moments]))
@@ -56,7 +64,9 @@ def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
     per_sample = pair.per_sample and (is_column or axis > 0)
     axes = [
         axis_sums(
-            at, by_column if at == axis else slices.movedim(at + 1, 1).reshape(4, size, -1).sum(2), pools
+            at,
+            by_column if at == axis else slices.movedim(at + 1, 1).reshape(4, size, -1).sum(2),
+            layout.pools,
         )
         for at, size in enumerate(shape)
         # The classes of a softmax differ in size by nature, and a rare one's error shows in the whole.
@@ -65,13 +75,40 @@ def value_sums(pair: OutputPair, index: int, pools: Pools) -> OutputSums:
         and not (at == axis and pair.reading.role == "probabilities")
     ]
     groups = groups if per_sample else 1
+    is_broken = torch.cat(broken).reshape(groups, -1).any(1)
     update = {
-        "batches": [sample_sums(index, slices.reshape(4, groups, -1).sum(2), per_sample)],
+        "batches": [sample_sums(index, slices.reshape(4, groups, -1).sum(2), per_sample, is_broken)],
         "axes": axes,
         "worst_cosine": _worst_cosine(torch.cat(products, 1), groups) if per_sample else None,
         **(distribution_sums(distributions, pair.tokens, index) if is_distribution else {}),
     }
+    if has_answers:
+        reference, candidate, counted = map(torch.cat, zip(*decided, strict=True))
+        answers = _answer_sums(pair, index, groups, reference, candidate, counted)
+        update |= {"rows": int(counted.sum()), "answers": answers}
+    if sketches:
+        layout.origin = sketches.first() if layout.origin is None else layout.origin
+        update["variation"] = sketches.around(layout.origin)
     return total.replace(**update)
+
+
+def _answer_sums(pair: OutputPair, index: int, samples: int, *decided: Tensor) -> AnswerSums:
+    if pair.reading.role == "multilabel":
+        return decision_sums(index, samples, *decided)
+    is_sequence = pair.reference.values.ndim == 3 and _class_axis(pair) == 2
+    return choice_sums("token" if is_sequence else "class", index, samples, *decided)
+
+
+def _sketches(pair: OutputPair, width: int) -> Sketches | None:
+    """None where the output is known to be judged by its answers, or has no axis of samples."""
+    values, reading = pair.reference.values, pair.reading
+    is_known = pair.tokens is not None or (reading.role != "values" and not reading.guessed)
+    if is_known or not pair.per_sample or (values.ndim > 1 and _class_axis(pair) == 0):
+        return None
+    size = values.numel() // len(values)
+    if reading.mask or (pair.reference.is_listed and values.ndim > 2):
+        size = width if values.ndim > 2 else 1
+    return Sketches(values.numel() // size, size)
 
 
 def gated_error(pair: OutputPair) -> Tensor:
@@ -127,6 +164,8 @@ class _Rows:
         self._counted: Tensor | None = None
         self._flaws = Sums()
         self._left_out: dict[str, Sums] = {}
+        self.broken = torch.zeros(len(ours), dtype=torch.bool)
+        self._shape = ours.shape
         peak = float(torch.stack([*ours.aminmax(), *theirs.aminmax()]).abs().max())
         if present is None and kept is not None and peak < _FAR_DOWN and not kept.any():
             # All of it is padding, so one column of zeros can stand for the whole vocabulary.
@@ -142,6 +181,26 @@ class _Rows:
         pairs = ((ours, ours), (theirs, theirs), (ours, theirs))
         self.products = torch.stack([(left * right).sum(1) for left, right in pairs])
 
+    @property
+    def reference(self) -> Tensor:
+        return self._ours.expand(self._shape)
+
+    @property
+    def counted(self) -> Tensor | None:
+        return None if self._counted is None else self._counted.expand(self._shape)
+
+    def decisions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each model's, and which of them count."""
+        counted, is_each = self._counted, self._reading.role == "multilabel"
+        ours, theirs = (decisions(self._reading, each, counted) for each in (self._ours, self._theirs))
+        counted = torch.ones_like(ours, dtype=torch.bool) if counted is None else counted
+        shape = self._shape if is_each else ours.shape
+        return (
+            ours.expand(shape),
+            theirs.expand(shape),
+            (counted if is_each else counted.any(1, True)).expand(shape),
+        )
+
     def moments(self) -> list[Tensor]:
         """For each value: whether it counts, and its terms of the signal, the error and the fourth powers."""
         squares = self.signal.square()
@@ -155,11 +214,6 @@ class _Rows:
         figures: dict[str, object] = {**self._left_out}
         if role == "logits":
             figures["centred"] = add(self._flaws, _sums(self.signal, self.error, count))
-        if role != "values" or self._next_tokens is not None:
-            ours, theirs = (decisions(self._reading, each, counted) for each in (self._ours, self._theirs))
-            decided = torch.ones_like(ours, dtype=torch.bool) if counted is None else counted
-            decided = decided if decided.shape == ours.shape else decided.any(1, keepdim=True)
-            figures |= {"rows": int(decided.sum()), "agreeing_rows": int((decided & (ours == theirs)).sum())}
         return OutputSums.model_validate(
             {
                 "raw": raw,
@@ -189,8 +243,10 @@ class _Rows:
             if where.any():
                 self._left_out[kind] = _sums_where(ours, theirs, where & ours.isfinite())
         counted = real & ~masked & ~padded
+        broken = counted & ours.isfinite() & ~theirs.isfinite()
+        self.broken = broken.any(1)
         self._flaws = Sums(
-            non_finite=int((counted & ours.isfinite() & ~theirs.isfinite()).sum()),
+            non_finite=int(broken.sum()),
             incomparable=int((counted & ~ours.isfinite()).any()),
         )
         return counted & ours.isfinite() & theirs.isfinite()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nsreport.judging.recipes import Quality, contenders, quality, quality_kind
+from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.recipes import QUALITY_WORDS
 from nsreport.report.schema import Measurement

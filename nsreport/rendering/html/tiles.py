@@ -44,7 +44,7 @@ def tiles(run: Run) -> list[Tile]:
 
 def _output_tiles(shown: Lead) -> list[Tile]:
     output, before = shown.output, shown.before
-    if output.sums.labels:
+    if output.is_labels:
         lines = (
             [f"previous {notation.percent(before.disagreement, 1)}"] if before else ["from the reference's"]
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nsreport.judging.gates.breaches import claim
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import gated_label, lead, worst_first
 from nsreport.report.schema import Reason, ReasonCode, Report, Run, Verdict
@@ -21,7 +22,12 @@ _QUALIFIERS: dict[ReasonCode, str] = {
     "accepted": "accepted",
     "reference-changed": "reference changed",
     "gate-changed": "gate changed",
-    "no-gate": "no gate",
+    "no-previous": "no previous figure",
+    "first-quantization": "first quantization",
+    "inputs-changed": "inputs changed",
+    "below-floor": "under a floor",
+    "answers-lost": "answers lost",
+    "class-lost": "a class is lost",
     "partial": "one shard only",
     "not-judged": "not all was judged",
     "left-out": "a guess hides error",
@@ -47,14 +53,17 @@ class Headline:
 
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
-    qualifiers = [_qualifier(reason) for reason in report.reasons if reason.code in _QUALIFIERS]
+    leading = _leading_reason(report)
+    others = (reason for reason in report.reasons if not (leading and reason.code == leading.code))
+    qualifiers = [_QUALIFIERS[reason.code] for reason in others if reason.code in _QUALIFIERS]
     if failing := [run.backend for run in runs if run.verdict == "fail" and run is not runs[0]]:
         qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
-    if report.base and report.base.missing:
-        qualifiers.append("no previous model")
     if any(run.current and run.current.doubts for run in runs):
         qualifiers.append("some layer figures in doubt")
-    if runs and not report.error:
+    if leading and leading.figure:
+        where = f" on {name(leading.backend)}" if leading.backend and len(runs) > 1 else ""
+        sentence = claim(leading.figure, leading.against) + where
+    elif runs and not report.error:
         sentence = _sentence(runs[0], names_backend=len(runs) > 1)
     else:
         sentence = "the run could not be finished" if runs else "the comparison could not be made"
@@ -68,10 +77,14 @@ def headline(report: Report) -> Headline:
     )
 
 
-def _qualifier(reason: Reason) -> str:
-    """The figure in the sentence may well meet a minimum that a part of some output does not."""
-    is_part = reason.code == "below-minimum" and reason.verdict == "warn"
-    return "a part of the outputs is under the minimum" if is_part else _QUALIFIERS[reason.code]
+def _leading_reason(report: Report) -> Reason | None:
+    """What fails the run, where the SQNR of a whole output does not."""
+    failing = [each for each in report.reasons if each.figure and each.verdict == report.verdict == "fail"]
+    is_sqnr = any(
+        each.code in ("dropped", "below-minimum") and each.figure and each.figure.kind == "sqnr"
+        for each in failing
+    )
+    return None if is_sqnr else next((each for each in failing if each.against != "anchor"), None)
 
 
 def _sentence(run: Run, names_backend: bool) -> str:
@@ -91,8 +104,8 @@ def _sentence(run: Run, names_backend: bool) -> str:
     subject = gated_label(output) + (f" of {name(output.name)}" if len(run.current.outputs) > 1 else "")
     if output.sums.raw.non_finite:
         return f"the candidate gives inf or NaN{where}"
-    if output.disagreement is not None and output.sums.labels:
-        was = f", from {notation.percent(before.disagreement, 1)}" if before and before.sums.labels else ""
+    if output.disagreement is not None and output.is_labels:
+        was = f", from {notation.percent(before.disagreement, 1)}" if before and before.is_labels else ""
         share = notation.percent(output.disagreement, 1)
         return f"{share} of the labels in {name(output.name)} differ{where}{was}"
     if part := shown.drop:

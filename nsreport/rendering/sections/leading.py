@@ -65,12 +65,8 @@ def previous_output(run: Run, output: Output) -> Output | None:
         run.change.previous_outputs if run.change else {},
     )
     was = names.get(output.name) if names else output.name
-    return next((o for o in earlier if o.name == was and is_centred(o) == is_centred(output)), None)
-
-
-def is_centred(output: Output) -> bool:
-    return output.logits or output.centred_sqnr_db is not None
+    return next((o for o in earlier if o.name == was and o.is_centred == output.is_centred), None)
 
 
 def gated_label(output: Output) -> str:
-    return "centred SQNR" if is_centred(output) else "SQNR"
+    return "centred SQNR" if output.is_centred else "SQNR"

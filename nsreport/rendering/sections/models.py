@@ -7,8 +7,8 @@ from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, headline
 from nsreport.rendering.sections.leading import lead, worst_first
 from nsreport.rendering.sections.section import Cell, Column, Section, figure, table
-from nsreport.report.report_set import WORST_FIRST, ReportSet
-from nsreport.report.schema import Report, Verdict
+from nsreport.report.report_set import ReportSet
+from nsreport.report.schema import WORST_FIRST, Report, Verdict
 from nsreport.wording import clip, name
 
 # For one model, and for several.

@@ -1,7 +1,7 @@
 """Sections about the outputs: their figures, how each was read, and what was left out."""
 
 from nsreport.rendering.sections import language, notation
-from nsreport.rendering.sections.leading import is_centred, previous_output
+from nsreport.rendering.sections.leading import previous_output
 from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
 from nsreport.wording import counted, listed, name
@@ -32,12 +32,11 @@ _NAMED_IN_A_LINE = 3
 
 
 def reading_line(measurement: Measurement) -> str:
-    """In one sentence, how the outputs were read. Empty for a report that does not record it."""
+    """In one sentence, how the outputs were read."""
     groups: dict[str, list[str]] = {}
     for output in measurement.outputs:
-        if output.reading:
-            padding = ", without padding" if output.sums.padding else ""
-            groups.setdefault(f"{_role(output.reading)}{padding}", []).append(output.name)
+        padding = ", without padding" if output.sums.padding else ""
+        groups.setdefault(f"{_role(output.reading)}{padding}", []).append(output.name)
     parts = [f"{listed(outputs, _NAMED_IN_A_LINE)} as {role}" for role, outputs in groups.items()]
     unjudged = [each.name for each in measurement.skipped_outputs if each.why != "cache"]
     unjudged += [output.name for output in measurement.outputs if output.sums.unlike_batches]
@@ -50,14 +49,14 @@ def outputs(run: Run) -> list[Section]:
         return []
     current = run.current.outputs
     titles = (
-        *("SQNR", "Centred SQNR", "95% interval", "Previous", "Top-1 agreement", "Differ", "KL"),
+        *("SQNR", "Centred SQNR", "95% interval", "Previous", "Agreement", "Differ", "KL"),
         *("Cosine", "Worst sample's cosine", "Largest error"),
     )
     columns: list[Column | str] = ["Output", *map(figure, titles)]
     rows = [_output_row(output, previous_output(run, output)) for output in current]
     footnote = "For logits, the gate, the interval and the previous figure use the centred SQNR."
     return [
-        *table("Outputs", columns, rows, footnote if any(map(is_centred, current)) else ""),
+        *table("Outputs", columns, rows, footnote if any(each.is_centred for each in current) else ""),
         *language.distributions(run),
         *language.worst_positions(run.current),
         *_parts(run),
@@ -69,19 +68,19 @@ def outputs(run: Run) -> list[Section]:
 
 def _output_row(output: Output, before: Output | None) -> list[str]:
     was = "" if before is None else notation.decibels(before.gated_db)
-    if before is not None and before.sums.labels:
+    if before is not None and before.is_labels:
         was = f"{notation.percent(before.disagreement, 1)} differ"
     return [
         name(output.name),
-        "" if output.sums.labels else notation.decibels(output.sqnr_db),
+        "" if output.is_labels else notation.decibels(output.sqnr_db),
         "" if output.centred_sqnr_db is None else notation.decibels(output.centred_sqnr_db),
         notation.interval(output.interval) if output.interval else "",
         was,
-        "" if output.top1_agreement is None else notation.percent(output.top1_agreement, 1),
+        "" if output.agreement is None else notation.percent(output.agreement, 1),
         "" if output.disagreement is None else notation.percent(output.disagreement, 1),
         "" if output.kl is None else notation.significant(output.kl),
         "" if output.cosine is None else notation.number(output.cosine, 5),
-        "" if output.worst_cosine is None or is_centred(output) else notation.number(output.worst_cosine, 5),
+        "" if output.worst_cosine is None or output.is_centred else notation.number(output.worst_cosine, 5),
         "" if output.max_error is None else notation.significant(output.max_error),
     ]
 
@@ -108,21 +107,20 @@ def _readings(run: Run) -> list[Section]:
     earlier = run.change.previous_outputs if run.change else {}
     rows = []
     for output in run.current.outputs:
-        if output.reading:
-            was = earlier.get(output.name, output.name)
-            shown = name(output.name) + (f", was {name(was)}" if was != output.name else "")
-            rows.append([shown, _role(output.reading), "; ".join(_left_out_of(output)) or "nothing"])
+        was = earlier.get(output.name, output.name)
+        shown = name(output.name) + (f", was {name(was)}" if was != output.name else "")
+        rows.append([shown, _role(output.reading), "; ".join(_left_out_of(output)) or "nothing"])
     rows += [
         [name(each.name), "not read", f"all: {_why_skipped(each)}"] for each in run.current.skipped_outputs
     ]
     guesses = any(each.guessed for output in run.current.outputs for each in output.left_out)
-    footnote = "What a guess leaves out is still summed, and warns if it alone would fail the gate."
+    footnote = "What a guess leaves out is still summed, and is an error if it alone would fail the gate."
     return table("How the outputs were read", ["Output", "Read as", "Left out"], rows, footnote * guesses)
 
 
 def _role(reading: Reading) -> str:
     axis = f" on axis {reading.axis}" if reading.axis != -1 else ""
-    return f"{reading.role}{axis} ({_SOURCES[reading.source]})"
+    return f"{reading.role}{axis} ({_SOURCES[reading.source]}{', not gated' * (not reading.is_gated)})"
 
 
 def _left_out_of(output: Output) -> list[str]:
@@ -134,14 +132,14 @@ def _left_out_of(output: Output) -> list[str]:
 def _left_out(output: Output, left_out: LeftOut) -> str:
     what, mask, padding = (
         _LEFT_OUT[left_out.kind],
-        output.reading and output.reading.mask,
+        output.reading.mask,
         output.sums.padding,
     )
     level = f"at {notation.decibels(left_out.sqnr_db)}"
     if left_out.kind == "padding" and mask and padding:
         value = "negative" if mask.argument == "labels" else f"{'not ' * mask.zero_keeps}0"
         what = f"positions where {name(mask.argument)} is {value}"
-        if output.sums.labels:
+        if output.is_labels:
             level = f"of which {notation.portion(round(padding.error), padding.count)} differ"
     return f"{what}, {level}" + " (a guess)" * left_out.guessed
 
@@ -162,7 +160,7 @@ def _differences(measurement: Measurement) -> list[Section]:
             sample_name(measurement, each.batch, each.index),
         ]
         for output in measurement.outputs
-        for each in (output.sums.labels.first if output.sums.labels else [])
+        for each in (output.sums.answers.differences if output.sums.answers else [])
     ]
     columns = ["Output", "Batch", "Index", "Position", "Reference", "Candidate", "Sample"]
     return table("The first labels that differ", columns, rows)
@@ -180,7 +178,7 @@ def _metrics(current: Measurement, previous: Measurement | None) -> list[Section
             notation.significant(score.reference, 4),
             earlier.get(score.name, ""),
             notation.significant(score.candidate, 4),
-            "higher" if score.higher_is_better else "lower",
+            {True: "higher", False: "lower", None: "not known"}[score.higher_is_better],
             "the mean of the batches" if score.totals else "all samples at once",
         ]
         for score in current.metrics

@@ -21,8 +21,6 @@ def reasons(report: Report) -> list[str]:
         if not (reason.code == "not-measured" and reason.text.startswith(starts))
     ]
     base = report.base
-    if base and base.missing:
-        lines.append(f"There is no previous model. {base.missing}")
     if base and base.changed_dependency_files:
         lines.append(
             f"{listed(base.changed_dependency_files, 4)} changed, but both commits ran in one environment: "

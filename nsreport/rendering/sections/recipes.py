@@ -1,8 +1,7 @@
 """The table of recipes: each one's size, quality and speed beside the candidate's."""
 
-from nsreport.judging.recipes import Quality, contenders, quality, quality_kind
+from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
 from nsreport.rendering.sections import costs, language, notation
-from nsreport.rendering.sections.leading import is_centred
 from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report.schema import Measurement, Recipe
 from nsreport.wording import name
@@ -21,7 +20,7 @@ def recipes(measurement: Measurement) -> list[Section]:
         return []
     found = sorted(contenders(measurement), key=lambda each: (not each.weight_bytes, each.weight_bytes))
     worst, spoken = measurement.worst_output, language.language_output(measurement)
-    sqnr = "Centred SQNR" if worst and is_centred(worst) else "SQNR"
+    sqnr = "Centred SQNR" if worst and worst.is_centred else "SQNR"
     titles = ("Size", sqnr, "Differ", "KL", "Top-1 agreement", "Perplexity", "Accuracy", "Same text", "Time")
     columns: list[Column | str] = ["Recipe", *map(figure, titles)]
     reference = []

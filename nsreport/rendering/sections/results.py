@@ -46,7 +46,7 @@ def _output_figures(shown: Lead) -> list[str]:
     if output.top1_agreement is not None:
         was = notation.percent(before.top1_agreement, 1) if before else ""
         parts.append(f"Top-1 agreement: {_now_and_was(notation.percent(output.top1_agreement, 1), was)}")
-    if output.disagreement is not None and not output.sums.labels:
+    if output.disagreement is not None and not output.is_labels:
         was = notation.percent(before.disagreement, 1) if before else ""
         parts.append(f"Decisions flipped: {_now_and_was(notation.percent(output.disagreement, 1), was)}")
     return parts
@@ -97,7 +97,7 @@ def samples(measurement: Measurement) -> list[Section]:
             str(sample.batch),
             str(sample.index),
             name(sample.output),
-            notation.decibels(sample.sqnr_db),
+            notation.decibels(notation.NOT_FINITE if sample.sqnr_db is None else sample.sqnr_db),
             sample_name(measurement, sample.batch, sample.index),
         ]
         for sample in measurement.worst_samples

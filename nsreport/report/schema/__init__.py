@@ -4,6 +4,14 @@ A `Measured...` record holds what running the models gave. The record that exten
 makes of that. Strings are plain text in which `backticks` mark names. They are never Markdown or HTML.
 """
 
+from nsreport.report.schema.answers import (
+    MOST_DIFFERENCES,
+    AnswerKind,
+    Answers,
+    AnswerSums,
+    BatchAnswers,
+    LabelDifference,
+)
 from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange
 from nsreport.report.schema.clues import BiasEvidence, Constant, LayerEvidence, WeightEvidence
 from nsreport.report.schema.language import MOST_POSITIONS, Generation, Perplexity, Position, Token, TokenSums
@@ -39,11 +47,8 @@ from nsreport.report.schema.measurement import (
     Twin,
 )
 from nsreport.report.schema.outputs import (
-    MOST_DIFFERENCES,
     AxisSums,
     BatchSums,
-    LabelDifference,
-    LabelSums,
     LeftOut,
     LeftOutKind,
     Mask,
@@ -55,27 +60,34 @@ from nsreport.report.schema.outputs import (
     Role,
     Sample,
     SkippedOutput,
+    Variation,
+)
+from nsreport.report.schema.reasons import (
+    EXIT_CODES,
+    WORST_FIRST,
+    EarlierRole,
+    Figure,
+    FigureKind,
+    Reason,
+    ReasonCode,
+    Verdict,
 )
 from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
 from nsreport.report.schema.records import Interval, Record, Sums
 from nsreport.report.schema.report import (
-    EXIT_CODES,
     FORMAT,
-    Anchor,
     Base,
+    Earlier,
     Inputs,
     Machine,
-    MeasuredAnchor,
+    MeasuredEarlier,
     MeasuredRun,
-    Reason,
-    ReasonCode,
     Repair,
     Report,
     Run,
-    Verdict,
 )
 from nsreport.report.schema.sampling import BatchWeight, Sampling
-from nsreport.report.schema.scores import MOST_FLIPS, Accuracy, Flip, MeasuredAccuracy, Metric, Score
+from nsreport.report.schema.scores import MOST_FLIPS, Accuracy, Flip, MeanSums, MeasuredAccuracy, Score
 
 __all__ = [
     "EXIT_CODES",
@@ -83,10 +95,14 @@ __all__ = [
     "MOST_DIFFERENCES",
     "MOST_FLIPS",
     "MOST_POSITIONS",
+    "WORST_FIRST",
     "Accuracy",
-    "Anchor",
+    "AnswerKind",
+    "AnswerSums",
+    "Answers",
     "AxisSums",
     "Base",
+    "BatchAnswers",
     "BatchDependence",
     "BatchSums",
     "BatchWeight",
@@ -97,6 +113,10 @@ __all__ = [
     "Constant",
     "Coverage",
     "Drop",
+    "Earlier",
+    "EarlierRole",
+    "Figure",
+    "FigureKind",
     "Finding",
     "Fingerprint",
     "Flip",
@@ -108,7 +128,6 @@ __all__ = [
     "Inputs",
     "Interval",
     "LabelDifference",
-    "LabelSums",
     "Latency",
     "Layer",
     "LayerChange",
@@ -118,10 +137,11 @@ __all__ = [
     "LeftOutKind",
     "Machine",
     "Mask",
+    "MeanSums",
     "Measured",
     "MeasuredAccuracy",
-    "MeasuredAnchor",
     "MeasuredBlame",
+    "MeasuredEarlier",
     "MeasuredInput",
     "MeasuredLayer",
     "MeasuredOutput",
@@ -129,7 +149,6 @@ __all__ = [
     "MeasuredRun",
     "MeasuredTwin",
     "Measurement",
-    "Metric",
     "Output",
     "OutputSums",
     "Part",
@@ -159,6 +178,7 @@ __all__ = [
     "TokenSums",
     "Twin",
     "Unmatched",
+    "Variation",
     "Verdict",
     "Weight",
     "WeightEvidence",

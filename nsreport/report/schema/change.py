@@ -3,7 +3,7 @@
 from typing import Literal
 
 from nsreport.report.schema.outputs import LeftOutKind
-from nsreport.report.schema.records import Interval, Record
+from nsreport.report.schema.records import Decibels, Interval, Record
 
 
 class SettingChange(Record):
@@ -36,13 +36,13 @@ class Drop(Record):
     drop_db: float
     beyond_chance: bool = True
     p_value: float | None = None
-    """For labels, of the paired sign test."""
+    """For labels, of the paired test."""
     is_unclear: bool = False
     """It is large, and there are too few samples to tell it from chance."""
 
 
 class Change(Record):
-    drop_db: float | None
+    drop_db: Decibels
     """Of the output that dropped most."""
     culprits: list[str] = []
     """Each has a row in `layers`."""
@@ -60,5 +60,7 @@ class Change(Record):
     """For each output that was there before, the name that it had."""
     twin_drop_db: float | None = None
     """The same drop in the watched models, where they are not what ships. Only this part has culprits."""
+    is_first_quantization: bool = False
+    """The earlier model is exact and the candidate is quantized, so there is no drop to judge."""
     runtime_is_culprit: bool = False
     """The drop warns or fails, and the watched models show under half of it."""

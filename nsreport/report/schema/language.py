@@ -1,6 +1,8 @@
 """What is measured of a language model: its perplexity, its worst positions and the text that it writes."""
 
-from nsreport.report.schema.records import Interval, Record
+from typing import Annotated
+
+from nsreport.report.schema.records import Count, Interval, Record, Total, Verified, close, first_by
 
 MOST_POSITIONS = 10
 
@@ -29,17 +31,20 @@ class Position(Record):
 class TokenSums(Record):
     """Over the real tokens that follow a real token. A loss is minus the log of the token's probability."""
 
-    count: int = 0
-    reference_loss: float = 0
-    candidate_loss: float = 0
-    squared_difference: float = 0
+    count: Count = 0
+    reference_loss: Total = 0
+    candidate_loss: Total = 0
+    squared_difference: Total = 0
     """Of the two models' losses."""
-    worst_positions: list[Position] = []
+    worst_positions: Annotated[
+        list[Position],
+        first_by(lambda each: (-each.kl, each.batch, each.index, each.position), MOST_POSITIONS),
+    ] = []
 
 
 class Perplexity(Record):
-    reference: float
-    candidate: float
+    reference: Annotated[float, Verified(close())]
+    candidate: Annotated[float, Verified(close())]
     tokens: int
     ratio_interval: Interval | None = None
     """Of the candidate's to the reference's, with the tokens taken as independent."""
@@ -50,8 +55,8 @@ class Generation(Record):
 
     batch: int
     index: int
-    reference_tokens: list[int]
-    candidate_tokens: list[int]
+    reference_tokens: Annotated[list[int], Verified()]
+    candidate_tokens: Annotated[list[int], Verified()]
     prompt_tokens: list[int] = []
     """The last few."""
     prompt_text: str | None = None

@@ -1,11 +1,27 @@
 """A pair of layers: its settings, its weights and its sums."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from nsreport.report.schema.clues import LayerEvidence, WeightEvidence
-from nsreport.report.schema.records import Record, Sums
+from nsreport.report.schema.records import (
+    ADDED,
+    LARGEST,
+    Count,
+    Decibels,
+    Merged,
+    Record,
+    Sums,
+    Total,
+    Verified,
+    add,
+    close,
+    close_db,
+    each_place,
+)
 
+HISTOGRAM_BINS = 64
+_Part = Annotated[float | None, Verified(close(1e-3), rests_on="blame")]
 Granularity = Literal["per-tensor", "per-channel", "per-group", "per-token", "cast", "unknown"]
 
 
@@ -47,8 +63,8 @@ class Settings(Record):
 
 class Weight(Record):
     name: str
-    sqnr_db: float | None
-    worst_channel_sqnr_db: float | None
+    sqnr_db: Decibels
+    worst_channel_sqnr_db: Decibels
     shape: list[int] = []
     channel_sqnr_db: list[float] = []
     """By output channel. Past 64 channels, the worst of each of 64 runs of neighbours."""
@@ -70,7 +86,7 @@ class MeasuredInput(Record):
 
 
 class LayerInput(MeasuredInput):
-    sqnr_db: float | None = None
+    sqnr_db: Decibels = None
 
 
 class Histogram(Record):
@@ -81,44 +97,62 @@ class Histogram(Record):
     counts: list[int]
 
 
+def _add_histograms(left: Histogram, right: Histogram) -> Histogram:
+    exponent = max(left.exponent, right.exponent)
+    while True:
+        bins = [
+            ((part.first + i) >> (exponent - part.exponent), count)
+            for part in (left, right)
+            for i, count in enumerate(part.counts)
+        ]
+        first, last = min(bins)[0], max(bins)[0]
+        if last - first < HISTOGRAM_BINS:
+            break
+        exponent += 1
+    counts = [0] * (last - first + 1)
+    for position, count in bins:
+        counts[position - first] += count
+    return Histogram(exponent=exponent, first=first, counts=counts)
+
+
 class GridEvidence(Record):
     """How a tensor's float values sit on its integer grid."""
 
-    signal: float = 0
-    rounding_error: float = 0
-    clipping_error: float = 0
-    fitted_error: float = 0
+    signal: Total = 0
+    rounding_error: Total = 0
+    clipping_error: Total = 0
+    fitted_error: Total = 0
     """The rounding error that a range fitted to these values would leave."""
-    values: int = 0
-    clipped_values: int = 0
-    masked_values: int = 0
+    values: Count = 0
+    clipped_values: Count = 0
+    masked_values: Count = 0
     """Those that an additive mask has put far down. They are in none of the other sums."""
-    levels: float = 0
+    levels: Annotated[float, ADDED] = 0
     """Summed over `batches`: the levels that 99% of the non-zero values span."""
-    busy_levels: float = 0
+    busy_levels: Annotated[float, ADDED] = 0
     """Summed over `batches`: the fewest levels that hold 90% of them."""
-    available_levels: int = 0
-    batches: int = 0
+    available_levels: Annotated[int, LARGEST] = 0
+    batches: Count = 0
 
 
 class Sampled(Record):
     """What is gathered on the blame's batches only."""
 
-    local_signal: float = 0
-    local_error: float = 0
-    blamed_error: float = 0
+    local_signal: Total = 0
+    local_error: Total = 0
+    blamed_error: Total = 0
     """The part of `Blame.error` that this layer made."""
-    harm_error: float = 0
+    harm_error: Total = 0
     """The error, on the scale of `Blame.error`, that this layer's own error makes alone."""
-    kernel_error: float = 0
+    kernel_error: Total = 0
     """The kernel's result against exact arithmetic on the same operands."""
-    bias_error: float = 0
+    bias_error: Total = 0
     """What the reference's bias would take off `local_error`."""
-    overflow_error: float = 0
+    overflow_error: Total = 0
     """The error, beyond rounding, of the channels whose bias does not fit int32."""
     input: GridEvidence | None = None
     output: GridEvidence | None = None
-    histogram: Histogram | None = None
+    histogram: Annotated[Histogram | None, Merged(_add_histograms)] = None
     """The reference layer's output, computed from the candidate's inputs."""
 
 
@@ -127,7 +161,7 @@ class MeasuredLayer(Record):
     kind: str
     quantized: bool
     weights: list[Weight] = []
-    inputs: Sequence[MeasuredInput] = []
+    inputs: Annotated[Sequence[MeasuredInput], each_place(add)] = []
     settings: Settings = Settings()
     scope: str = ""
     module_class: str = ""
@@ -167,14 +201,14 @@ class MeasuredLayer(Record):
 
 
 class Layer(MeasuredLayer):
-    cumulative_sqnr_db: float | None
-    local_sqnr_db: float | None
-    harm: float | None = None
+    cumulative_sqnr_db: Decibels
+    local_sqnr_db: Annotated[float | None, Verified(close_db, rests_on="local")]
+    harm: _Part = None
     """The outputs' error that this layer's own error makes alone, as a part of the whole; with that of the
     layers that inherit this layer's scale. Harms need not add up to 1."""
     own_harm: float | None = None
     """The same, before inherited scales are charged to their owner."""
-    share: float | None = None
+    share: _Part = None
     """Of the outputs' error, with that of the layers that inherit this layer's scale."""
     own_share: float | None = None
     """The same, before inherited scales are charged to their owner."""

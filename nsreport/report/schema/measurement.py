@@ -1,9 +1,7 @@
 """One candidate against its reference."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
-
-from pydantic import model_validator
+from typing import Annotated, Literal
 
 from nsreport.report.schema.language import Generation
 from nsreport.report.schema.latency import Latency
@@ -19,9 +17,25 @@ from nsreport.report.schema.outputs import (
     SkippedOutput,
 )
 from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
-from nsreport.report.schema.records import Record, Sums
+from nsreport.report.schema.records import (
+    ADDED,
+    BY_NAME,
+    EITHER,
+    LARGEST,
+    UNION,
+    Count,
+    Decibels,
+    Merged,
+    Record,
+    Sums,
+    Total,
+    Verified,
+    add,
+    by_key,
+    each_value,
+)
 from nsreport.report.schema.sampling import Sampling
-from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Metric, Score
+from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Score
 
 Cause = Literal[
     "uncalibrated",
@@ -65,9 +79,6 @@ Flow = Literal[
     "onnx-float16",
 ]
 
-# In such a report, the doubts that arose while the models ran start with these words.
-_OBSERVED = ("The reference", "The candidate", "The baseline", "A plain call")
-
 
 class Finding(Record):
     cause: Cause
@@ -101,16 +112,16 @@ class Coverage(Record):
 
 
 class MeasuredBlame(Record):
-    method: Literal["gradient", "local-error"]
+    method: Annotated[Literal["gradient", "local-error"], Merged(lambda a, b: b if a == "gradient" else a)]
     """With `local-error` there are no shares, and `reason` says why."""
-    reason: str = ""
-    batches: list[int] = []
-    samples: int = 0
-    steps: int = 0
-    draws: int = 0
+    reason: Annotated[str, EITHER] = ""
+    batches: Annotated[list[int], ADDED] = []
+    samples: Count = 0
+    steps: Annotated[int, LARGEST] = 0
+    draws: Count = 0
     """Random vectors times samples, behind each harm. Without any there are no harms."""
-    signal: float = 0
-    error: float = 0
+    signal: Total = 0
+    error: Total = 0
 
 
 class Blame(MeasuredBlame):
@@ -121,10 +132,10 @@ class Blame(MeasuredBlame):
 class BatchDependence(Record):
     """The error of the same samples, inside their batches and run one at a time."""
 
-    samples: int
-    together: float
-    alone: float
-    ruined_samples: int = 0
+    samples: Count
+    together: Total
+    alone: Total
+    ruined_samples: Count = 0
     """Those that lose two bits or more to their batch."""
 
 
@@ -146,9 +157,9 @@ class Fingerprint(Record):
 class MeasuredTwin(Record):
     """The model whose layers were watched, where another one ships and is gated."""
 
-    outputs: Sequence[MeasuredOutput]
+    outputs: Annotated[Sequence[MeasuredOutput], BY_NAME]
     """Against the reference."""
-    gaps: dict[str, Sums]
+    gaps: Annotated[dict[str, Sums], each_value(add)]
     """By output: what ships, against the twin."""
 
 
@@ -159,39 +170,41 @@ class Twin(MeasuredTwin):
 class Measured(Record):
     """One candidate against its reference, as sums. Shards of it add up, and all figures are made from it."""
 
-    samples: int
-    outputs: Sequence[MeasuredOutput]
-    layers: Sequence[MeasuredLayer]
-    unmatched: list[Unmatched] = []
-    batches: int = 0
+    samples: Annotated[int, ADDED, Verified()]
+    outputs: Annotated[Sequence[MeasuredOutput], BY_NAME]
+    layers: Annotated[Sequence[MeasuredLayer], BY_NAME]
+    unmatched: Annotated[list[Unmatched], by_key(lambda each: (each.name, each.side))] = []
+    batches: Count = 0
     flow: Flow = "custom"
     sampling: Sampling | None = None
     """Null without layers, and in a stored report whose local figures cover every batch."""
     blame: MeasuredBlame | None = None
     accuracy: MeasuredAccuracy | None = None
-    metrics: list[Score] = []
-    skipped_outputs: list[SkippedOutput] = []
-    sample_names: dict[str, str] = {}
+    has_unfit_labels: Annotated[bool, EITHER] = False
+    """Some batch's labels are not one class for each prediction, so there is no accuracy."""
+    metrics: Annotated[list[Score], BY_NAME] = []
+    skipped_outputs: Annotated[list[SkippedOutput], BY_NAME] = []
+    sample_names: Annotated[dict[str, str], each_value(max)] = {}
     """By `BATCH:INDEX`, the text or file name of each sample that the report names."""
-    keeps_state: bool = False
+    keeps_state: Annotated[bool, EITHER] = False
     is_own_reference: bool = False
     """The reference and the candidate are one object."""
     batch_dependence: BatchDependence | None = None
     missed_fusions: list[list[str]] = []
     """Runs of layers that the backend could fuse and the candidate does not."""
-    notes: list[str] = []
+    notes: Annotated[list[str], UNION] = []
     """What was done to the models to measure them, or left out."""
     reference_ops: list[ReferenceOp] = []
     reference_fingerprint: Fingerprint = Fingerprint()
     fingerprint: Fingerprint = Fingerprint()
-    observed_doubts: list[str] = []
+    observed_doubts: Annotated[list[str], UNION] = []
     """Those of `doubts` that arose while the models ran."""
     why_no_layers: str | None = None
     """Set where the candidate was measured on its outputs alone."""
     generations: list[Generation] = []
     latency: Latency | None = None
-    recipes: Sequence[MeasuredRecipe] = []
-    failures: list[str] = []
+    recipes: Annotated[Sequence[MeasuredRecipe], BY_NAME] = []
+    failures: Annotated[list[str], UNION] = []
     """What was asked for beside the figures, and could not be done."""
     twin: MeasuredTwin | None = None
 
@@ -207,30 +220,18 @@ class Measurement(Measured):
     blame: Blame | None = None
     worst_samples: list[Sample] = []
     accuracy: Accuracy | None = None
-    metric: Metric | None = None
-    """The first of `metrics`."""
     twin: Twin | None = None
-    runtime_gap_db: float | None = None
+    runtime_gap_db: Decibels = None
     """The SQNR of what ships against its twin, on the output where it is lowest."""
     doubts: list[str] = []
     """Reasons to distrust some of the layers' figures."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _complete(cls, fields: Any) -> Any:
-        """A report may have been stored without `metrics` and `observed_doubts`."""
-        if not isinstance(fields, dict):
-            return fields
-        added: dict[str, object] = {}
-        if "metrics" not in fields and fields.get("metric"):
-            totals = Metric.model_validate(fields["metric"])
-            added["metrics"] = [Score(name=totals.name, reference=0, candidate=0).with_totals(totals)]
-        if "observed_doubts" not in fields and isinstance(fields.get("doubts"), list):
-            added["observed_doubts"] = [d for d in fields["doubts"] if str(d).startswith(_OBSERVED)]
-        return fields | added
+    @property
+    def gated_outputs(self) -> list[Output]:
+        return [output for output in self.outputs if output.reading.is_gated]
 
     @property
     def worst_output(self) -> Output | None:
         """Of those that an SQNR gates, the lowest; one whose figure cannot be told is worse than any."""
-        gated = (output for output in self.outputs if output.has_sqnr)
+        gated = (output for output in self.gated_outputs if output.has_sqnr)
         return min(gated, key=lambda o: -999 if o.gated_db is None else o.gated_db, default=None)

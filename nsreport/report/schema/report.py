@@ -1,41 +1,19 @@
 """The report, with a run for each backend."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import JsonValue
 
 from nsreport.report.schema.change import Change, SettingChange
 from nsreport.report.schema.measurement import Measured, Measurement
+from nsreport.report.schema.reasons import EarlierRole, Reason, Verdict
 from nsreport.report.schema.records import Record, Sums
 
-FORMAT = 1
-EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
-Verdict = Literal["pass", "warn", "fail", "error"]
-ReasonCode = Literal[
-    "not-measured",
-    "base-failed",
-    "below-minimum",
-    "dropped",
-    "non-finite",
-    "less-quantized",
-    "metric",
-    "accepted",
-    "reference-changed",
-    "gate-changed",
-    "no-gate",
-    "partial",
-    "not-judged",
-    "left-out",
-    "shows-nothing",
-    "outputs-changed",
-    "limit-not-applied",
-    "drifted",
-    "anchor-failed",
-    "other-cpu",
-    "kl",
-    "grew",
-]
+FORMAT = 2
+OtherInputs = Literal["preprocessing", "samples"]
+_Earlier = TypeVar("_Earlier", bound="MeasuredEarlier")
 
 
 class Repair(Record):
@@ -61,20 +39,45 @@ class Machine(Record):
     packages: dict[str, str] = {}
 
 
-class MeasuredAnchor(Record):
-    """The older model of `--anchor`."""
+class MeasuredEarlier(Record):
+    """An earlier model that a run is judged against: the previous one, or the anchor."""
 
     measurement: Measured | None = None
     error: str | None = None
+    """Why it could not be built or read."""
     reference_drift: Sums | None = None
+    """The head's reference against this model's, on their outputs."""
     machine: Machine | None = None
     """Set where the measurement comes from a stored report."""
 
 
-class Anchor(MeasuredAnchor):
+class Earlier(MeasuredEarlier):
     measurement: Measurement | None = None
     drift: Change | None = None
-    """What changed since the anchor."""
+    """What changed since."""
+
+
+# Scripts read the previous model's fields from the run itself.
+_OF_PREVIOUS = {
+    "measurement": "previous",
+    "error": "base_error",
+    "reference_drift": "reference_drift",
+    "machine": "previous_machine",
+    "drift": "change",
+}
+
+
+def as_fields(earlier: Mapping[EarlierRole, MeasuredEarlier]) -> dict[str, object]:
+    """The fields of a run that hold these models."""
+    previous = vars(earlier["previous"]) if "previous" in earlier else {}
+    anchor = {"anchor": earlier["anchor"]} if "anchor" in earlier else {}
+    return {**{_OF_PREVIOUS[name]: value for name, value in previous.items()}, **anchor}
+
+
+def _earlier_of(run: "MeasuredRun", kind: type[_Earlier]) -> dict[EarlierRole, _Earlier]:
+    previous = kind(**{name: getattr(run, _OF_PREVIOUS[name]) for name in kind.model_fields})
+    found: dict[EarlierRole, Any] = {"previous": previous, "anchor": run.anchor}
+    return {role: each for role, each in found.items() if each and (each.measurement or each.error)}
 
 
 class MeasuredRun(Record):
@@ -92,7 +95,15 @@ class MeasuredRun(Record):
     machine: Machine = Machine()
     previous_machine: Machine | None = None
     """Set where `previous` comes from a stored report."""
-    anchor: MeasuredAnchor | None = None
+    anchor: MeasuredEarlier | None = None
+
+    @property
+    def earlier(self) -> Mapping[EarlierRole, MeasuredEarlier]:
+        return _earlier_of(self, MeasuredEarlier)
+
+    def with_earlier(self, role: EarlierRole, earlier: MeasuredEarlier) -> "MeasuredRun":
+        fields = {name: getattr(self, name) for name in MeasuredRun.model_fields}
+        return MeasuredRun.model_validate(fields | as_fields({role: MeasuredEarlier(**vars(earlier))}))
 
 
 class Run(MeasuredRun):
@@ -100,19 +111,12 @@ class Run(MeasuredRun):
     """Null only with `error`."""
     previous: Measurement | None = None
     change: Change | None = None
-    anchor: Anchor | None = None
+    anchor: Earlier | None = None
     verdict: Verdict = "error"
 
-
-class Reason(Record):
-    code: ReasonCode
-    verdict: Verdict
-    text: str
-    backend: str | None = None
-
-    @classmethod
-    def of(cls, code: ReasonCode, verdict: Verdict, text: str) -> "Reason":
-        return cls(code=code, verdict=verdict, text=text)
+    @property
+    def earlier(self) -> Mapping[EarlierRole, Earlier]:
+        return _earlier_of(self, Earlier)
 
 
 class Base(Record):
@@ -128,6 +132,8 @@ class Base(Record):
     """Why there is no previous model, where the base has no such spec yet."""
     shared_models: list[str] = []
     """Model files that are not under git, and that the head and this commit would both read."""
+    other_inputs: OtherInputs | None = None
+    """How this commit's own inputs differ. With the head's labels, it was measured on its own."""
     gate_changes: list[SettingChange] = []
     changed_dependency_files: list[str] = []
 
@@ -140,12 +146,14 @@ class Inputs(Record):
     samples: int = 0
     notes: list[str] = []
     """What was assumed in reading them."""
+    labels_sha256: str = ""
+    """Of the labels alone, however they are batched. Empty without any."""
 
 
 class Report(Record):
     """The result of a comparison."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     verdict: Verdict
     runs: list[Run]
     name: str = "nsreport"
@@ -165,6 +173,15 @@ class Report(Record):
     notes: list[str] = []
     team_notes: str | None = None
     """The Markdown of `--notes`: the one string that is not plain text."""
+
+    @property
+    def sources(self) -> dict[EarlierRole, Base]:
+        """Where the earlier models come from."""
+        found: dict[EarlierRole, Base | None] = {"previous": self.base, "anchor": self.anchor}
+        return {role: base for role, base in found.items() if base}
+
+    def with_source(self, role: EarlierRole, source: Base) -> "Report":
+        return self.replace(**{"base" if role == "previous" else "anchor": source})
 
     def save(self, folder: str | Path) -> None:
         """Writes report.json, report.md, comment.md and report.html."""

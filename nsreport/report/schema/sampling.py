@@ -1,6 +1,8 @@
 """The batches behind the local figures and the blame."""
 
-from nsreport.report.schema.records import Record
+from typing import Annotated
+
+from nsreport.report.schema.records import Record, first_by, in_batch_order
 
 
 class BatchWeight(Record):
@@ -12,9 +14,9 @@ class BatchWeight(Record):
 
 
 class Sampling(Record):
-    batches: list[int] = []
+    batches: Annotated[list[int], first_by(int)] = []
     """Those that the local pass took. `Blame.batches` are among them."""
-    added: list[int] = []
+    added: Annotated[list[int], first_by(int)] = []
     """Those that were run again after the first phase, for their error or for layers that few batches run."""
-    weights: list[BatchWeight] = []
+    weights: Annotated[list[BatchWeight], in_batch_order()] = []
     """A batch that is not listed has the weight 1."""

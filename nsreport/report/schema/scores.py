@@ -1,6 +1,18 @@
 """What labels and the user's metrics say of both models."""
 
-from nsreport.report.schema.records import Record
+from typing import Annotated
+
+from nsreport.report.schema.answers import BatchAnswers
+from nsreport.report.schema.records import (
+    ADDED,
+    EITHER,
+    Count,
+    Record,
+    Total,
+    Verified,
+    close,
+    in_batch_order,
+)
 
 MOST_FLIPS = 50
 
@@ -14,15 +26,17 @@ class Flip(Record):
 
 
 class MeasuredAccuracy(Record):
-    labelled: int
-    reference_correct: int
-    candidate_correct: int
-    flipped: int
-    flips: list[Flip] = []
+    labelled: Count = 0
+    reference_correct: Annotated[int, ADDED, Verified()] = 0
+    candidate_correct: Annotated[int, ADDED, Verified()] = 0
+    flipped: Count = 0
+    flips: Annotated[list[Flip], in_batch_order(MOST_FLIPS)] = []
     """The first 50."""
     output: str = ""
-    right_to_wrong: int | None = None
-    wrong_to_right: int | None = None
+    right_to_wrong: Annotated[int | None, ADDED] = None
+    wrong_to_right: Annotated[int | None, ADDED] = None
+    batches: Annotated[list[BatchAnswers], in_batch_order()] = []
+    """The candidate's predictions against the labels."""
 
 
 class Accuracy(MeasuredAccuracy):
@@ -30,37 +44,35 @@ class Accuracy(MeasuredAccuracy):
     """The chance of so uneven a split of those two, if both models are equally good."""
 
 
-class Metric(Record):
+class MeanSums(Record):
     """A metric's value on each batch times the batch's samples, summed."""
 
-    name: str
-    reference_total: float
-    candidate_total: float
-    samples: int
-
-    @property
-    def reference(self) -> float:
-        return self.reference_total / max(self.samples, 1)
-
-    @property
-    def candidate(self) -> float:
-        return self.candidate_total / max(self.samples, 1)
+    reference_total: Total
+    candidate_total: Total
+    samples: Count
 
 
 class Score(Record):
     """One figure of the user's metrics."""
 
     name: str
-    reference: float
-    candidate: float
-    higher_is_better: bool = True
-    totals: Metric | None = None
-    """Null where it is computed over all samples at once, and is no mean of batches."""
+    reference: Annotated[float, Verified(close())]
+    candidate: Annotated[float, Verified(close())]
+    higher_is_better: Annotated[bool | None, EITHER] = True
+    """Null where it is not declared and could not be measured. Then a move either way is a loss."""
+    totals: MeanSums | None = None
+    """Null where it is computed over all samples at once."""
 
-    def with_totals(self, totals: Metric) -> "Score":
-        means = {"reference": totals.reference, "candidate": totals.candidate}
-        return self.replace(**means, totals=totals)
+    def as_mean(self) -> "Score":
+        """With the values that `totals` give."""
+        if not (totals := self.totals):
+            return self
+        count = max(totals.samples, 1)
+        return self.replace(
+            reference=totals.reference_total / count, candidate=totals.candidate_total / count
+        )
 
     def loss_from(self, value: float) -> float:
         """How much worse than `value` the candidate is."""
-        return round(value - self.candidate if self.higher_is_better else self.candidate - value, 7)
+        fall = round(value - self.candidate, 7)
+        return abs(fall) if self.higher_is_better is None else fall if self.higher_is_better else -fall

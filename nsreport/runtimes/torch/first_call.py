@@ -12,15 +12,13 @@ from nsreport.errors import (
 )
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import named_tensors, tensors_in
-from nsreport.report.sums import figure_db
+from nsreport.report.sums import SAME_RESULT_DB, figure_db
 from nsreport.runtimes.differences import compare
 from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.tensors import is_real, real_values, type_of
 from nsreport.runtimes.torch.interceptor import Listener, run_pass, without_fast_path
 from nsreport.runtimes.torch.subject import Subject
 
-# Float32 rounding in another order stays above this.
-SAME_RESULT_DB = 80
 _FEW_VALUES = 4096
 
 

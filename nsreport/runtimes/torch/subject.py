@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nsreport.errors import runs_the_model
 from nsreport.graph.ops import Scope
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.seeding import seed_all, seeded
 from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.compiled import compilation
 from nsreport.runtimes.torch.copies import copied, held_by
@@ -38,7 +39,7 @@ class Subject:
         self._restore = ExitStack()
 
     def __enter__(self) -> "Subject":
-        self._restore.callback(torch.set_rng_state, torch.get_rng_state())
+        self._restore.enter_context(seeded(self.seed))
         self._restore.enter_context(compilation(is_on=False))  # or torch.compile would compile the tracer
         root = getattr(self.model, "__self__", self.model)
         owners = owners_of_state(self.model)
@@ -71,7 +72,7 @@ class Subject:
 
     def prepare(self, batch: Batch, *, as_constants: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A copy of the batch, which the model may overwrite or grow. Seeds the pass that follows."""
-        torch.default_generator.manual_seed(self.seed)
+        seed_all(self.seed)
 
         def copy(tensor: Tensor) -> Tensor:
             cast = self.input_dtype if tensor.is_floating_point() else None

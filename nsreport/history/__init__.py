@@ -1,0 +1,1 @@
+"""The earlier models that a run is judged against: other commits, and stored reports."""

@@ -1,0 +1,1 @@
+"""Another commit's files, and the guards that keep the head's out of them."""

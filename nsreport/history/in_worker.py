@@ -1,0 +1,226 @@
+"""What the worker of a base commit does."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from nsreport.config.backends import engine_of
+from nsreport.config.importing import import_object
+from nsreport.config.options import Options
+from nsreport.config.specs import CodeSpec, parse_spec
+from nsreport.errors import SpecError, describe_failure, first_line
+from nsreport.history.checkout.audit import Audit
+from nsreport.history.result import BaseResult
+from nsreport.inputs import spool
+from nsreport.inputs.batch import Batch
+from nsreport.measuring import comparison
+from nsreport.measuring.metrics.scorer import SavedResults
+from nsreport.models.exported import Model
+from nsreport.models.loading import SpecNotFound
+from nsreport.report.schema import Measured
+from nsreport.report.schema.report import OtherInputs
+from nsreport.wording import listed
+from nsreport.workers.workbench import Workbench
+
+_Extra = TypeVar("_Extra")
+
+
+def measure_base(
+    bench: Workbench, audit: Audit, head: Measured, head_backend: str, sketches: Path
+) -> BaseResult:
+    role = audit.checkout.role
+    try:
+        result = _measure(bench, audit, head, sketches)
+    except SpecNotFound as error:
+        is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(bench, audit)
+        result = (
+            BaseResult(missing=str(error))
+            if is_sure
+            else BaseResult(error=_with_advice(str(error), audit, bench.options))
+        )
+    except (Exception, SystemExit) as error:
+        result = BaseResult(error=_with_advice(describe_failure(error), audit, bench.options))
+    if result.previous and bench.engine != engine_of(head_backend):
+        note = f"The {role} commit chose the engine `{bench.engine}`, and the head `{head_backend}`."
+        result = result.replace(notes=(*result.notes, note))
+    if leaked := audit.head_files():
+        result = BaseResult(
+            leak=f"The {role} commit's run read the head's {listed(leaked)}, so the head would be "
+            "compared with itself. Find such files relative to `__file__` or the working directory, not by "
+            "an absolute path, and install the project with `pip install -e`."
+        )
+    return result
+
+
+def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
+    spec, checkout, role = str(bench.options.candidate), audit.checkout, audit.checkout.role
+    parsed = parse_spec(spec)
+    started = time.time()
+    notes: list[str] = []
+    try:
+        reference = bench.reference()
+    except Exception as error:
+        needs = audit.wanted(checkout.ignored_files.built_models, describe_failure(error))
+        if not needs or not _can_be_imported(parsed):
+            raise
+        return BaseResult(needs=tuple(needs), error=describe_failure(error))
+    of_the_reference = audit.model_files()
+    candidate, shipped = bench.model("candidate"), _if_present(bench.shipped, "shipped model", role, notes)
+    files = audit.model_files() - of_the_reference
+    if built := [
+        path for path in files if path.is_relative_to(checkout.head) and _is_shared(path, audit, started)
+    ]:
+        names = sorted(path.relative_to(checkout.head).as_posix() for path in built)
+        return BaseResult(error=_loads_the_heads(names, bench.options, role))
+    with audit.paused():
+        batches, other_inputs = _batches(bench, reference, role, notes)
+    saved = SavedResults(sketches)
+    previous, drift = comparison.measure_base(
+        reference,
+        candidate,
+        batches,
+        bench.options,
+        backend=bench.engine,
+        head=head,
+        sketches=None if other_inputs == "preprocessing" else sketches,
+        progress=bench.progress,
+        scorer=saved if bench.options.metric else None,
+        shipped=shipped,
+        backend_config=_if_present(bench.backend_config, "backend configuration", role, notes),
+    )
+    if pointers := audit.wanted(audit.checkout.lfs_pointers):
+        raise SpecError(f"The {role} read {listed(pointers)} without its content.")
+    if previous.fingerprint == head.fingerprint and not audit.has_read_the_commit():
+        return BaseResult(
+            missing=f"`{spec}` reads nothing from the repository, so the {role} has no model of its own."
+        )
+    if shared := audit.shared_files():
+        notes.append(
+            f"The {role} commit was built with the work tree's {listed(shared)}, which git does not track."
+        )
+    if saved.problem:
+        notes.append(f"The head's metric could not score the {role} commit. {saved.problem}")
+    is_saved = bool(bench.options.metric) and previous is not head and not saved.problem
+    # Outside the repository, each commit may name a file of its own.
+    is_alike = shipped is not None or previous.fingerprint == head.fingerprint
+    outside = sorted(str(path) for path in files if is_alike and _is_shared(path, audit, started))
+    return BaseResult(
+        previous=previous,
+        drift=drift,
+        notes=tuple(notes),
+        has_saved_results=is_saved,
+        shared=tuple(outside),
+        other_inputs=other_inputs,
+    )
+
+
+def _batches(
+    bench: Workbench, reference: Model, role: str, notes: list[str]
+) -> tuple[Sequence[Batch], OtherInputs | None]:
+    """The head's, unless this commit makes other tensors of the same labelled samples."""
+    of_head, head = bench.batches(reference), bench.files.read_inputs()
+    try:
+        own = spool.describe_batches(bench.own_batches(reference))
+        if head is None or own.sha256 == head.sha256:
+            return of_head, None
+        if not head.labels_sha256 or (own.labels_sha256, own.samples) != (head.labels_sha256, head.samples):
+            return of_head, "samples"
+        folder = Path(tempfile.mkdtemp())
+        spool.write_batches(bench.own_batches(reference), folder)
+        return spool.SpooledBatches(folder), "preprocessing"
+    except (Exception, SystemExit) as error:
+        notes.append(
+            f"The {role} commit's own inputs could not be built, so a change of the preprocessing would not "
+            f"be seen: {first_line(error)}"
+        )
+        return of_head, None
+
+
+def _if_present(load: Callable[[], _Extra], what: str, role: str, notes: list[str]) -> _Extra | None:
+    try:
+        return load()
+    except SpecNotFound:
+        notes.append(f"The {role} commit does not have the {what} yet, and was measured without it.")
+        return None
+
+
+def _can_be_imported(spec: object) -> bool:
+    """A file that the candidate's module loads as it is imported may well be the candidate."""
+    with suppress(SpecError):
+        return not isinstance(spec, CodeSpec) or import_object(spec) is not None
+    return False
+
+
+def _is_shared(path: Path, audit: Audit, started: float) -> bool:
+    """Whether a model file is neither the commit's, nor this worker's own work, nor a download."""
+    checkout = audit.checkout
+    if path.is_relative_to(checkout.folder) or not path.exists() or path.stat().st_ctime > started:
+        return False
+    folders = [part.lower() for part in path.parent.parts]
+    is_download = any("cache" in part or part.startswith("models--") for part in folders)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(folders)
+    return not is_installed and (path.is_relative_to(checkout.head) or not is_download)
+
+
+def _loads_the_heads(names: list[str], options: Options, role: str) -> str:
+    specs = " or ".join(f"`{spec}`" for spec in (options.candidate, options.shipped) if spec)
+    remedy = "Have `--prepare` write it" if options.prepare else "Build it for each commit with `--prepare`"
+    return (
+        f"{specs} loads the quantized model {listed(names)}, which git ignores, so the {role} would get the "
+        f"head's. {remedy}, quantize in the factory, or commit the file. If it is a download, keep it in a "
+        "cache folder outside the repository."
+    )
+
+
+def _may_be_in_submodule(bench: Workbench, audit: Audit) -> bool:
+    checkout = audit.checkout
+    for spec in (bench.options.baseline, bench.options.candidate):
+        parsed = parse_spec(str(spec))
+        if isinstance(parsed, CodeSpec) and not parsed.is_file:
+            # One that the head has not checked out either cannot hold the module.
+            if any((checkout.head / name / ".git").exists() for name in checkout.missing_submodules):
+                return True
+            continue
+        paths = [getattr(parsed, part, None) for part in ("source", "weights", "path")]
+        folders = [checkout.folder / name for name in checkout.missing_submodules]
+        if any(Path(os.path.abspath(path)).is_relative_to(f) for path in paths if path for f in folders):
+            return True
+    return False
+
+
+def _with_advice(message: str, audit: Audit, options: Options) -> str:
+    checkout, role, lines = audit.checkout, audit.checkout.role, [message]
+    held = checkout.ignored_files.built_models
+    if built := audit.wanted(held, message):
+        lines.insert(0, _loads_the_heads(built, options, role))
+    elif held:
+        lines.append(
+            f"The {role} did not get the built model {listed(held)}, which git ignores. "
+            "If it needs that, `--prepare` can build it for each commit."
+        )
+    if pointers := audit.wanted(checkout.lfs_pointers, message) or checkout.lfs_pointers:
+        lines.append(
+            f"The {role}'s Git LFS content of {listed(pointers)} is not on this machine. "
+            f"Run `git lfs fetch origin {checkout.commit}`."
+        )
+    if checkout.missing_submodules:
+        lines.append(
+            f"The {role}'s commit of the submodule {listed(checkout.missing_submodules)} is not on this "
+            "machine. Run `git submodule update --init`, and `git fetch` inside the submodule."
+        )
+    if untracked := audit.wanted(checkout.untracked, message):
+        lines.append(
+            f"The work tree has {listed(untracked)}, which git neither tracks nor ignores. "
+            f"Add it to `.gitignore` to share it with the {role} commit, or build it with `--prepare`."
+        )
+    absent = [n for n in checkout.ignored_files.names if n not in held and not (checkout.folder / n).exists()]
+    if written := audit.wanted([name for name in absent if "__pycache__" not in name], message):
+        lines.append(
+            f"This run wrote {listed(written)}, so the {role} did not get it. "
+            "Create it beforehand, or with `--prepare`."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""What changed between an earlier model and the current one."""

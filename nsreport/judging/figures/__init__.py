@@ -1,0 +1,1 @@
+"""One measurement's figures, made from its sums alone."""

@@ -1,0 +1,160 @@
+"""A measurement's figures and findings, made from its sums alone."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from nsreport.judging.causes import find_causes
+from nsreport.judging.chance import sign_test
+from nsreport.judging.figures.doubts import doubts_about
+from nsreport.judging.figures.outputs import judge_output
+from nsreport.judging.figures.recipes import judge_recipes
+from nsreport.report.schema import (
+    Accuracy,
+    Blame,
+    Coverage,
+    Layer,
+    LayerInput,
+    Measured,
+    MeasuredAccuracy,
+    MeasuredLayer,
+    MeasuredTwin,
+    Measurement,
+    Output,
+    Sample,
+    Sampled,
+    Twin,
+)
+from nsreport.report.sums import figure_db, significant, sqnr_db
+
+_WORST_SAMPLES = 10
+
+
+def judge_measurement(measured: Measured, seed: int) -> Measurement:
+    outputs = [judge_output(output, seed) for output in measured.outputs]
+    own, charged = _of_the_error(measured, lambda sampled: sampled.blamed_error)
+    blamed = {"own_share": own, "share": charged}
+    if measured.blame and measured.blame.draws:
+        blamed["own_harm"], blamed["harm"] = _of_the_error(measured, lambda sampled: sampled.harm_error)
+    layers = [_layer(layer, blamed) for layer in measured.layers]
+    blame = None
+    if measured.blame is not None:
+        unexplained = round(1 - sum(own.values()), 4) if own else None
+        blame = Blame.extending(
+            measured.blame, unexplained=unexplained, batches=sorted(measured.blame.batches)
+        )
+    worst_samples, twin = _worst_samples(outputs), measured.twin
+    figures = Measurement.extending(
+        measured,
+        outputs=outputs,
+        layers=layers,
+        blame=blame,
+        coverage=_coverage(measured),
+        worst_samples=worst_samples,
+        recipes=[],
+        accuracy=None if measured.has_unfit_labels else _accuracy(measured.accuracy),
+        metrics=[score.as_mean() for score in measured.metrics],
+        twin=twin and Twin.extending(twin, outputs=[judge_output(output, seed) for output in twin.outputs]),
+        runtime_gap_db=_runtime_gap_db(twin) if twin else None,
+        sample_names=_shown_names(measured, worst_samples),
+    )
+    figures = figures.replace(recipes=judge_recipes(measured.recipes, figures, seed))
+    return figures.replace(doubts=doubts_about(figures), findings=find_causes(figures))
+
+
+def _runtime_gap_db(twin: MeasuredTwin) -> float | None:
+    figures = [figure_db(sums) for sums in twin.gaps.values()]
+    return None if None in figures else min((each for each in figures if each is not None), default=None)
+
+
+def _layer(layer: MeasuredLayer, blamed: Mapping[str, Mapping[str, float]]) -> Layer:
+    return Layer.extending(
+        layer,
+        cumulative_sqnr_db=figure_db(layer.cumulative),
+        local_sqnr_db=figure_db(layer.local),
+        inputs=[LayerInput.extending(each, sqnr_db=figure_db(each.sums)) for each in layer.inputs],
+        **{figure: by_layer.get(layer.name) for figure, by_layer in blamed.items()},
+    )
+
+
+def _of_the_error(
+    measured: Measured, part: Callable[[Sampled], float]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each layer's own part of the outputs' error, and the same charged to the owner of each scale."""
+    blame, layers = measured.blame, measured.layers
+    if blame is None or blame.method != "gradient" or not blame.error:
+        return {}, {}
+    own = {layer.name: part(layer.sampled) / blame.error if layer.sampled else 0 for layer in layers}
+    charged = dict.fromkeys(own, 0.0)
+    for layer in layers:
+        charged[layer.scale_owner if layer.scale_owner in own else layer.name] += own[layer.name]
+    return {n: significant(x) for n, x in own.items()}, {n: significant(x) for n, x in charged.items()}
+
+
+def _accuracy(counts: MeasuredAccuracy | None) -> Accuracy | None:
+    if counts is None:
+        return None
+    lost, won = counts.right_to_wrong, counts.wrong_to_right
+    return Accuracy.extending(counts, mcnemar_p=None if lost is None or won is None else sign_test(lost, won))
+
+
+def _shown_names(measured: Measured, worst_samples: Sequence[Sample]) -> dict[str, str]:
+    """The rest of the user's texts stay out of the report."""
+    differences = [each for o in measured.outputs if o.sums.answers for each in o.sums.answers.differences]
+    flips = measured.accuracy.flips if measured.accuracy else []
+    keys = (f"{each.batch}:{each.index}" for group in (worst_samples, flips, differences) for each in group)
+    return {key: measured.sample_names[key] for key in keys if key in measured.sample_names}
+
+
+def _coverage(measured: Measured) -> Coverage:
+    layers = measured.layers
+    names = {layer.name for layer in layers}
+    ours = [each for each in measured.unmatched if each.side == "reference" and each.name not in names]
+    theirs = [each for each in measured.unmatched if each.side == "candidate"]
+    # A custom module's weights may be unreadable and still be known to be quantized.
+    quantized = [
+        layer for layer in layers if layer.quantized and (layer.settings.weight or not layer.weights)
+    ]
+    narrow = [
+        layer for layer in quantized if not layer.settings.weight or (layer.settings.weight.bits or 8) <= 8
+    ]
+    counts = {each.name: each.weight_count for group in (layers, ours) for each in group}
+    owners = {k.name: k.tied_to for k in layers if k.tied_to and not k.reference_weight_bytes}
+
+    def weights_of(names: Iterable[str]) -> int:
+        """A tied weight counts once, and for any layer that reads it."""
+        return sum(counts.get(owner, 0) for owner in {owners.get(name, name) for name in names})
+
+    return Coverage(
+        layers=len(layers) + len(ours),
+        compared_layers=len(layers),
+        quantized_layers=sum(layer.quantized for layer in layers),
+        weights=weights_of(counts),
+        compared_weights=weights_of(layer.name for layer in layers if layer.weights),
+        quantized_weights=weights_of(layer.name for layer in quantized),
+        narrow_weights=weights_of(layer.name for layer in narrow),
+        reference_weight_bytes=sum(k.reference_weight_bytes for k in layers)
+        + sum(k.weight_bytes for k in ours),
+        weight_bytes=sum(each.weight_bytes for each in layers) + sum(each.weight_bytes for each in theirs),
+        held_bytes=sum(k.weight_bytes if k.held_bytes is None else k.held_bytes for k in layers)
+        + sum(each.weight_bytes for each in theirs),
+    )
+
+
+def _worst_samples(outputs: Sequence[Output]) -> list[Sample]:
+    worst: dict[tuple[int, int], tuple[float, int, int, str]] = {}
+    for output in outputs:
+        for batch in output.sums.batches if output.has_sqnr else ():
+            for index, (signal, error) in enumerate(zip(batch.signal, batch.error, strict=True)):
+                if batch.per_sample and (error or index in batch.non_finite):
+                    entry = (
+                        -math.inf if index in batch.non_finite else sqnr_db(signal, error),
+                        batch.batch,
+                        index,
+                        output.name,
+                    )
+                    worst[batch.batch, index] = min(entry, worst.get((batch.batch, index), entry))
+    return [
+        Sample(sqnr_db=figure if math.isfinite(figure) else None, batch=batch, index=index, output=name)
+        for figure, batch, index, name in heapq.nsmallest(_WORST_SAMPLES, worst.values())
+    ]

@@ -1,0 +1,1 @@
+"""The rules of the gate. Each is a small function from figures to reasons."""

@@ -1,0 +1,1 @@
+"""The user's metrics, for the reference and the candidate."""
