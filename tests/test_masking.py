@@ -197,6 +197,6 @@ def test_a_masked_option_is_restored_from_the_configuration_or_asked_for(project
     monkeypatch.setenv("DATA_TOKEN", SECRET)
     recorded = Options(inputs="***.npy")
     with pytest.raises(NsreportError, match=r"`--inputs`.*configuration file"):
-        restored(recorded, ["nsreport", "build"], None)
+        restored(recorded, None, None)
     project.write({"gate.toml": f'inputs = "{SECRET}.npy"'})
-    assert restored(recorded, ["nsreport", "build", "--config", "gate.toml"], None).inputs == f"{SECRET}.npy"
+    assert restored(recorded, project.root / "gate.toml", None).inputs == f"{SECRET}.npy"

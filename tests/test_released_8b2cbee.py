@@ -15,6 +15,7 @@ from tests.test_released import (
     EXIT_CODES,
     ROOT,
     figures,
+    in_format_2,
     judgement,
     lost,
     plain,
@@ -47,6 +48,13 @@ VERDICTS = {
     "refused": "error",
     "error": "error",
 }
+# The floors gate a run that has no limit, and an output that was not judged is an error.
+JUDGED_ANEW = {
+    "stored": {"verdict": "pass", "reasons": []},
+    "faults": {"verdict": "pass", "reasons": []},
+    "non-finite": {"reasons": ["non-finite"]},
+    "outputs": {"verdict": "error"},
+}
 WHOLE = [name for name in VERDICTS if not name.startswith(("shard", "several"))]
 
 
@@ -64,7 +72,7 @@ def stored(name):
 
 @pytest.mark.parametrize("name", VERDICTS)
 def test_a_report_loads_and_saves_with_every_field(name, tmp_path):
-    released, report = read_json(stored(name)), nsreport.read_report(stored(name))
+    released, report = in_format_2(read_json(stored(name))), nsreport.read_report(stored(name))
     report.save(tmp_path)
     assert report.verdict == VERDICTS[name]
     assert lost(released, report.model_dump(mode="json")) == []
@@ -79,9 +87,11 @@ def test_rendering_in_place_keeps_the_only_copy_of_a_command_and_shows_its_diges
 
 
 @pytest.mark.parametrize("name", VERDICTS)
-def test_a_report_fits_the_published_schema(name):
+def test_a_report_fits_the_published_schema_once_it_is_read(name):
     schema = read_json(ROOT / "docs/report.schema.json")
-    jsonschema.validators.validator_for(schema)(schema).validate(read_json(stored(name)))
+    jsonschema.validators.validator_for(schema)(schema).validate(
+        nsreport.read_report(stored(name)).model_dump(mode="json")
+    )
 
 
 def gated_db(output):
@@ -150,11 +160,12 @@ def test_a_folder_of_several_models_keeps_each_verdict(command, exit_code, tmp_p
         *(([name], name) for name in WHOLE if VERDICTS[name] != "error"),
     ],
 )
-def test_merging_gives_the_released_verdict_and_figures(names, expected, tmp_path):
+def test_merging_gives_the_released_figures_and_todays_verdict(names, expected, tmp_path):
     result = run("merge", *map(stored, names), "--out", tmp_path)
-    again, released = read_json(tmp_path / "report.json"), read_json(stored(expected))
-    assert result.exit_code == EXIT_CODES[VERDICTS[expected]], result.output
-    assert judgement(again) == judgement(released)
+    again, released = read_json(tmp_path / "report.json"), in_format_2(read_json(stored(expected)))
+    wanted = judgement(released) | JUDGED_ANEW.get(expected, {})
+    assert result.exit_code == EXIT_CODES[wanted["verdict"]], result.output
+    assert judgement(again) == wanted
     assert figures(again) == pytest.approx(figures(released))
 
 

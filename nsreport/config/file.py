@@ -67,12 +67,16 @@ def load_file_options(
     config: Path | None, flags: Mapping[str, object], folder: Path = Path()
 ) -> Configuration:
     """What the file says apart from a run's flags. Its limits may be for a metric that only a flag names."""
-    with suppress(ConfigError):
-        if len((configuration := load_configuration(config, flags, folder)).usable) == len(
-            configuration.by_name
-        ):
-            return configuration
-    return load_configuration(config, {**flags, "metric": "--metric"}, folder)
+    with_metric = {**flags, "metric": "--metric"}
+    try:
+        plain = load_configuration(config, flags, folder)
+    except ConfigError:
+        return load_configuration(config, with_metric, folder)
+    if len(plain.usable) == len(plain.by_name):
+        return plain
+    retried = load_configuration(config, with_metric, folder).models
+    usable = {name: each for name, each in plain.models.items() if isinstance(each, Options)}
+    return Configuration(plain.run, {**retried, **usable})
 
 
 def _validated(from_file: Values, from_flags: Values, where: str) -> Options:

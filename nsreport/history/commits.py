@@ -57,10 +57,11 @@ class Commits:
         self, of_head: Workers, checkout: Checkout, own: Options, heads: Sequence[MeasuredRun]
     ) -> list[BaseResult]:
         """The commit's model on each backend, built by its `own` options. Empty where the head failed."""
-        options, results = (
-            of_head.options.replace(**{key: getattr(own, key) for key in marked(Mark.AT_BASE)}),
-            [],
-        )
+        results = []
+        options = of_head.options.replace(**{key: getattr(own, key) for key in marked(Mark.AT_BASE)})
+        if not options.prepare and own_files.shared_with_head(options, of_head.options, checkout):
+            # Only the command that the head adds can give the commit a file of its own.
+            options = options.replace(prepare=of_head.options.prepare)
         workers, hub_spec = dataclasses.replace(of_head, options=options), parse_spec(str(options.candidate))
         if isinstance(hub_spec, HubSpec) and options.candidate == of_head.options.candidate:
             why = (

@@ -128,7 +128,9 @@ def _batches(
         if head is None or own.sha256 == head.sha256:
             return of_head, None
         if not head.labels_sha256 or (own.labels_sha256, own.samples) != (head.labels_sha256, head.samples):
-            return of_head, "samples"
+            # Inputs that are drawn anew each time differ from the head's without any change.
+            is_repeatable = spool.describe_batches(bench.own_batches(reference)).sha256 == own.sha256
+            return of_head, "samples" if is_repeatable else None
         folder = Path(tempfile.mkdtemp())
         spool.write_batches(bench.own_batches(reference), folder)
         return spool.SpooledBatches(folder), "preprocessing"

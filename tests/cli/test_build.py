@@ -41,7 +41,7 @@ def test_three_way_run_fails_on_the_drop_that_plain_calls_show(project):
     assert run["backend"] == torch.backends.quantized.engine
     assert run["current"]["outputs"][0]["sqnr_db"] == pytest.approx(plain_sqnr_db(bits=4), abs=0.01)
     assert run["previous"]["outputs"][0]["sqnr_db"] == pytest.approx(plain_sqnr_db(bits=8), abs=0.01)
-    assert run["current"]["metric"]["samples"] == report["inputs"]["samples"] == 40
+    assert run["current"]["samples"] == report["inputs"]["samples"] == 40
     assert run["repair"]["keep_float"] and run["repair"]["measured_db"] is None
     assert report["team_notes"] == "Our *notes*\n"
     assert "deprecat" not in printed

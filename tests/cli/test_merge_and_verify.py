@@ -85,7 +85,7 @@ def test_backends_merge_in_one_order_whatever_order_they_come_in(project):
         ({"options.shard": [2, 3]}, "different shard counts"),
         ({"options.max_drop": 9.0}, "different options: `max-drop`"),
         ({"commit": "other"}, "different commits"),
-        ({"base.commit": "other"}, "different base commits"),
+        ({"base.commit": "other"}, "different previous models"),
         ({"inputs.sha256": "other"}, "different inputs"),
         ({"runs.0.machine.instruction_set": "other"}, "different instruction sets.*x86:avx2"),
         ({"runs.0.machine.packages.torch": "0.1"}, "different versions of torch"),

@@ -26,4 +26,5 @@ def test_with_a_stored_report_no_base_is_built_but_its_gate_is_compared(start):
     plan = job.prepare(previous="main/report.json")
     assert "--previous=main/report.json" in plan.flags
     assert not [flag for flag in plan.flags if flag.startswith("--base-ref")]
-    assert [(change.what, change.after) for change in plan.file_changes[""]] == [("max-drop", "9")]
+    assert [(change.what, change.after) for change in plan.base_gates[""].changes] == [("max-drop", "9")]
+    assert float(plan.base_gates[""].options["max_drop"]) == 2

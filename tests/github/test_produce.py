@@ -2,12 +2,10 @@ import re
 
 import pytest
 
-from nsreport.github import produce
 from nsreport.github.__main__ import main
 from nsreport.github.scaffold import write_scaffold
 from nsreport.report import schema
 from nsreport.report.file import read_report
-from nsreport.report.report_set import ReportSet
 from tests.github import world
 from tests.github.job import obeyed, put
 from tests.github.mock_github import TOKEN
@@ -62,10 +60,9 @@ raise ValueError("first\\n  ::warning::second\\r::warning::third")
     assert TOKEN not in seen and "GITHUB_OUTPUT" not in seen
 
 
-def test_a_merge_that_lacks_a_whole_backend_is_an_error(start, monkeypatch):
+def test_a_merge_that_lacks_a_whole_backend_is_an_error(start):
     plan = start().prepare(mode="merge", backends="x86 qnnpack")
     put(world.report(), plan.downloads / "shard")
-    monkeypatch.setattr(produce, "_run_nsreport", lambda *arguments: ReportSet.of(world.report()))
     main("report")
     assert "`qnnpack`" in read_report(plan.out / "report.json").error
 

@@ -48,7 +48,7 @@ BLOCK = WORKFLOW[WORKFLOW.index("with:") : WORKFLOW.index("\n      - run")]
 )
 def test_only_a_change_to_the_gates_inputs_counts(old, new, expected):
     changes = compare_workflows(WORKFLOW, WORKFLOW.replace(old, new), "o/nsreport")
-    assert [(change.what.split()[0], change.before, change.after) for change in changes] == expected
+    assert [(change.what.split()[0], change.before, change.after) for change in changes.changes] == expected
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_another_actions_config_never_counts(event, uses, path, expected):
     action = event(GITHUB_ACTION_PATH=path, GITHUB_WORKSPACE="/work/r/r").action
     before = WORKFLOW.replace("o/nsreport@v1", uses)
     changes = compare_workflows(before, before.replace("a.toml", "b.toml").replace("20", "5"), action)
-    assert [change.what.split()[0] for change in changes] == expected
+    assert [change.what.split()[0] for change in changes.changes] == expected
 
 
 def workflow(*steps):
@@ -97,4 +97,4 @@ LINTER = "o/linter@v1, with: {config: lint.toml}"
 )
 def test_only_this_reports_own_step_counts(before, after, inputs, expected):
     changes = compare_workflows(workflow(*before), workflow(*after), "o/nsreport", inputs)
-    assert [change.what.split()[0] for change in changes] == expected
+    assert [change.what.split()[0] for change in changes.changes] == expected

@@ -21,7 +21,8 @@ NEEDS_A_FLAG = CONFIG + "min-metric = 0.5"
         ({"nsreport.toml": CONFIG}, {"nsreport.toml": CONFIG, "b.toml": LAX}, "b.toml", []),
         ({"nsreport.toml": CONFIG}, {"b.toml": LAX}, "b.toml", ["max-drop"]),
         ({"nsreport.toml": NEEDS_A_FLAG}, {"nsreport.toml": NEEDS_A_FLAG, "b/nsreport.toml": LAX}, None, []),
-        ({"nsreport.toml": NEEDS_A_FLAG}, {"nsreport.toml": NEEDS_A_FLAG + "1"}, None, ["nsreport.toml"]),
+        ({"nsreport.toml": NEEDS_A_FLAG}, {"nsreport.toml": NEEDS_A_FLAG + "1"}, None, ["min-metric"]),
+        ({"nsreport.toml": CONFIG + "typo = 1"}, {"nsreport.toml": CONFIG}, None, ["nsreport.toml"]),
     ],
 )
 def test_a_second_file_alters_no_gate_but_a_renamed_one_is_compared(

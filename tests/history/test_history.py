@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from nsreport.history.history import History
 
 import nsreport
 from nsreport.config.file import load_options
@@ -14,6 +13,7 @@ from nsreport.config.options import Options
 from nsreport.errors import ConfigError, ReportError
 from nsreport.history.checkout.tree import check_out
 from nsreport.history.configurations import gate_changes
+from nsreport.history.earlier import History
 from nsreport.judging import verify
 from nsreport.judging.shards import merge_reports
 from nsreport.judging.verdict import judge
@@ -111,7 +111,7 @@ def test_a_released_report_names_the_culprit(tmp_path):
 
     report = judged(head, previous=str(shutil.copy(RELEASED / "reports/whole.json", tmp_path)), logits=True)
 
-    assert codes(report) - {("other-cpu", "warn")} == {("dropped", "fail")}
+    assert codes(report) - {("other-cpu", "warn")} == {("dropped", "fail"), ("below-floor", "fail")}
     assert report.runs[0].change.culprits == names["NARROW"]
 
 
@@ -149,7 +149,7 @@ def test_a_drift_fails_only_past_its_limit_and_is_not_waived(reports):
 
 def test_an_anchor_alone_is_a_gate_and_a_limit_without_one_warns(reports):
     assert judged(reports[8], anchor=store(reports[8], "v1.json")).verdict == "pass"
-    assert codes(judged(reports[8], previous="v1.json", max_drift=1)) == {("limit-not-applied", "warn")}
+    assert codes(judged(reports[8], previous="v1.json", max_drift=1)) == {("no-previous", "warn")}
 
 
 def test_other_inputs_are_an_error_that_keeps_the_figures(reports):
@@ -233,7 +233,7 @@ def test_verify_needs_no_stored_file_and_sees_an_edited_drift(reports):
     edited = json.loads(recorded.model_dump_json())
     edited["runs"][0]["anchor"]["drift"]["drop_db"] = 0
     (difference,) = verify.differing_figures(nsreport.Report.model_validate(edited), found)
-    assert "drift_db" in difference.what
+    assert "anchor" in difference.what and "drop_db" in difference.what
 
 
 def test_a_configured_report_is_found_beside_its_file_and_replacing_it_alters_the_gate(tmp_path, monkeypatch):

@@ -40,7 +40,9 @@ def prepare_both(project, command, **options):
     time.sleep(0.02)
     commits.prepare_head(workers)
     checkout = commits.checkout(project.git("rev-parse", "HEAD"), "base")
-    commits.measure(workers, checkout, [MeasuredRun(backend="x86", current=None, error="not built")])
+    commits.measure(
+        workers, checkout, workers.options, [MeasuredRun(backend="x86", current=None, error="not built")]
+    )
     return checkout, commits._at_commit.get(checkout.commit, (None, None))[1]
 
 
@@ -65,7 +67,7 @@ def test_a_saved_model_is_built_for_each_commit_and_named_where_it_is_not(projec
     code, printed = project.run("build", "--base-ref", "HEAD", "--min-sqnr", "0")
 
     after = project.report()
-    assert (code, after["verdict"], after["base"]["shared_models"]) == (0, "warn", ["int8.pt"]), printed
+    assert (code, after["verdict"], after["base"]["shared_models"]) == (2, "error", ["int8.pt"]), printed
     assert b"--prepare" in project.files()["comment.md"]
     # The work tree's file is still the head's.
     assert after["runs"][0]["current"]["outputs"][0]["sqnr_db"] == pytest.approx(plain_sqnr_db(4), abs=0.01)
@@ -107,7 +109,7 @@ def test_a_model_outside_the_repository_is_not_built_over(project, tmp_path):
     path = tmp_path / "model.bin"
     checkout, _ = prepare_both(project, f"cp source.txt {path}", candidate=str(path))
     assert path.read_text() == "head"
-    assert own_files.shared_with_head(Options(candidate=str(path)), checkout) == [path.as_posix()]
+    assert own_files.shared_with_head(*[Options(candidate=str(path))] * 2, checkout) == [path.as_posix()]
 
 
 def test_ignored_files_past_the_limit_are_left_out_whole_and_named(project, monkeypatch):
@@ -235,7 +237,9 @@ def test_quantized_onnx_files_are_held_back_and_a_float_one_raises_no_alarm(proj
     project.git("add", "--force", "tracked.onnx")
     checkout = Commits(project.temporary).checkout(project.commit(), "base")
     checkout.ignored_files.link()
-    assert own_files.shared_with_head(Options(shipped="tracked.onnx"), checkout) == ["tracked.onnx.data"]
+    assert own_files.shared_with_head(*[Options(shipped="tracked.onnx")] * 2, checkout) == [
+        "tracked.onnx.data"
+    ]
     assert sorted(path.name for path in checkout.folder.glob("*.onnx*")) == [
         "float.onnx",
         "float.onnx.data",

@@ -44,6 +44,7 @@ def test_regression_in_a_package_is_seen_from_a_subfolder_by_two_runs_at_once(tm
         "sha256": "",
         "missing": None,
         "shared_models": [],
+        "other_inputs": None,
         "gate_changes": [{"what": "max-drop", "before": "2", "after": "3.5"}],
         "changed_dependency_files": ["requirements-ci.txt"],
     }
@@ -75,7 +76,11 @@ def test_base_without_the_spec_gives_no_previous_and_the_minimum_still_applies(t
     project.commit()
     project.commit({"models.py": MODELS, "nsreport.toml": CONFIG})
     code, report, _ = build(project, "--min-sqnr", "150")
-    assert (code, reasons(report), report["runs"][0]["previous"]) == (1, {"below-minimum"}, None)
+    assert (code, reasons(report), report["runs"][0]["previous"]) == (
+        1,
+        {"below-minimum", "no-previous"},
+        None,
+    )
     assert "`models.py` does not exist" in report["base"]["missing"]
 
 
@@ -148,4 +153,9 @@ def test_a_renamed_output_is_read_at_the_base_as_the_head_declares_it(project):
     project.commit({"models.py": naming("new")})
     code, report, printed = build(project, "--read", "new=logits")
     (before,) = report["runs"][0]["previous"]["outputs"]
-    assert (code, report["verdict"], before["name"], before["logits"]) == (0, "pass", "old", True), printed
+    assert (code, report["verdict"], before["name"], before["reading"]["role"]) == (
+        0,
+        "pass",
+        "old",
+        "logits",
+    ), printed

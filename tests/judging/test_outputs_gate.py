@@ -1,7 +1,5 @@
 """Each way in which a guess about an output could hide a ruined model, and the healthy model beside it."""
 
-import types
-
 import pytest
 import torch
 import transformers
@@ -44,10 +42,10 @@ def test_scores_beside_large_boxes_are_judged_apart(tmp_path):
     assert all("indices 4 to 83 on axis 1" in text for text in shown(report, tmp_path))
 
 
-def test_a_part_under_the_minimum_warns():
+def test_a_part_under_the_minimum_fails():
     model = detector()
     report = nsreport.compare(model, flows.fx(model, [X]), X, min_sqnr=30)
-    assert said(report) == [("below-minimum", "warn")]
+    assert said(report) == [("below-minimum", "fail")]
 
 
 def test_one_loud_sample_does_not_hide_the_others():
@@ -84,7 +82,7 @@ def test_a_name_says_nothing_of_a_segmenters_classes_until_their_axis_is_declare
     candidate = int8(model, lambda model: model.b.bias[0].add_(20))
     report = changed(model, candidate, [X])
     assert (report.verdict, current(report).outputs[0].top1_agreement) == ("fail", None)
-    assert ("left-out", "warn") in said(changed(model, candidate, [X], logits=True))
+    assert ("left-out", "error") in said(changed(model, candidate, [X], logits=True))
     ours, theirs = (side(X)["logits"] for side in (model, candidate))
     (output,) = current(nsreport.compare(model, candidate, [X], read={"logits": "logits:1"})).outputs
     assert output.top1_agreement == approx((ours.argmax(1) == theirs.argmax(1)).double().mean().item())
@@ -95,14 +93,17 @@ def test_a_name_says_nothing_of_a_segmenters_classes_until_their_axis_is_declare
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, [("left-out", "warn")]),
-        ({"logits": True}, []),
-        ({"read": {"logits": "multilabel"}}, [("dropped", "fail")]),
+        ({}, {("left-out", "error")}),
+        ({"logits": True}, set()),
+        (
+            {"read": {"logits": "multilabel"}},
+            {("dropped", "fail"), ("answers-lost", "fail"), ("below-floor", "fail")},
+        ),
     ],
 )
 def test_a_shift_of_every_logit_depends_on_what_is_declared(options, expected):
     model = Heads(lambda a, b: {"logits": b})
-    assert said(changed(model, int8(model, lambda model: model.b.bias.add_(5)), **options)) == expected
+    assert set(said(changed(model, int8(model, lambda model: model.b.bias.add_(5)), **options))) == expected
 
 
 @pytest.mark.parametrize(
@@ -153,9 +154,9 @@ def test_labels_fail_by_a_sign_test_and_show_the_first_that_differ():
     assert (report.verdict, output.disagreement) == ("fail", approx(now.double().mean().item(), abs=1e-6))
     expected = stats.binomtest(int((now & ~was).sum()), int((now != was).sum())).pvalue
     assert drop.p_value == approx(expected, rel=1e-3)
-    first = output.sums.labels.first[0]
+    first = output.sums.answers.differences[0]
     assert (first.index, first.candidate) == (int(now.nonzero()[0]), str(int(after[now][0])))
-    assert nsreport.compare(model, ruined(model), X, min_sqnr=20).verdict == "warn"
+    assert nsreport.compare(model, ruined(model), X, min_sqnr=20).verdict == "fail"
 
 
 def test_a_few_more_flipped_labels_are_chance():
@@ -169,10 +170,10 @@ def test_the_sign_test_is_the_binomial_test(worse, better):
     assert sign_test(worse, better) == approx(expected, rel=1e-3)
 
 
-def test_an_output_that_cannot_be_read_warns_until_it_is_ignored(tmp_path):
-    model = Heads(lambda a, b: {"box": a, "rest": types.SimpleNamespace(b=b), "loss": b.sum()})
+def test_an_output_that_cannot_be_read_is_an_error_until_it_is_ignored(tmp_path):
+    model = Heads(lambda a, b: {"box": a, "rest": (lambda: b), "loss": b.sum()})
     report = changed(model, ruined(model))
-    assert said(report) == [("not-judged", "warn")] and "--read rest=ignore" in report.reasons[0].text
+    assert said(report) == [("not-judged", "error")] and "--read rest=ignore" in report.reasons[0].text
     assert all("a loss beside other outputs" in text for text in shown(report, tmp_path))
     assert changed(model, ruined(model), read={"rest": "ignore"}).verdict == "pass"
 
@@ -206,7 +207,7 @@ class Masked(nn.Linear):
         return super().forward(x)
 
 
-def test_a_guessed_mask_warns_and_a_declared_one_decides():
+def test_a_guessed_mask_is_an_error_and_a_declared_one_decides():
     model, is_real = nn.Sequential(Masked(16, 8))[0], MASK.bool()
     previous, candidate = flows.cast(model, torch.float16).float(), flows.cast(model, torch.float16).float()
     candidate.register_forward_hook(lambda module, args, y: torch.where(is_real[..., None], -y, y))
@@ -215,7 +216,7 @@ def test_a_guessed_mask_warns_and_a_declared_one_decides():
         nsreport.compare(previous, candidate, batch, reference=model, mask=mask)
         for mask in ("auto", "0-keeps", "1-keeps")
     ]
-    assert [report.verdict for report in reports] == ["warn", "fail", "pass"]
+    assert [report.verdict for report in reports] == ["error", "fail", "pass"]
 
 
 def test_a_decoders_outputs_do_not_take_the_encoders_mask():
@@ -266,17 +267,19 @@ def test_a_classifiers_problem_type_gives_the_role(problem, role):
     assert (reading.role, reading.source, reading.mask) == (role, "model", None)
 
 
-def test_comparisons_that_show_nothing_warn():
+def test_comparisons_that_show_nothing_are_errors_but_for_an_unquantized_copy():
     model, silent = Heads(lambda a, b: b), Heads(lambda a, b: b * 0)
     quantized = int8(model)
-    for pair in ((quantized, quantized), (model, Heads(model.finish)), (silent, ruined(silent))):
-        assert said(nsreport.compare(*pair, X, min_sqnr=20)) == [("shows-nothing", "warn")]
+    for pair in ((quantized, quantized), (silent, ruined(silent))):
+        assert said(nsreport.compare(*pair, X, min_sqnr=20)) == [("shows-nothing", "error")]
+    assert said(nsreport.compare(model, Heads(model.finish), X)) == [("shows-nothing", "warn")]
 
 
 def test_an_output_that_was_not_finite_before_is_not_skipped_in_silence():
     model = Heads(lambda a, b: (a, b))
     previous = int8(model, then=lambda result: (result[0], result[1] * torch.nan))
-    assert said(nsreport.compare(previous, ruined(model), X, reference=model)) == [("not-judged", "warn")]
+    assert said(nsreport.compare(previous, int8(model), X, reference=model)) == [("no-previous", "warn")]
+    assert nsreport.compare(previous, ruined(model), X, reference=model).verdict == "fail"
 
 
 def between_commits(old, new, candidate):

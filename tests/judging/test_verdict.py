@@ -50,7 +50,8 @@ def test_the_drop_and_the_minimum_decide(drop_db, options, verdict):
     change = report.runs[0].change
     assert (report.verdict, change.drop_db) == (verdict, approx(drop_db, abs=0.01))
     assert (change.interval.low, change.interval.high) == approx((drop_db, drop_db), abs=0.01)
-    assert change.culprits == (["mul"] if drop_db > options.get("max_drop", 2) / 2 else [])
+    has_culprits = drop_db > options.get("max_drop", 2) / 2 or verdict == "fail"
+    assert change.culprits == ["mul"] * has_culprits
 
 
 def test_the_output_that_drops_most_decides_even_if_it_is_not_the_lowest():
@@ -58,8 +59,9 @@ def test_the_output_that_drops_most_decides_even_if_it_is_not_the_lowest():
     assert (report.verdict, report.runs[0].change.output) == ("fail", "output.1")
 
 
-def test_a_run_with_no_gate_warns_and_one_with_a_minimum_passes():
-    assert codes(nsreport.compare(at(None), at(30), DATA)) == ["no-gate"]
+def test_a_run_with_no_limit_is_gated_by_the_floors():
+    assert codes(nsreport.compare(at(None), at(30), DATA)) == []
+    assert codes(nsreport.compare(at(None), at(2), DATA)) == ["below-floor"]
     assert nsreport.compare(at(None), at(30), DATA, min_sqnr=29).verdict == "pass"
 
 

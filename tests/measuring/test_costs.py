@@ -59,8 +59,8 @@ def test_a_limit_on_growth_without_two_sizes_is_no_plain_pass():
     unseen = nsreport.compare(
         int8(MODEL), lambda x: result, X, reference=MODEL, max_growth=5, blame_batches=0
     )
-    for report in (alone, unseen):
-        assert ("limit-not-applied", "warn") in said(report)
+    assert said(alone) == [("no-previous", "warn")]
+    assert ("limit-not-applied", "error") in said(unseen)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 
 import nsreport
@@ -17,6 +16,7 @@ from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
 from nsreport.rendering.terminal import print_summary
+from nsreport.report.sums import add
 from tests import language_models as lm
 from tests.heads import Heads, X, current, int8, said
 from tests.rendering.markup import Parsed, on_github
@@ -106,7 +106,7 @@ def test_shards_merge_to_the_whole_runs_figures_text_and_recipes():
         return measure_models(model, [candidate], batches, options, backend=backend, recipes=recipes)[0]
 
     whole = judge_measurement(measure(None), 0)
-    merged = judge_measurement(merge_measurements([measure("2/2"), measure("1/2")]), 0)
+    merged = judge_measurement(add(measure("1/2"), measure("2/2")), 0)
     assert whole.outputs[0].perplexity and whole.generations and whole.recipes[0].generations
     for field in ("outputs", "generations", "recipes"):
         assert getattr(merged, field) == getattr(whole, field)
@@ -122,7 +122,7 @@ def test_the_limit_on_kl_gates_or_says_that_it_could_not():
     assert said(compared(model, candidate, X, logits=True, max_kl=0.99 * kl, accept_drop=True)) == [
         ("kl", "fail")
     ]
-    assert said(compared(model, candidate, X, max_kl=1)) == [("limit-not-applied", "warn")]
+    assert said(compared(model, candidate, X, max_kl=1)) == [("limit-not-applied", "error")]
 
 
 def own_tokens(model, batches, count, room=None):

@@ -1,5 +1,6 @@
 """What keeps a large model within a small machine, shown on small ones."""
 
+import json
 import weakref
 
 import pytest
@@ -105,10 +106,12 @@ def test_texts_come_in_batches_whose_logits_fit_the_memory(settings, batches):
     assert any("batches of 4 samples" in note for note in report.inputs.notes) == (batches == 4)
 
 
-def test_an_older_report_is_verified_on_the_batches_of_text_that_it_had():
+def test_an_older_report_is_verified_on_the_batches_of_text_that_it_had(tmp_path):
     model, lines = Words().eval(), list(map(str, range(20)))
     report = nsreport.compare(model, flows.dynamic(model), lines, tokenizer=f"{__name__}:tokenize")
     report = report.replace(command=["nsreport", "build"])
     older = {key: value for key, value in report.options.items() if key != "local_batches"}
-    assert options_to_repeat(report.replace(options=older)).batch_size == 16
+    stored = tmp_path / "report.json"
+    stored.write_text(json.dumps(report.model_dump(mode="json") | {"format": 1, "options": older}))
+    assert options_to_repeat(nsreport.read_report(stored)).batch_size == 16
     assert options_to_repeat(report).batch_size is None

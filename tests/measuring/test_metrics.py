@@ -1,5 +1,3 @@
-import types
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,14 +7,15 @@ from pytest import approx
 from scipy import stats
 
 import nsreport
-from nsreport.config.options import Options
 from nsreport.errors import ConfigError, SpecError
-from nsreport.measuring.metrics import Metrics
+from nsreport.measuring.metrics.scored import Scored
+from nsreport.measuring.metrics.scorer import Scorer
 from tests.heads import Heads, X, changed, current, int8, ruined, said
 
 MODEL = Heads(lambda a, b: b)
 LABELS = MODEL(X).argmax(1).where(torch.arange(128) % 4 > 0, ruined(MODEL)(X).argmax(1))
 BATCHES = list(zip(X.split(48), LABELS.split(48), strict=True))
+NO_FLOORS = {"logits": True, "min_agreement": 0, "min_sqnr": -20}
 
 
 def top1(output, labels):
@@ -34,7 +33,9 @@ error_rate.higher_is_better = False
 def test_a_metric_or_else_the_accuracy_is_gated_against_the_reference(metric):
     loss = float(top1(MODEL(X), LABELS) - top1(ruined(MODEL)(X), LABELS))
     for limit, verdict in ((loss + 0.02, "pass"), (loss - 0.02, "fail")):
-        report = nsreport.compare(MODEL, ruined(MODEL), BATCHES, metric=metric, max_metric_loss=limit)
+        report = nsreport.compare(
+            MODEL, ruined(MODEL), BATCHES, metric=metric, max_metric_loss=limit, **NO_FLOORS
+        )
         assert report.verdict == verdict
 
 
@@ -49,7 +50,7 @@ def test_several_metrics_keep_their_names_and_directions():
     scores = current(nsreport.compare(MODEL, ruined(MODEL), BATCHES, metric=metrics)).metrics
     assert [(s.name, s.higher_is_better) for s in scores] == [
         ("top1", True),
-        ("rows", True),
+        ("rows", None),
         ("f1", True),
         ("hamming", False),
     ]
@@ -77,41 +78,50 @@ def test_perplexity_is_that_of_all_next_tokens():
 
 
 def test_a_rise_of_a_lower_is_better_metric_is_a_drop():
-    options = {"metric": error_rate, "max_metric_drop": 0.1, "max_drop": 99}
-    assert said(changed(MODEL, ruined(MODEL), BATCHES, **options)) == [("metric", "fail")]
+    options = {
+        "metric": error_rate,
+        "max_metric_drop": 0.1,
+        "max_drop": 99,
+        **NO_FLOORS,
+    }
+    assert said(changed(MODEL, ruined(MODEL), BATCHES, **options)) == [
+        ("metric", "fail"),
+        ("below-floor", "fail"),
+    ]
     assert changed(MODEL, int8(MODEL), BATCHES, **options).verdict == "pass"
 
 
 @pytest.mark.parametrize(
-    "options", [{"metric": top1, "max_metric_drop": 0.01}, {"metric": error_rate, "min_metric": 0}]
+    ("options", "reason"),
+    [
+        ({"metric": top1, "max_metric_drop": 0.01}, ("no-previous", "warn")),
+        ({"metric": error_rate, "min_metric": 0}, ("limit-not-applied", "error")),
+    ],
 )
-def test_a_limit_that_cannot_be_applied_warns(options):
-    report = nsreport.compare(MODEL, ruined(MODEL), BATCHES, min_sqnr=-20, **options)
-    assert said(report) == [("limit-not-applied", "warn")]
+def test_a_limit_that_cannot_be_applied_warns_only_if_it_waits_for_a_previous_model(options, reason):
+    assert said(nsreport.compare(MODEL, int8(MODEL), BATCHES, **options)) == [reason]
 
 
 def test_a_limit_with_nothing_to_apply_it_to_is_an_error():
     assert nsreport.compare(MODEL, int8(MODEL), X, max_metric_loss=0.1).verdict == "error"
 
 
-def test_an_object_that_does_not_say_which_way_is_better_cannot_be_gated():
-    class Counter:
-        def update(self, output, labels):
-            self.count = len(labels)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_where_no_direction_can_be_measured_a_move_either_way_is_a_loss(sign):
+    def mean_output(output, labels):
+        return output.mean()
 
-        def compute(self):
-            return self.count
-
-    with pytest.raises(SpecError, match="higher_is_better"):
-        nsreport.compare(MODEL, int8(MODEL), BATCHES, metric=Counter, max_metric_loss=1)
+    candidate = int8(MODEL, then=lambda y: y + sign)
+    report = nsreport.compare(MODEL, candidate, BATCHES, logits=True, metric=mean_output, max_metric_loss=0.5)
+    assert said(report) == [("metric", "fail")] and "higher_is_better" in report.reasons[0].remedy
 
 
 def test_an_object_is_refused_in_shards():
     with pytest.raises(ConfigError, match="shards cannot be merged"):
-        Metrics([(None, torchmetrics.MeanSquaredError())], Options(shard="1/2"))
+        Scorer([(None, torchmetrics.MeanSquaredError())], is_shard=True)
 
 
-def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_warns_without_one():
+def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_is_an_error_without_one():
     model = Heads(lambda a, b: b[b.amax(1) > 0.4])
     batches = [(x, torch.full((32,), len(model(x)))) for x in X.split(32)]
     blind = int8(model, lambda model: model.b.bias.sub_(0.3))
@@ -124,7 +134,7 @@ def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_warns_without_one(
         for each in (int8(model), blind)
     ]
     assert verdicts == ["pass", "fail"]
-    assert ("not-judged", "warn") in said(nsreport.compare(model, blind, batches, min_sqnr=0))
+    assert ("not-judged", "error") in said(nsreport.compare(model, blind, batches, min_sqnr=0))
 
 
 @pytest.mark.parametrize("finish", [lambda a, b: b, lambda a, b: (a, b.argmax(1))])
@@ -138,8 +148,12 @@ def test_flips_are_split_and_tested_as_mcnemar_does(finish):
 
 
 def score(metric, result, labels):
-    scorer = Metrics([(None, metric)], Options())
-    scorer.add((result, result), types.SimpleNamespace(labels=labels, kwargs={}, size=len(X)), 0)
+    scorer = Scorer([(None, metric)])
+    scorer.add(
+        Scored(
+            len(result if labels is None else labels), (result, result), labels, labels, labels is not None
+        )
+    )
     return {each.name: each.candidate for each in scorer.scores()}
 
 

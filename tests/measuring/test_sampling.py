@@ -1,10 +1,11 @@
 """The local pass and the blame take a sample. Expected values come from hooks and planted faults."""
 
 import copy
+import json
+from functools import reduce
 
 import pytest
 import torch
-from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 from torch import nn
 
@@ -16,6 +17,7 @@ from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.verify import differing_figures, options_to_repeat
 from nsreport.measuring import comparison
 from nsreport.rendering.markdown.documents import render_comment
+from nsreport.report.sums import add
 from tests import flows
 from tests.matching.test_pairing import Formula
 from tests.oracle import layers, measured, outputs, sqnr, tapped
@@ -102,14 +104,14 @@ def test_a_further_batch_runs_each_model_once():
 def test_shards_sample_what_one_run_does():
     model, data = chain(), flows.noise(32, 16, count=20)
     candidate = flows.dynamic(model)
-    merged = judge_measurement(merge_measurements(in_shards(model, candidate, data, 3)), 0)
+    merged = judge_measurement(reduce(add, in_shards(model, candidate, data, 3)), 0)
     whole = measured(model, candidate, data)
     assert (merged.sampling, merged.blame, merged.layers) == (whole.sampling, whole.blame, whole.layers)
 
 
 def test_a_shard_adds_its_own_outstanding_batch_and_verify_compares_like_with_like():
     model, faulty, data = rare_fault(40, [21])
-    merged = judge_measurement(merge_measurements(in_shards(model, faulty, data, 3)), 0)
+    merged = judge_measurement(reduce(add, in_shards(model, faulty, data, 3)), 0)
     expected = sqnr(tapped(model, "a", data), tapped(faulty, "a", data))
     assert merged.sampling.added == [21] and layers(merged)["a"].local_sqnr_db == approx(expected, abs=0.7)
     whole = nsreport.compare(model, faulty, data)
@@ -117,7 +119,7 @@ def test_a_shard_adds_its_own_outstanding_batch_and_verify_compares_like_with_li
     assert list(differing_figures(recorded, whole)) == []
 
 
-def test_a_report_from_before_sampling_is_verified_on_every_batch():
+def test_a_report_from_before_sampling_is_verified_on_every_batch(tmp_path):
     model, data = chain(), flows.noise(8, 16, count=12)
     report = nsreport.compare(model, flows.dynamic(model), data, local_batches="all")
     options = {key: value for key, value in report.options.items() if key != "local_batches"}
@@ -125,6 +127,8 @@ def test_a_report_from_before_sampling_is_verified_on_every_batch():
     edited = [layer.replace(local_sqnr_db=1) if layer.name == "b" else layer for layer in current.layers]
     run = report.runs[0].replace(current=current.replace(sampling=None, layers=edited))
     stored = report.replace(options=options, command=["nsreport", "build"], runs=[run])
+    (tmp_path / "report.json").write_text(json.dumps(stored.model_dump(mode="json") | {"format": 1}))
+    stored = nsreport.read_report(tmp_path / "report.json")
     assert options_to_repeat(stored).local_batches == "all"
     assert [each.recorded for each in differing_figures(stored, report)] == [1]
 

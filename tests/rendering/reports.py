@@ -58,7 +58,8 @@ def layer(
 def measurement(sqnr_db: float | None, layers: list[s.Layer], **fields) -> s.Measurement:
     output = s.Output(
         name="logits",
-        logits=True,
+        reading=s.Reading(role="logits", source="declared"),
+        answers=s.Answers(kind="class", count=64, agreement=0.875),
         sqnr_db=sqnr_db and sqnr_db + 10,
         centred_sqnr_db=sqnr_db,
         top1_agreement=0.875,
@@ -125,7 +126,14 @@ def regression_run(backend: str = "x86") -> s.Run:
             flipped=8,
             flips=[s.Flip(batch=3, index=7, label=2, reference=2, candidate=5)],
         ),
-        metric=s.Metric(name="f1", reference_total=48, candidate_total=32, samples=64),
+        metrics=[
+            s.Score(
+                name="f1",
+                reference=0.75,
+                candidate=0.5,
+                totals=s.MeanSums(reference_total=48, candidate_total=32, samples=64),
+            )
+        ],
         missed_fusions=[["body.1.conv", "head"]],
     )
     setting = s.SettingChange(what="weights", before="per-channel", after="per-tensor")
@@ -256,6 +264,8 @@ def with_text_everywhere(text: str) -> s.Report:
         "method",
         "paired_by",
         "ranked_by",
+        "reading",
+        "answers",
     }
 
     def spoil(value):

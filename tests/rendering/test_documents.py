@@ -75,7 +75,7 @@ def test_a_steady_model_gets_a_headline_and_its_coverage_only():
         ("reference-changed", "reference changed"),
         ("gate-changed", "gate changed"),
         ("accepted", "accepted"),
-        ("no-gate", "no gate"),
+        ("first-quantization", "first quantization"),
         ("partial", "one shard only"),
         ("non-finite", "not finite"),
     ],
@@ -86,8 +86,10 @@ def test_the_headline_gives_reasons_that_the_figure_hides(code, words):
 
 def test_the_headline_says_when_there_is_no_previous_model():
     run = s.Run(backend="x86", verdict="pass", current=reports.measurement(24, []))
-    report = s.Report(verdict="pass", runs=[run], base=s.Base(ref="main", missing="No spec yet."))
-    assert headline(report) == "✅ Pass: centred SQNR is 24.0 dB · no previous model"
+    reasons = [s.Reason(code="no-previous", verdict="warn", text="Why.", against="previous")]
+    base = s.Base(ref="main", missing="No spec yet.")
+    report = s.Report(verdict="warn", runs=[run], base=base, reasons=reasons)
+    assert headline(report).endswith("Warning: centred SQNR is 24.0 dB · no previous figure")
 
 
 def test_the_headline_is_about_the_worst_backend_and_hides_no_failure():

@@ -34,5 +34,8 @@ def test_a_format_1_report_renders_whole(tmp_path):
     assert page.text.count("Output values") == len(layers)
 
 
-def test_a_format_1_report_fits_the_published_schema():
-    jsonschema.validate(DOCUMENT, json.loads((ROOT / "docs/report.schema.json").read_text()))
+def test_a_format_1_report_fits_the_published_schema_once_it_is_read():
+    jsonschema.validate(
+        read_report(FIXTURE).model_dump(mode="json"),
+        json.loads((ROOT / "docs/report.schema.json").read_text()),
+    )

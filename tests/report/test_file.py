@@ -40,7 +40,7 @@ def test_the_published_schema_is_that_of_the_code_and_fits_what_is_written():
         ("[" * 100_000, "not JSON"),
         (WHOLE.replace('"drop_db": 6.0', '"drop_db": NaN'), "strict JSON has no NaN"),
         (WHOLE.replace('"drop_db": 6.0', '"drop_db": 1e999'), "drop_db"),
-        ('{"format": 2, "all": "new"}', "has format 2.*Upgrade"),
+        ('{"format": 3, "all": "new"}', "has format 3.*Upgrade"),
         ('{"verdict": "pass", "runs": []}', "no `format`"),
         (WHOLE.replace('"samples": 64', '"samples": ' + "9" * 400), "over 40 digits"),
         ("[]", "no `format`"),

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from nsreport.judging.shard_sums import merge_measurements
 from pytest import approx
 from torch import nn
 
@@ -13,6 +12,7 @@ from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
+from nsreport.report.sums import add
 from tests import flows
 from tests.heads import current, said
 from tests.oracle import outputs, sqnr, total_share
@@ -94,7 +94,7 @@ def test_shards_merge_to_the_gap_of_the_whole():
         )[0]
         for i in (1, 2)
     ]
-    merged = judge_measurement(merge_measurements(parts), 0)
+    merged = judge_measurement(add(*parts), 0)
     assert merged.runtime_gap_db == approx(sqnr(outputs(INT8, DATA), outputs(shipped, DATA)), abs=0.01)
 
 

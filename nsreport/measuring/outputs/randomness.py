@@ -34,9 +34,9 @@ def unshared_randomness(
     for name, old in before.items():
         if (new := after.get(name)) and (figure := _distance_db(old.reference, new.reference)) is not None:
             sides = (old.reference, new.reference), (old.candidate, new.candidate)
-            moves = ((b.values.double() - a.values).nan_to_num(0, 0, 0) for a, b in sides)
+            move, echo = ((b.values.double() - a.values).nan_to_num(0, 0, 0) for a, b in sides)
             # A candidate that draws the same noise moves with the reference.
-            if (figure_db(compare(*moves)) or 0) <= 1:
+            if (figure_db(compare(move, echo)) or 0) <= 1:
                 yield name, figure
 
 
