@@ -9,7 +9,7 @@ import click
 from nsreport.config.file import load_configuration
 from nsreport.config.model_tables import Configuration
 from nsreport.config.options import ROWS, Options, marked
-from nsreport.config.row import Mark
+from nsreport.config.options.row import Mark
 
 
 def option_flags(mark: Mark | None = None) -> Callable[[click.Command], click.Command]:

@@ -22,7 +22,7 @@ def command(path: Path, prepare: str | None) -> None:
     from nsreport import pipeline
     from nsreport.config.command import config_in
     from nsreport.config.options import marked
-    from nsreport.config.row import Mark
+    from nsreport.config.options.row import Mark
     from nsreport.config.withheld import restored, withheld
     from nsreport.judging import verify
     from nsreport.masking import Secrets, named_in_command

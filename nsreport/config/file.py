@@ -12,11 +12,11 @@ from typing import Any
 
 from nsreport.config.model_tables import RUN_KEYS, Configuration, Values, choose_tables, for_model
 from nsreport.config.options import ROWS, OptionError, Options
-from nsreport.config.recipes import parse_recipes
-from nsreport.config.row import Mark
+from nsreport.config.options.row import Mark
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.config.stored import names_a_report
 from nsreport.config.text_file import read_text, read_text_file
+from nsreport.config.values import parse_recipes
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.masking import Secrets, possible_in_command
 

@@ -11,6 +11,9 @@ _BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
 _UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 1000
 _ROLES = ("values", "logits", "multilabel", "probabilities", "labels", "ignore")
+# Every recipe is in memory at once.
+MOST_RECIPES = 16
+_RECIPE_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)
 
 
 def one_or_many(value: object) -> object:
@@ -132,3 +135,27 @@ def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, o
         yield from (
             _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
         )
+
+
+def parse_recipes(value: object) -> dict[str, str]:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, Mapping):
+        pairs = [(str(name), spec) for name, spec in items.items()]
+    elif isinstance(items, list | tuple):
+        pairs = [str(item).partition("=")[::2] for item in items]
+    else:
+        raise ValueError("expected NAME=SPEC, or a table from names to specs")
+    recipes: dict[str, str] = {}
+    for name, spec in ((name.strip(), spec) for name, spec in pairs):
+        if not isinstance(spec, str) or not spec.strip() or re.search(r"[\x00-\x1f\x7f]", spec):
+            raise ValueError(
+                "expected NAME=SPEC, such as `int4=models.py:int4`. In TOML, quote a name with a dot"
+            )
+        if not _RECIPE_NAME.fullmatch(name):
+            raise ValueError("expected a name of up to 40 letters, digits, dots, dashes and underscores")
+        if name in recipes or name == "candidate":
+            raise ValueError(f"the name `{name}` is taken. Give each recipe a name of its own")
+        recipes[name] = spec.strip()
+    if len(recipes) > MOST_RECIPES:
+        raise ValueError(f"expected at most {MOST_RECIPES} recipes")
+    return recipes

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from nsreport.config.file import load_configuration
 from nsreport.config.options import ROWS, Options, marked
-from nsreport.config.row import Mark
+from nsreport.config.options.row import Mark
 from nsreport.config.salvage import salvage
 from nsreport.config.stored import names_a_report
 from nsreport.errors import ConfigError, describe_failure, did_you_mean

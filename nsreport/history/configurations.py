@@ -11,7 +11,7 @@ from pathlib import Path
 from nsreport import git
 from nsreport.config.file import find_config, load_file_options
 from nsreport.config.options import Options, marked
-from nsreport.config.row import Mark
+from nsreport.config.options.row import Mark
 from nsreport.config.stored import stored_paths
 from nsreport.config.withheld import withheld
 from nsreport.errors import ConfigError, NsreportError

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from nsreport.config.importing import existing_path, import_object, running_user_code
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.errors import ConfigError, InputError
 from nsreport.inputs import cutting
@@ -33,7 +33,7 @@ WHOLE_SAMPLES, WHOLE_BYTES = 256, 16 * 10**6
 ENDLESS_BATCHES, ENDLESS_BYTES = 10_000, 4 * 10**9
 
 
-def load_batches(options: Options, model: object) -> Iterator[Batch]:
+def load_batches(options: InputOptions, model: object) -> Iterator[Batch]:
     """The batches of `options.inputs`. The model is only inspected, to tell labels from arguments."""
     if options.inputs is None:
         raise ConfigError("There are no inputs. Pass `--inputs`, or set `inputs` in nsreport.toml.")
@@ -48,7 +48,7 @@ def load_batches(options: Options, model: object) -> Iterator[Batch]:
     return as_batches(source, options, model)
 
 
-def as_batches(source: object, options: Options, model: object) -> Iterator[Batch]:
+def as_batches(source: object, options: InputOptions, model: object) -> Iterator[Batch]:
     """The batches of a Path, tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
     with seeded(options.seed):
         if isinstance(source, Path):
@@ -61,7 +61,7 @@ def as_batches(source: object, options: Options, model: object) -> Iterator[Batc
         yield from _read(source, options, model)
 
 
-def _read(source: Any, options: Options, model: object) -> Iterator[Batch]:
+def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
     parameters, moves_padding = read_parameters(model), needs_padding_moved(options, model)
     is_block = is_one_block(source, parameters, options.labels)
     group_size = options.batch_size or DEFAULT_BATCH_SIZE

@@ -2,12 +2,12 @@
 
 import hashlib
 
-from nsreport.config.options import Options, marked
-from nsreport.config.row import Mark
+from nsreport.config.options import InputOptions, marked
+from nsreport.config.options.row import Mark
 from nsreport.inputs.parameters import model_config, read_parameters
 
 
-def inputs_key(options: Options, model: object) -> str:
+def inputs_key(options: InputOptions, model: object) -> str:
     """A digest of all that shapes the batches, such as the model's signature, classes and longest text."""
     # `nsreport trace` takes the options that its one batch depends on.
     keys = {*marked(Mark.TRACE), "max_samples"} - {"model", "backends", "skip", "patterns", "timeout"}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.samples import Samples
 from nsreport.wording import counted, listed
@@ -34,7 +34,7 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def list_images(folder: Path, options: Options) -> Samples:
+def list_images(folder: Path, options: InputOptions) -> Samples:
     """The subfolders take turns, so that the first samples cover the classes."""
     # macOS and Linux spell accents differently, and must give the same order.
     found = sorted(_files(folder, ()), key=lambda name: unicodedata.normalize("NFC", name))

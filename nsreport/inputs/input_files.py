@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
 from nsreport.inputs import saved_files
@@ -28,7 +28,7 @@ class NamedArrays(dict[str, Any]):
     """From a format that forces a name on every array, so that a name need not be the model's own."""
 
 
-def read_input_file(path: Path, options: Options) -> object:
+def read_input_file(path: Path, options: InputOptions) -> object:
     if path.is_dir():
         return list_images(path, options)
     if path.suffix == ".py":
@@ -44,7 +44,7 @@ def read_input_file(path: Path, options: Options) -> object:
     return NamedArrays(content) if kind == "safetensors" else content
 
 
-def _read_texts(path: Path, options: Options) -> Samples:
+def _read_texts(path: Path, options: InputOptions) -> Samples:
     if path.suffix.lower() in _BINARY_TABLES:
         raise InputError(f"`{path}` is a table in a format that is not read. Save it as CSV or JSON Lines.")
     if is_image(path.name):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.cutting import take_rows
 from nsreport.inputs.nests import map_tensors
@@ -22,7 +22,7 @@ _MOVED = (
 )
 
 
-def may_move_padding(options: Options, model: object) -> bool:
+def may_move_padding(options: InputOptions, model: object) -> bool:
     """Code that is written for padding on the left may read the last position: a metric, or a `forward`.
 
     transformers' own models find a text's end by its padding, unless their summary is `last`, as XLNet's is.
@@ -31,7 +31,7 @@ def may_move_padding(options: Options, model: object) -> bool:
     return is_theirs and not options.metric and getattr(model_config(model), "summary_type", None) != "last"
 
 
-def needs_padding_moved(options: Options, model: object) -> bool:
+def needs_padding_moved(options: InputOptions, model: object) -> bool:
     """Whether the user's own batches do. With rotary positions, only the distance between tokens counts."""
     config = model_config(model)
     is_rotary = any(getattr(config, name, None) for name in ("rope_parameters", "rope_theta"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.classes import read_labels
 from nsreport.inputs.cutting import is_text
@@ -29,7 +29,7 @@ class Encoded:
     is_text: bool = False
 
 
-def encode_samples(samples: Samples, size: int, options: Options, model: object) -> Iterator[Encoded]:
+def encode_samples(samples: Samples, size: int, options: InputOptions, model: object) -> Iterator[Encoded]:
     """Only one batch of images is open at a time."""
     labels = read_labels(samples, model)
     count = min(len(samples.names), options.max_samples or len(samples.names))
@@ -42,7 +42,7 @@ def encode_samples(samples: Samples, size: int, options: Options, model: object)
         yield Encoded(encode(names), given, (*names,), notes, is_text=samples.folder is None)
 
 
-def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]:
+def text_encoder(options: InputOptions, model: object) -> Callable[[object], Encoded]:
     """Tokenizes a batch of lines, of lines and labels, or of named columns. Any other stays as it is."""
     tokenize = cache(lambda: make_encoder(options, model))
     parameters = read_parameters(model)
@@ -66,7 +66,7 @@ def text_encoder(options: Options, model: object) -> Callable[[object], Encoded]
     return encode
 
 
-def _encoder(samples: Samples, options: Options, model: object) -> Callable[[list[str]], object]:
+def _encoder(samples: Samples, options: InputOptions, model: object) -> Callable[[list[str]], object]:
     folder = samples.folder
     if folder is None:
         return make_encoder(options, model)

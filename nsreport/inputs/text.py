@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nsreport.config.importing import import_object, running_user_code
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import InputError
 from nsreport.inputs.huggingface import load_tokenizer
@@ -23,7 +23,7 @@ class Tokens(dict[str, torch.Tensor]):
     """Each line's, if the padding has to be cut off before the model gets it."""
 
 
-def make_encoder(options: Options, model: object) -> Callable[[list[str]], object]:
+def make_encoder(options: InputOptions, model: object) -> Callable[[list[str]], object]:
     """A function from lines to a batch, by the value of `--tokenizer`."""
     spec = options.tokenizer
     if spec is None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.layer_meter import LayerMeter
 from nsreport.measuring.metrics.scored import Scored
@@ -23,7 +23,7 @@ class Candidate:
         watcher: Watcher,
         batches: Sequence[Batch],
         spread: Spread,
-        options: Options,
+        options: MeasuringOptions,
         scorer: Scorer | None,
         head: Sequence[MeasuredOutput] | None,
         shipped: Runner | None = None,

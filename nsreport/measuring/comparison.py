@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from nsreport.config.backends import engine_of
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
@@ -36,7 +36,7 @@ class Comparison:
     reference: Runner
     candidates: Sequence[Candidate]
     batches: Sequence[Batch]
-    options: Options
+    options: MeasuringOptions
     spread: Spread
 
     @property
@@ -111,7 +111,7 @@ def measure_models(
     reference: Model,
     candidates: Sequence[Model],
     batches: Sequence[Batch],
-    options: Options,
+    options: MeasuringOptions,
     *,
     backend: str,
     progress: Progress = silent,
@@ -141,7 +141,7 @@ def measure_base(
     reference: Model,
     candidate: Model,
     batches: Sequence[Batch],
-    options: Options,
+    options: MeasuringOptions,
     *,
     backend: str,
     head: Measured,
@@ -199,7 +199,7 @@ def open_comparison(
     reference: Model,
     candidates: Sequence[Model],
     batches: Sequence[Batch],
-    options: Options,
+    options: MeasuringOptions,
     backend: str,
     backend_config: object | None,
     scorers: Sequence[Scorer | None] = (None,),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs.meter import OutputMeter
@@ -14,7 +14,11 @@ from nsreport.runtimes.precision import reference_runner
 
 
 def measure_outputs(
-    reference: Model, candidate: Model, batches: Sequence[Batch], options: Options, progress: Progress
+    reference: Model,
+    candidate: Model,
+    batches: Sequence[Batch],
+    options: MeasuringOptions,
+    progress: Progress,
 ) -> Measured:
     with (
         reference_runner(reference, [candidate], None, batches[0], options) as ours,

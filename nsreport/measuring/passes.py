@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import ComparisonError
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
@@ -46,7 +46,12 @@ class Watcher:
     """Keeps a candidate's plan true to the path that each batch takes."""
 
     def __init__(
-        self, reference: Runner, candidate: Runner, options: Options, rules: BackendRules, store: Store
+        self,
+        reference: Runner,
+        candidate: Runner,
+        options: MeasuringOptions,
+        rules: BackendRules,
+        store: Store,
     ) -> None:
         self.candidate, self.store = candidate, store
         self.inventory = Inventory(rules, candidate)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import NsreportError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.candidate import Candidate
@@ -20,7 +20,7 @@ def with_plain_runs(
     candidate: Candidate,
     recipes: Sequence[RecipeMeter],
     batches: Sequence[Batch],
-    options: Options,
+    options: MeasuringOptions,
     progress: Progress,
 ) -> Measured:
     """`measured` with its recipes, generations and latency. The first shard does the last two for all."""

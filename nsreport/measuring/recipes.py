@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import NsreportError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
@@ -29,7 +29,7 @@ class RecipeMeter:
         reference: Runner,
         candidate: Candidate,
         batches: Sequence[Batch],
-        options: Options,
+        options: MeasuringOptions,
         rules: BackendRules,
     ) -> None:
         self.name, self.runner = name, runner
@@ -85,7 +85,7 @@ def open_recipes(
     reference: Runner,
     candidate: Candidate,
     batches: Sequence[Batch],
-    options: Options,
+    options: MeasuringOptions,
     rules: BackendRules,
 ) -> Iterator[list[RecipeMeter]]:
     parameters, meters = read_parameters(reference.model), []

@@ -10,7 +10,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.report.schema import BatchWeight, OutputSums, Sampling
 from nsreport.report.sums import significant
 
@@ -32,7 +32,7 @@ def evenly(indices: Sequence[int], wanted: int) -> list[int]:
 class Spread:
     """The batches that are taken whatever their error. The blame's are among the local pass's."""
 
-    def __init__(self, count: int, batch_size: int, options: Options) -> None:
+    def __init__(self, count: int, batch_size: int, options: MeasuringOptions) -> None:
         self.count = count
         self.is_final = options.local_batches == "all"
         asked = options.local_batches or _DEFAULT_LOCAL_BATCHES

@@ -1,6 +1,6 @@
 """Which runtime runs a model."""
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.parameters import Parameters
 from nsreport.models.exported import Exported, Model
 from nsreport.runtimes.aotinductor import AotInductorRunner
@@ -9,7 +9,9 @@ from nsreport.runtimes.interface import Runner
 from nsreport.runtimes.torch.runner import TorchRunner
 
 
-def runner_for(model: Model, role: str, options: Options, parameters: Parameters | None = None) -> Runner:
+def runner_for(
+    model: Model, role: str, options: MeasuringOptions, parameters: Parameters | None = None
+) -> Runner:
     """`parameters` are the reference's, which give a batch's arguments their names and their order.
 
     Whether a callable has layers shows only when it is traced. Without any, it is just run plain.

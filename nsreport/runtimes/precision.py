@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.nests import named_tensors
 from nsreport.inputs.parameters import read_parameters
@@ -23,7 +23,11 @@ _HALF = (torch.float16, torch.bfloat16)
 
 
 def reference_runner(
-    reference: Model, candidates: Sequence[Model], shipped: Model | None, first: Batch, options: Options
+    reference: Model,
+    candidates: Sequence[Model],
+    shipped: Model | None,
+    first: Batch,
+    options: MeasuringOptions,
 ) -> Runner:
     """The first of `candidates` and `shipped` decide. The other is the baseline."""
     tensors = _tensors_of(reference)

@@ -6,7 +6,7 @@ import pytest
 
 import nsreport
 from nsreport.config.options import ROWS, Options, marked
-from nsreport.config.row import Mark
+from nsreport.config.options.row import Mark
 from nsreport.errors import ConfigError
 
 

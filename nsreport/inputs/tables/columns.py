@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.errors import InputError, did_you_mean
 from nsreport.wording import listed
 
 TEXT_COLUMNS = ("text", "sentence", "prompt")
 
 
-def text_names(options: Options) -> Sequence[str]:
+def text_names(options: InputOptions) -> Sequence[str]:
     return (options.column,) if options.column else TEXT_COLUMNS
 
 
-def label_names(options: Options) -> Sequence[str]:
+def label_names(options: InputOptions) -> Sequence[str]:
     return () if options.labels == "none" else (options.label_column or "label",)
 
 
@@ -35,7 +35,7 @@ def find_column(columns: Iterable[str], wanted: Sequence[str], where: str) -> st
     return alike[0] if alike else None
 
 
-def no_text_column(columns: Sequence[str], where: str, options: Options) -> InputError:
+def no_text_column(columns: Sequence[str], where: str, options: InputOptions) -> InputError:
     wanted = text_names(options)
     found = listed([column[:40] for column in columns if column], 8) or "none"
     return InputError(

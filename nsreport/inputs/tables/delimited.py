@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.tables.columns import label_names, matching, no_text_column, text_names
 from nsreport.inputs.tables.records import Table, TableRow
@@ -25,7 +25,7 @@ class _Row:
     cells: list[str]
 
 
-def read_delimited(text: str, where: str, options: Options) -> Table:
+def read_delimited(text: str, where: str, options: InputOptions) -> Table:
     lines = [f"{line}\n" for line in text.split("\n")]
     delimiters = _DELIMITERS
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', lines[0], re.IGNORECASE):
@@ -44,7 +44,7 @@ def read_delimited(text: str, where: str, options: Options) -> Table:
     return Table([name for name in header.cells if name], records, notes)
 
 
-def _find_header(lines: list[str], delimiters: str, where: str, options: Options) -> tuple[str, _Row]:
+def _find_header(lines: list[str], delimiters: str, where: str, options: InputOptions) -> tuple[str, _Row]:
     """The first row that names the text and the labels, or else the text."""
     candidates = []
     for delimiter in delimiters:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.tables.columns import label_names, matching, text_names
 from nsreport.inputs.tables.records import Table, TableRow
@@ -14,7 +14,7 @@ from nsreport.wording import listed
 _NEXT_VALUE = re.compile(r"\S")
 
 
-def read_json(text: str, where: str, options: Options) -> Table:
+def read_json(text: str, where: str, options: InputOptions) -> Table:
     """The content tells the two formats apart: `datasets` writes JSON Lines under `.json`."""
     placed = [(f"Line {line} of {where}", value) for line, value in _values(text, where)]
     if len(placed) == 1:
@@ -53,7 +53,7 @@ def _values(text: str, where: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _unwrap(document: Any, where: str, options: Options) -> list[Any]:
+def _unwrap(document: Any, where: str, options: InputOptions) -> list[Any]:
     """The items of a list, of an object around one list, or of an object with an entry for each column."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
@@ -72,7 +72,7 @@ def _unwrap(document: Any, where: str, options: Options) -> list[Any]:
     return list(document[tables[0]]) if tables else [document]
 
 
-def _transpose(document: dict[str, Any], text_column: str, where: str, options: Options) -> list[Any]:
+def _transpose(document: dict[str, Any], text_column: str, where: str, options: InputOptions) -> list[Any]:
     """A column is a list, or an object by row as pandas writes it."""
     columns = {
         name: dict(enumerate(column)) if isinstance(column, list) else column
@@ -88,7 +88,7 @@ def _transpose(document: dict[str, Any], text_column: str, where: str, options: 
     return [{name: column.get(row) for name, column in columns.items()} for row in rows]
 
 
-def _record(place: str, item: Any, options: Options) -> TableRow:
+def _record(place: str, item: Any, options: InputOptions) -> TableRow:
     if isinstance(item, str):
         return TableRow(place, {text_names(options)[0]: item})
     if not isinstance(item, dict):

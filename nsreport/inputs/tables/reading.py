@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nsreport.config.options import Options
+from nsreport.config.options import InputOptions
 from nsreport.config.text_file import TextFile
 from nsreport.errors import InputError, did_you_mean
 from nsreport.inputs.samples import Samples
@@ -22,11 +22,11 @@ _READERS = {
 _SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
-def is_table(path: Path, options: Options) -> bool:
+def is_table(path: Path, options: InputOptions) -> bool:
     return path.suffix.lower() in _READERS or bool(options.column or options.label_column)
 
 
-def read_table(path: Path, file: TextFile, options: Options) -> Samples:
+def read_table(path: Path, file: TextFile, options: InputOptions) -> Samples:
     where = f"`{path.name}`"
     by_content = read_json if file.text.lstrip().startswith(("{", "[")) else read_delimited
     table = _READERS.get(path.suffix.lower(), by_content)(file.text, where, options)
@@ -60,7 +60,7 @@ def read_table(path: Path, file: TextFile, options: Options) -> Samples:
     )
 
 
-def _has_labels(table: Table, where: str, options: Options) -> bool:
+def _has_labels(table: Table, where: str, options: InputOptions) -> bool:
     wanted = label_names(options)
     # Records hold a repeated name only once, so it has to be found in the header.
     for name in matching(table.columns, [*text_names(options), *wanted]):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs import accuracy
@@ -32,7 +32,7 @@ class OutputMeter:
         reference: Runner,
         results: tuple[Any, Any],
         batches: Sequence[Batch],
-        options: Options,
+        options: MeasuringOptions,
         head: Sequence[MeasuredOutput] | None = None,
     ) -> None:
         """Decides all that it can on the first batch of all, so that every shard decides alike."""

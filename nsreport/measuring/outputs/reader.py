@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from nsreport.config.options import Options
+from nsreport.config.options import MeasuringOptions
 from nsreport.errors import ComparisonError, ConfigError, did_you_mean
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
@@ -51,7 +51,7 @@ class OutputReader:
     """An output keeps the reading that it got when it was first seen."""
 
     def __init__(
-        self, reference: object, options: Options, head: Sequence[MeasuredOutput] | None = None
+        self, reference: object, options: MeasuringOptions, head: Sequence[MeasuredOutput] | None = None
     ) -> None:
         """At a base commit, `head` has the outputs that the options were written for."""
         self.model = pretrained_of(reference)
@@ -186,7 +186,7 @@ class OutputReader:
         return leaves | losses if _readable(leaves | losses) else leaves
 
 
-def _word_in(options: Options, name: str) -> str | None:
+def _word_in(options: MeasuringOptions, name: str) -> str | None:
     if options.outputs and not any(_covers(word, name) for word in options.outputs):
         return "ignore"
     words = [word for word in options.read if _covers(word, name)]

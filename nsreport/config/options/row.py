@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from pydantic import Field
 from pydantic.fields import FieldInfo
 
 
@@ -30,11 +31,15 @@ class Mark(enum.Flag):
     """`nsreport trace` takes it, as `tune` takes the last. `build` takes every option."""
 
 
+SPEC, HUB_NAME, PATH, COMMAND, GATE, AT_BASE, ACTION, COMPARE, TUNE, TRACE = Mark
+_NO_MARKS = Mark(0)
+
+
 @dataclass(frozen=True)
 class Row:
     metavar: str
     help: str
-    marks: Mark = Mark(0)  # noqa: RUF009
+    marks: Mark = _NO_MARKS
     flag: str = ""
     """Without `--`, and only where it is not the key. It works as a key too."""
     alias: str = ""
@@ -44,6 +49,14 @@ class Row:
     check: Callable[[Any], None] | None = None
     kind: type = str
     """Derived from the field: bool, int, float, tuple if the flag repeats, or else str."""
+
+
+def option(default: object, metavar: str, help: str, marks: Mark = _NO_MARKS, **more: Any) -> Any:
+    """A field. `more` holds the rest of its `Row`, and pydantic's bounds."""
+    bounds = {name: more.pop(name) for name in ("ge", "gt", "le", "lt") if name in more}
+    field: Any = Field(default, **bounds)
+    field.metadata.append(Row(metavar, help, marks, **more))
+    return field
 
 
 def row_of(key: str, field: FieldInfo) -> Row:
