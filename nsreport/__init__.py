@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from nsreport.api import compare
     from nsreport.errors import NsreportError
     from nsreport.numeric_suite import numeric_suite_results
+    from nsreport.repairing.file_nodes import keep_float_nodes
     from nsreport.repairing.keep_float import keep_float_filter, keep_float_in_dynamic, keep_float_in_mapping
-    from nsreport.repairing.onnx_nodes import keep_float_nodes
     from nsreport.report.file import read_report
     from nsreport.report.schema import Report
 
@@ -32,7 +32,7 @@ _HOMES = {
     "keep_float_filter": "repairing.keep_float",
     "keep_float_in_dynamic": "repairing.keep_float",
     "keep_float_in_mapping": "repairing.keep_float",
-    "keep_float_nodes": "repairing.onnx_nodes",
+    "keep_float_nodes": "repairing.file_nodes",
     "numeric_suite_results": "numeric_suite",
     "read_report": "report.file",
 }

@@ -17,9 +17,10 @@ from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
 from nsreport.measuring.comparison import measure_models
 from nsreport.measuring.metrics.metric import name_of
-from nsreport.models.exported import Model, exported_object
 from nsreport.models.loading import as_model
 from nsreport.report.schema import Inputs, MeasuredRun, Report
+from nsreport.runtimes.registry import recognise
+from nsreport.runtimes.runtime import Model
 from nsreport.runtimes.torch.engine import describe_machine, use_engine
 
 
@@ -115,7 +116,7 @@ def compare(
 
 
 def _as_model(value: object, role: str, allow_pickle: bool) -> Model:
-    is_saved = isinstance(value, str | os.PathLike | torch.export.ExportedProgram) or exported_object(value)
+    is_saved = isinstance(value, str | os.PathLike | torch.export.ExportedProgram) or recognise(value)
     if is_saved:
         return as_model(value, f"The {role} is", allow_pickle)
     if not callable(value):

@@ -1,6 +1,7 @@
 """A traced forward pass as plain data. It holds no tensors."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -149,3 +150,8 @@ class Graph:
     ops: tuple[Op, ...]
     outputs: frozenset[int]
     path: tuple[Key, ...]  # every call that gave a tensor, those on weights included
+
+
+def same_shape(left: Sequence[int], right: Sequence[int]) -> bool:
+    """Equal but for merged leading axes, as after `addmm`."""
+    return math.prod(left) == math.prod(right) and tuple(left[-1:]) == tuple(right[-1:])

@@ -11,3 +11,7 @@ def is_set_by_hand(scale: float) -> bool:
     if not 0 < scale <= _LARGEST_FLOOR:
         return False
     return math.frexp(scale)[0] == 0.5 or math.isclose(scale, float(f"{scale:.1e}"), rel_tol=1e-7)
+
+
+MASK_BELOW = -5000.0
+"""People write an additive mask as -10000 or lower."""

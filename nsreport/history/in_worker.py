@@ -19,10 +19,10 @@ from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.measuring import comparison
 from nsreport.measuring.metrics.scorer import SavedResults
-from nsreport.models.exported import Model
 from nsreport.models.loading import SpecNotFound
 from nsreport.report.schema import Measured
 from nsreport.report.schema.report import OtherInputs
+from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
 from nsreport.workers.workbench import Workbench
 

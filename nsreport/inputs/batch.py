@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.nests import tensors_in
 
 
 @dataclass(frozen=True)

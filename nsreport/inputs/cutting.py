@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from nsreport.errors import InputError
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors, tensors_in
 
 
 def to_tensors(value: Any, *, copy: bool = False) -> Any:

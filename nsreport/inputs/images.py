@@ -11,10 +11,10 @@ from torch.utils.data import default_collate
 from nsreport.config.importing import import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import InputError, first_line
+from nsreport.graph.nests import tensors_in
 from nsreport.inputs import saved_files
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.huggingface import load_image_processor
-from nsreport.inputs.nests import tensors_in
 from nsreport.inputs.parameters import Parameters, read_parameters
 
 Preprocess = Callable[[list[Any]], object]

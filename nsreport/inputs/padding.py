@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from nsreport.config.options import InputOptions
+from nsreport.graph.nests import map_tensors
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.cutting import take_rows
-from nsreport.inputs.nests import map_tensors
 from nsreport.inputs.parameters import model_config, read_parameters
 
 _BY_TOKEN = {"input_ids", "attention_mask", "token_type_ids"}

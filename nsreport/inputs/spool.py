@@ -9,8 +9,8 @@ from typing import overload
 import torch
 
 from nsreport.errors import InputError, first_line
+from nsreport.graph.nests import map_tensors
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors
 from nsreport.report.schema import Inputs
 
 

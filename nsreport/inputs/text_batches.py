@@ -5,8 +5,8 @@ from dataclasses import replace
 from torch import nn
 
 from nsreport.config.memory import DEFAULT_MEMORY_BYTES
+from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import tensors_in
 from nsreport.wording import counted
 
 # Both models' values in float32, their difference, and what the blame adds and sends back.

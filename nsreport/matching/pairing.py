@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Op, Operand
-from nsreport.matching.alignment import ScopeMatcher, pair_by_position, same_shape, signature
+from nsreport.graph.ops import Op, Operand, same_shape
+from nsreport.matching.by_scope.alignment import ScopeMatcher, pair_by_position, signature
+from nsreport.matching.by_scope.repeats import without_extra_calls
 from nsreport.matching.chains import Chain, FusableRun, chain_of, fuse
 from nsreport.matching.patterns import Patterns
-from nsreport.matching.repeats import without_extra_calls
 from nsreport.matching.wiring import Wiring
 
 PairedBy = Literal["scope", "dataflow", "position", "identity", "weights", "values"]
@@ -43,7 +43,7 @@ class Linked(Protocol):
 
 
 class Pairing:
-    """Anchors first, by scope; then the ops between them, by the values that they read."""
+    """WeightedLayers first, by scope; then the ops between them, by the values that they read."""
 
     def __init__(
         self, reference: Wiring, candidate: Wiring, patterns: Patterns, idle: Container[str] = ()

@@ -14,14 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.graph.differences import energy
 from nsreport.graph.ops import Key
 from nsreport.measuring.harm import BlamedOutput, Probing, Products, vectors_wanted
 from nsreport.measuring.injection import LocalErrors, Place, Step
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.sample_axis import SampleAxis, find_sample_axis, products_by_sample
 from nsreport.measuring.store import Held
-from nsreport.runtimes.differences import energy
-from nsreport.runtimes.torch.runner import TorchRunner
 
 # Each grid of midpoints contains the one before, so no step is wasted.
 # With each is how near the parts must sum to the whole; the coarsest has to prove itself.
@@ -33,7 +32,7 @@ _CONVERGED = 0.01
 def why_no_gradient(plan: Plan) -> str | None:
     if any(op.grid or op.input_grid or op.quantized_weights for op in plan.graph.ops):
         return "no gradient flows through a quantized reference"
-    if not isinstance(plan.reference, TorchRunner):
+    if plan.reference.in_torch is None:
         return "no gradient can be taken through a reference that is no PyTorch model"
     if plan.subject.scripted:
         return "no gradient can be taken inside a TorchScript reference"

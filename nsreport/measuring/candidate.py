@@ -5,6 +5,7 @@ from typing import Any
 
 from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.batch import Batch
+from nsreport.matching.description import NoLayers
 from nsreport.measuring.layer_meter import LayerMeter
 from nsreport.measuring.metrics.scored import Scored
 from nsreport.measuring.metrics.scorer import Scorer
@@ -13,7 +14,7 @@ from nsreport.measuring.passes import BatchRun, Watcher
 from nsreport.measuring.sampling import BatchErrors, Spread
 from nsreport.measuring.twin import TwinMeter
 from nsreport.report.schema import Measured, MeasuredOutput, Sampling
-from nsreport.runtimes.interface import NoLayers, Runner
+from nsreport.runtimes.interface import Runner
 
 
 class Candidate:

@@ -21,13 +21,12 @@ from nsreport.measuring.plain_runs import with_plain_runs
 from nsreport.measuring.recipes import RecipeMeter, open_recipes
 from nsreport.measuring.sampling import Spread, choose_sample
 from nsreport.measuring.store import Store
-from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
 from nsreport.report.schema import Measured, MeasuredOutput, Sampling, Sums
 from nsreport.report.sums import add
-from nsreport.runtimes.choice import runner_for
 from nsreport.runtimes.interface import SHIPPED, Runner
-from nsreport.runtimes.precision import reference_runner
+from nsreport.runtimes.opening import reference_runner, runner_for
+from nsreport.runtimes.runtime import Model
 from nsreport.runtimes.torch.backend_config import rules_for
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.differences import INCOMPARABLE, compare
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import inner_tensors, is_subclass
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.report.schema import Fingerprint, Sums
 from nsreport.report.sums import add
-from nsreport.runtimes.differences import INCOMPARABLE, compare
-from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import inner_tensors, is_subclass
 
 _SKETCH_WIDTH = 4093
 Sketch = dict[str, Tensor]

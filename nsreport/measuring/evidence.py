@@ -7,7 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from nsreport.graph import differences
+from nsreport.graph.calls import Call
+from nsreport.graph.masks import left_out
 from nsreport.graph.ops import Grid, Key
+from nsreport.graph.tensors import real_values, tiled
 from nsreport.matching.layers import Pair
 from nsreport.measuring.float_grids import float_grid_evidence
 from nsreport.measuring.loggers import Probe
@@ -16,9 +20,6 @@ from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import GridEvidence, Histogram, Sampled, Sums
 from nsreport.report.schema.layers import HISTOGRAM_BINS
 from nsreport.report.sums import add, coarse
-from nsreport.runtimes import differences
-from nsreport.runtimes.tensors import real_values, tiled
-from nsreport.runtimes.torch.interceptor import Call
 
 _MOST_VALUES = 1 << 15
 
@@ -43,13 +44,13 @@ class Gatherer(Probe):
         if pair and pair.input_grid and pair.grid_operand:
             values = real_values(call.tensors()[pair.grid_operand[1].position].detach())
             grid, is_maskable = pair.input_grid, pair.grid_operand[1].producer in self._maskable
-            masked = differences.left_out(values, values, True) if is_maskable else None
+            masked = left_out(values, values, True) if is_maskable else None
             self._add(pair, Sampled(input=_unmasked_evidence(values, masked, grid)))
 
     def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
         values, masked = real_values(ours[0]), None
         if pair.maskable:
-            masked = differences.left_out(values, real_values(theirs[0]).reshape(values.shape), True)
+            masked = left_out(values, real_values(theirs[0]).reshape(values.shape), True)
         if fault := self._bias_faults.get(pair.name):
             self._add(pair, fault.sampled(pair, values, real_values(theirs[0]).reshape(values.shape)))
         grid = pair.candidate.grid

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from nsreport.graph.differences import energy
 from nsreport.graph.ops import Grid
 from nsreport.report.schema import GridEvidence
 from nsreport.report.sums import coarse
-from nsreport.runtimes.differences import energy
 
 _LEVELS = 256
 

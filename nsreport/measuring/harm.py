@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nsreport.graph.masks import NEAREST_MASK
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import gated_error
 from nsreport.measuring.store import Store
@@ -26,8 +27,6 @@ _FEW = 0.1
 # Each vector is a backward pass, so a batch gets only as many as fit this many values of layers' outputs.
 _AFFORDED_VALUES = 2**31
 _ALWAYS_AFFORDED = 4
-# No mask is nearer to zero than this.
-_MASK_SIZE = 1000
 
 Products = dict[str, Tensor]
 """By layer, <gradient, e> for each sample; or one value, where the layer's samples cannot be told apart."""
@@ -77,8 +76,8 @@ class BlamedOutput:
         reference = self._pair.reference
         values = reference.values.detach()
         masks = [~mask for mask in (self._pair.kept, reference.present) if mask is not None]
-        if not all(abs(float(end)) < _MASK_SIZE for end in values.aminmax()):
-            masks.append(~(values.abs() < _MASK_SIZE) & (self.direction() == 0))
+        if not all(abs(float(end)) < NEAREST_MASK for end in values.aminmax()):
+            masks.append(~(values.abs() < NEAREST_MASK) & (self.direction() == 0))
         for mask in masks[1:]:
             masks[0] = masks[0] | mask
         return masks[0].expand(values.shape) if masks else None

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.graph.calls import Call, Listener
+from nsreport.graph.nests import map_tensors
+from nsreport.graph.tensors import is_sparse, real_tensors, storage_of
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors
 from nsreport.measuring.loggers import Log, follow_routing, substitute
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.measuring.widening import Widener
-from nsreport.runtimes.tensors import is_sparse, real_tensors, storage_of
-from nsreport.runtimes.torch.interceptor import Call, Listener, run_pass
+from nsreport.runtimes.torch.interceptor import run_pass
 
 # A layer's name, and the number of one of its outputs.
 Place = tuple[str, int]

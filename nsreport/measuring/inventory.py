@@ -3,8 +3,11 @@
 from dataclasses import asdict, dataclass, field
 
 from nsreport.graph import kinds
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import UNKNOWN, is_subclass
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.chains import FusableRun
+from nsreport.matching.description import Description
 from nsreport.matching.layers import Matching, Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.measuring.clues.layer_clues import LayerClues
@@ -13,8 +16,7 @@ from nsreport.measuring.ledger import Ledger
 from nsreport.measuring.weights import weigh
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.report.schema.ordering import interleave
-from nsreport.runtimes.interface import Description, Runner, Trace
-from nsreport.runtimes.weights import UNKNOWN, is_subclass
+from nsreport.runtimes.interface import Runner
 
 # Flows whose kernels are the engine's, so that its rules apply.
 _ENGINE_FLOWS = ("eager", "dynamic", "fx", "qat", "torchscript")

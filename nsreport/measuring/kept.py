@@ -7,15 +7,15 @@ from typing import NamedTuple
 from torch import Tensor
 
 from nsreport.errors import ConfigError
+from nsreport.graph.calls import Call, Listener
 from nsreport.graph.ops import Key
+from nsreport.graph.tensors import real_tensors, real_values
 from nsreport.inputs.batch import Batch
 from nsreport.matching.layers import Pair
 from nsreport.measuring.loggers import LocalLogger, Probe
 from nsreport.measuring.passes import Watcher
 from nsreport.measuring.weights import paired_weights
 from nsreport.report.schema import Sums
-from nsreport.runtimes.tensors import real_tensors, real_values
-from nsreport.runtimes.torch.interceptor import Call, Listener
 from nsreport.runtimes.torch.runner import TorchRunner
 
 

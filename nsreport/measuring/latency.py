@@ -1,7 +1,6 @@
 """`--latency`: plain calls of each model on one batch, in interleaved rounds."""
 
 import math
-import time
 from collections.abc import Sequence
 from statistics import median
 
@@ -9,7 +8,6 @@ from nsreport.inputs.batch import Batch
 from nsreport.progress import Progress
 from nsreport.report.schema import Interval, Latency
 from nsreport.report.sums import significant
-from nsreport.runtimes.callable import CallableRunner
 from nsreport.runtimes.interface import Runner
 
 # TorchScript and oneDNN settle on their kernels in the first two calls.
@@ -29,7 +27,7 @@ def time_calls(
     """One for each of `others`."""
     runners = [reference, *others]
     progress("Timing", 0, 0)
-    warm = [min(_seconds(runner, batch) for _ in range(_WARM_UP_CALLS)) for runner in runners]
+    warm = [min(runner.time_plain(batch) for _ in range(_WARM_UP_CALLS)) for runner in runners]
     calls = min(math.ceil(_SHORTEST_SECONDS / min(warm)), math.ceil(1 / max(warm) / 10), _MOST_CALLS)
     rounds = min(max(int(_ROUNDS_SECONDS / (calls * sum(warm))), _LEAST_ROUNDS), _MOST_ROUNDS)
     seconds: list[list[float]] = [[] for _ in runners]
@@ -37,16 +35,8 @@ def time_calls(
         progress("Timing", done, rounds)
         # Every second round goes backwards, so that no model always finds the caches as another left them.
         for runner, times in list(zip(runners, seconds, strict=True))[:: -1 if done % 2 else 1]:
-            times.append(median(_seconds(runner, batch) for _ in range(calls)))
+            times.append(median(runner.time_plain(batch) for _ in range(calls)))
     return [summarize(seconds[0], times, batch.size) for times in seconds[1:]]
-
-
-def _seconds(runner: Runner, batch: Batch) -> float:
-    if isinstance(runner, CallableRunner):  # its plain run also guards the model's state, which takes time
-        return runner.time_plain(batch)
-    started = time.perf_counter()
-    runner.run_plain(batch, 0)
-    return time.perf_counter() - started
 
 
 def summarize(reference: Sequence[float], candidate: Sequence[float], samples: int) -> Latency:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from nsreport.errors import NsreportError, first_line
+from nsreport.matching.description import Description
 from nsreport.measuring import digests, inventory
 from nsreport.measuring.blame import Blamer, why_no_gradient
 from nsreport.measuring.evidence import Gatherer
@@ -30,7 +31,6 @@ from nsreport.report.schema import (
     Sums,
 )
 from nsreport.report.sums import coarse
-from nsreport.runtimes.interface import Description
 
 # The name of what is summed of the whole model.
 _MODEL = ""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from nsreport.graph.tensors import storage_of
+from nsreport.graph.weights import StoredWeight
 from nsreport.matching.layers import Pair, Stray
 from nsreport.measuring.weights import Weighed
-from nsreport.runtimes.tensors import storage_of
-from nsreport.runtimes.weights import StoredWeight
 
 
 @dataclass(frozen=True)

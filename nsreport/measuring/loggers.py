@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.graph import kinds
+from nsreport.graph import differences, kinds
+from nsreport.graph.calls import Call, Listener
+from nsreport.graph.masks import left_out
+from nsreport.graph.nests import map_tensors
 from nsreport.graph.ops import Graph, Key
-from nsreport.inputs.nests import map_tensors
+from nsreport.graph.tensors import real_tensors, real_values
 from nsreport.matching.layers import Pair
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Held, Store
 from nsreport.report.schema import Sums
-from nsreport.runtimes import differences
-from nsreport.runtimes.tensors import real_tensors, real_values
-from nsreport.runtimes.torch.interceptor import Call, Listener
 from nsreport.runtimes.torch.routing import choices_of, pinned
 
 
@@ -187,7 +187,7 @@ def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool, is_spare: bool) -> T
         values = differences.laid_out_like(ours, theirs).float()
         return torch.quantize_per_tensor(values, ours.q_scale(), ours.q_zero_point(), ours.dtype)
     if maskable:
-        theirs = torch.where(differences.left_out(ours, theirs, maskable), ours, theirs)
+        theirs = torch.where(left_out(ours, theirs, maskable), ours, theirs)
     if (
         is_spare
         and (theirs.dtype, theirs.stride()) == (ours.dtype, ours.stride())

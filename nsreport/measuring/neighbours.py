@@ -3,14 +3,14 @@
 from typing import Any
 
 from nsreport.errors import NsreportError
+from nsreport.graph.nests import map_tensors, tensors_in
+from nsreport.graph.tensors import is_sparse
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.passes import BatchRun
 from nsreport.report.schema import BatchDependence
 from nsreport.report.sums import coarse
 from nsreport.runtimes.interface import Runner
-from nsreport.runtimes.tensors import is_sparse
 
 _PROBED = 3
 # If most of the probed samples have this much less error alone, all the others are run alone too.

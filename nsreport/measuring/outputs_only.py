@@ -6,11 +6,10 @@ from nsreport.config.options import MeasuringOptions
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs.meter import OutputMeter
-from nsreport.models.exported import Model
 from nsreport.progress import Progress
 from nsreport.report.schema import Measured
-from nsreport.runtimes.choice import runner_for
-from nsreport.runtimes.precision import reference_runner
+from nsreport.runtimes.opening import reference_runner, runner_for
+from nsreport.runtimes.runtime import Model
 
 
 def measure_outputs(

@@ -9,6 +9,7 @@ from nsreport.errors import ComparisonError
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.patterns import BUILT_IN, Patterns
 from nsreport.measuring.evidence import Gatherer
 from nsreport.measuring.inventory import Inventory
@@ -16,8 +17,7 @@ from nsreport.measuring.loggers import CumulativeLogger, CumulativeLoggers, Log,
 from nsreport.measuring.moved_scales.correction import MovedScales
 from nsreport.measuring.plan import Plan
 from nsreport.measuring.store import Store
-from nsreport.runtimes.interface import Description, NoLayers, Runner
-from nsreport.runtimes.torch.runner import TorchRunner
+from nsreport.runtimes.interface import Runner
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Watcher:
     def describe(self, batch: Batch, index: int) -> Description:
         """Plans afresh. Raises NoLayers."""
         description = self.candidate.describe(self._reference, batch, index, self._patterns, self._rules)
-        if isinstance(self._reference, TorchRunner):
+        if self._reference.in_torch:
             description = self._moved.take_out(self._reference, description, batch, index)
         self.plan = Plan(self._reference, description)
         self.inventory.extend(description)

@@ -3,14 +3,13 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from nsreport.graph.calls import Listener
 from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
+from nsreport.matching.description import Description
 from nsreport.matching.layers import InputPair, Pair
 from nsreport.measuring.clues.biases import bias_faults
-from nsreport.runtimes.interface import Description, Runner
-from nsreport.runtimes.steppable import Steppable
-from nsreport.runtimes.torch.interceptor import Listener
-from nsreport.runtimes.torch.runner import TorchRunner
+from nsreport.runtimes.interface import Runner
 from nsreport.runtimes.torch.subject import Subject
 
 
@@ -18,7 +17,6 @@ class Plan:
     """It holds no weights and no activations."""
 
     def __init__(self, reference: Runner, description: Description) -> None:
-        assert isinstance(reference, Steppable)
         self.reference, self.opaque, self.matching = reference, description.opaque, description.matching
         self.graph = description.traces[0].graph
         self.bias_faults = bias_faults(description)
@@ -41,8 +39,8 @@ class Plan:
     @property
     def subject(self) -> Subject:
         """The PyTorch model, which only a pass that takes gradients needs."""
-        assert isinstance(self.reference, TorchRunner)
-        return self.reference.subject
+        assert self.reference.in_torch is not None
+        return self.reference.in_torch
 
     def run_reference(self, batch: Batch, index: int, listener: Listener) -> tuple[Any, tuple[Key, ...]]:
         return self.reference.run(batch, index, listener, self.opaque)

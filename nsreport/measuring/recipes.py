@@ -9,14 +9,15 @@ from nsreport.errors import NsreportError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.description import NoLayers
 from nsreport.matching.patterns import BUILT_IN, Patterns
 from nsreport.measuring.candidate import Candidate
 from nsreport.measuring.inventory import Inventory
 from nsreport.measuring.outputs.meter import OutputMeter
-from nsreport.models.exported import Model
 from nsreport.report.schema import MeasuredRecipe
-from nsreport.runtimes.choice import runner_for
-from nsreport.runtimes.interface import NoLayers, Runner
+from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.opening import runner_for
+from nsreport.runtimes.runtime import Model
 
 
 class RecipeMeter:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nsreport.runtimes.differences import in_memory_order
+from nsreport.graph.differences import in_memory_order
 
 # From this many values a sample, a dot product for each beats one product of the whole.
 _LONG = 1 << 13

@@ -14,9 +14,9 @@ from torch.nn.parameter import is_lazy
 
 from nsreport.config.memory import DEFAULT_MEMORY_BYTES, memory_beside
 from nsreport.errors import ComparisonError, is_out_of_memory
+from nsreport.graph.tensors import storage_of
+from nsreport.graph.weights import inner_tensors
 from nsreport.measuring.allocator import returning_freed_memory
-from nsreport.runtimes.tensors import storage_of
-from nsreport.runtimes.weights import inner_tensors
 
 # Comparing one layer holds both outputs, their difference and a replacement.
 _WORKING_COPIES = 4

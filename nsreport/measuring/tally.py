@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Generic
 
+from nsreport.graph.differences import INCOMPARABLE
 from nsreport.graph.ops import Key
 from nsreport.measuring.inventory import Inventory
 from nsreport.measuring.loggers import CumulativeLogger, miscounted
@@ -11,7 +12,6 @@ from nsreport.measuring.plan import Plan
 from nsreport.report.schema import MeasuredLayer, Sampled, Sums
 from nsreport.report.schema.records import R
 from nsreport.report.sums import add, scaled
-from nsreport.runtimes.differences import INCOMPARABLE
 
 
 class SampledSums(Generic[R]):

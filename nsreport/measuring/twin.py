@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from nsreport.graph.differences import INCOMPARABLE, compare
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.report.schema import MeasuredTwin, Sums
 from nsreport.report.sums import add
-from nsreport.runtimes.differences import INCOMPARABLE, compare
 
 
 class TwinMeter:

@@ -6,9 +6,9 @@ import re
 import torch
 from torch import Tensor
 
+from nsreport.graph.weights import UNKNOWN, Axis, Coding, StoredWeight, WeightRows
 from nsreport.report.schema import Granularity, Quantization, Weight
 from nsreport.report.sums import IDENTICAL_DB, sqnr_db
-from nsreport.runtimes.weights import UNKNOWN, Axis, Coding, StoredWeight, WeightRows
 
 _SHOWN_CHANNELS = 64
 # A channel that uses a sixteenth of the range has lost four bits.

@@ -7,13 +7,14 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
 from nsreport.measuring.clues.weight_faults import with_evidence
 from nsreport.measuring.weight_errors import compare_weights
 from nsreport.report.schema import Quantization, Weight
-from nsreport.runtimes.interface import Runner, Trace
-from nsreport.runtimes.weights import StoredWeight
+from nsreport.runtimes.interface import Runner
 
 
 @dataclass(frozen=True)

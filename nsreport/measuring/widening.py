@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nsreport.inputs.nests import map_tensors
-from nsreport.runtimes.tensors import is_sparse, storage_of
+from nsreport.graph.nests import map_tensors
+from nsreport.graph.tensors import is_sparse, storage_of
 
 _HALF = (torch.float16, torch.bfloat16)
 # A larger matrix is widened this many values at a time.

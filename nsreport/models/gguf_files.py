@@ -1,7 +1,6 @@
 """A GGUF file as a transformers model with float weights, each marked with the type that the file has."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +8,9 @@ from torch import nn
 
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
+from nsreport.runtimes.torch.readers.gguf import GGUF_MARK, GgufType
 
-GGUF_MARK = "nsreport_gguf_type"
 _CASTS = {"F16": "float16", "BF16": "bfloat16"}
-
-
-@dataclass(frozen=True)
-class GgufType:
-    name: str
-    block_size: int | None
-    bytes_per_weight: float
 
 
 def is_gguf(path: Path) -> bool:

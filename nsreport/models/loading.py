@@ -10,11 +10,12 @@ import torch
 from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError
-from nsreport.models.exported import Exported, Model, exported_object
 from nsreport.models.huggingface import load_pretrained
 from nsreport.models.saved import load_saved_model
 from nsreport.models.sharing import guarding_earlier_models, remember_model
 from nsreport.models.state_dicts import load_state_into
+from nsreport.runtimes.registry import recognise
+from nsreport.runtimes.runtime import Exported, Model
 
 __all__ = [
     "SpecNotFound",
@@ -146,7 +147,7 @@ def as_model(value: object, subject: str, allow_pickle: bool) -> Model:
     """A model, the path of a saved one, or another runtime's object. `subject` starts an error."""
     if isinstance(value, str | os.PathLike):
         return load_saved_model(existing_path(os.fspath(value), SpecError), allow_pickle=allow_pickle)
-    if exported := exported_object(value):
+    if exported := recognise(value):
         return exported
     if isinstance(value, torch.export.ExportedProgram):
         return value.module()

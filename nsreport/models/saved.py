@@ -15,9 +15,11 @@ from nsreport.config.importing import search_working_directory
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
 from nsreport.inputs import saved_files
-from nsreport.models.exported import Exported, Model, exported_file
 from nsreport.models.gguf_files import is_gguf
 from nsreport.models.huggingface import load_gguf, load_pretrained
+from nsreport.runtimes.programs.runtime import AotInductor
+from nsreport.runtimes.registry import recognise
+from nsreport.runtimes.runtime import Exported, Model
 
 _FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 
@@ -29,7 +31,7 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     if path.suffix == ".py":
         raise SpecError(f"`{path}` needs the name of a model or factory in it: `{path}:name`.")
     kind = saved_files.identify(path, SpecError)
-    if kind == "other" and (exported := exported_file(path)):
+    if kind == "other" and (exported := recognise(path)):
         return exported
     if kind == "other" and is_gguf(path):
         return load_gguf(path)
@@ -75,7 +77,7 @@ def _load_export(path: Path, allow_pickle: bool) -> Model:
                     f"`{path}` is an AOTInductor package, and loading it runs its native code and its "
                     "pickles. If you trust the file, pass `--allow-pickle`."
                 )
-            return Exported("aotinductor", path)
+            return Exported(AotInductor(), path)
         # torch reads these with plain pickle, whatever it is told.
         if not allow_pickle and any("opaque_obj" in name for name in names):
             raise SpecError(saved_files.pickle_refusal(path))

@@ -8,7 +8,6 @@ from nsreport.errors import ComparisonError, SpecError
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.outputs_only import measure_outputs
-from nsreport.models.exported import Model
 from nsreport.repairing.knapsack import Frontier
 from nsreport.repairing.layer_groups import costs_of, find_groups
 from nsreport.repairing.result import Mix, MixGoal, Mixing, Outcome
@@ -16,6 +15,7 @@ from nsreport.repairing.trials import Bench, gated_db
 from nsreport.repairing.tuning import MARGIN_DB, split_batches
 from nsreport.report.schema import Measurement
 from nsreport.report.sums import sqnr_db
+from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
 
 # A mix this near the aim, or any that reaches it after so many rebuilds, is not worth another.

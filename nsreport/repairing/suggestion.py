@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures import parts
-from nsreport.models.exported import Model
 from nsreport.progress import Progress, silent
 from nsreport.repairing.choice import Chooser
 from nsreport.repairing.trials import IGNORED, Bench, Rebuild, still_quantized
 from nsreport.report.schema import Drop, Measurement, Output, Repair
 from nsreport.report.sums import figure_db
+from nsreport.runtimes.runtime import Model
 
 # With no culprit, it aims to halve the error.
 _DEFAULT_GAIN_DB = 3

@@ -8,9 +8,9 @@ from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import measure_models
-from nsreport.models.exported import Model
 from nsreport.progress import Progress
 from nsreport.report.schema import Measurement
+from nsreport.runtimes.runtime import Model
 
 # Builds the candidate with these layers kept in float.
 Rebuild = Callable[[list[str]], Model]

@@ -6,11 +6,11 @@ from typing import Any, overload
 
 from nsreport.errors import InputError, SpecError
 from nsreport.inputs.batch import Batch
-from nsreport.models.exported import Model
 from nsreport.repairing.choice import Chooser
 from nsreport.repairing.result import Outcome, Trial, Tuning
 from nsreport.repairing.trials import IGNORED, Bench, Rebuild, gated_db, still_quantized
 from nsreport.report.schema import Measurement
+from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
 
 MOST_REBUILDS = 8

@@ -4,57 +4,27 @@ The local pass and the blame run only the reference. So a runtime that can show 
 its layers' outputs gets every figure, and one that can only run plain is measured on its outputs.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor
 
-from nsreport.graph.ops import Graph, Key
+from nsreport.graph.calls import Listener, Opaque
+from nsreport.graph.ops import Key
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
 from nsreport.inputs.batch import Batch
 from nsreport.matching.backend_rules import BackendRules
-from nsreport.matching.layers import Matching, Pair
+from nsreport.matching.description import Description, NoLayers
+from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
-from nsreport.report.schema import Flow
-from nsreport.runtimes.weights import StoredWeight
+
+if TYPE_CHECKING:
+    from nsreport.runtimes.torch.subject import Subject
 
 SHIPPED = "shipped model"
-
-
-class NoLayers(Exception):
-    """The candidate's layers cannot be seen or paired. The message is a sentence that says why."""
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One model on one batch: the graph, and beside it the tensors that the graph must not hold."""
-
-    graph: Graph
-    result: Any
-    weights: Mapping[int, Sequence[StoredWeight]]  # by op
-    factors: Mapping[int, Tensor] = field(default_factory=dict)  # by op: what folding it multiplies by
-    constants: Sequence[Tensor] = ()  # every parameter and buffer that was read
-    choices: Sequence[Tensor] = ()  # the indices that routing ops chose
-    # By op: its bias, or what else it adds to each channel. Zero is no bias; absent is unknown.
-    offsets: Mapping[int, Tensor] = field(default_factory=dict)
-    idle_quantizers: Mapping[str, str] = field(default_factory=dict)  # by path: what switches it off
-    # By op: the factors of its weight's output channels and columns that another layer undoes.
-    rescaled: Mapping[int, tuple[Tensor | None, Tensor | None]] = field(default_factory=dict)
-    # By op: a learned vector that it multiplies by, which is the weight of a norm that is spelt out.
-    gains: Mapping[int, StoredWeight] = field(default_factory=dict)
-    is_widened: bool = False  # it ran in float32, on constants that were rounded to half precision
-
-
-@dataclass(frozen=True)
-class Description:
-    """A candidate beside its reference. It holds their weights, so drop it soon."""
-
-    traces: tuple[Trace, Trace]
-    matching: Matching
-    flow: Flow
-    opaque: Mapping[str, str] = field(default_factory=dict)
-    """The reference's modules that were traced as one op, with that op's kind."""
 
 
 class Taps(Protocol):
@@ -86,6 +56,12 @@ class Runner(ABC):
         self.model, self.role = model, role
         self.notes: dict[str, None] = {}
         self.doubts: dict[str, None] = {}
+        self.opaque: Opaque = {}
+
+    @property
+    def in_torch(self) -> "Subject | None":
+        """The model, if PyTorch runs it. Only then can gradients be taken."""
+        return None
 
     def __enter__(self) -> "Runner":
         return self
@@ -100,6 +76,12 @@ class Runner(ABC):
     def run_reseeded(self, first: Batch) -> Any:
         """The first batch once more, with other random numbers."""
         return self.run_plain(first, 0)
+
+    def time_plain(self, batch: Batch) -> float:
+        """The seconds that one call takes."""
+        started = time.perf_counter()
+        self.run_plain(batch, 0)
+        return time.perf_counter() - started
 
     def describe(
         self, reference: "Runner", batch: Batch, index: int, patterns: Patterns, rules: BackendRules
@@ -119,6 +101,22 @@ class Runner(ABC):
     def node_names(self, pair: Pair) -> list[str]:
         """What the runtime's own tools call the layer, where that is not its name in the reference."""
         return []
+
+    def names_to_exclude(self, nodes: list[str]) -> list[str]:
+        """What the runtime's quantizer must be given, to leave these nodes of a float file alone."""
+        return nodes
+
+    # A reference hands each op to a listener, which may replace the op's result.
+
+    def trace(self, batch: Batch, index: int, hidden: Opaque, like: Trace | None = None) -> Trace:
+        """With `like`, the routing ops make that model's choices, so that both take one path."""
+        raise NoLayers("The reference cannot be watched, so the layers have nothing to be compared with.")
+
+    def run(
+        self, batch: Batch, index: int, listener: Listener, hidden: Opaque
+    ) -> tuple[Any, tuple[Key, ...]]:
+        """The result, and the path that the model took."""
+        raise NoLayers(self.why_unwatched)
 
     # A model with state needs to know where in the inputs it is.
 

@@ -12,9 +12,9 @@ from nsreport.errors import (
     is_out_of_memory,
     place_in_nsreport,
 )
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.tensors import type_of
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import tensors_in
-from nsreport.runtimes.tensors import type_of
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from nsreport.errors import InputError, SpecError
 from nsreport.inputs.batches import load_batches
 from nsreport.matching.listing import list_graph
 from nsreport.matching.patterns import BUILT_IN, Patterns
-from nsreport.models.exported import Exported
+from nsreport.runtimes.runtime import Exported
 from nsreport.runtimes.torch import opaque
 from nsreport.runtimes.torch.first_call import differs_from_plain, first_call
 from nsreport.runtimes.torch.subject import Subject

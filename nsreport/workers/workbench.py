@@ -13,8 +13,9 @@ from nsreport.inputs.batches import load_batches
 from nsreport.inputs.identity import inputs_key
 from nsreport.inputs.seeding import seed_all
 from nsreport.models import loading
-from nsreport.models.exported import Model
 from nsreport.progress import Progress
+from nsreport.runtimes.runtime import Model
+from nsreport.runtimes.torch.engine import current_engine
 from nsreport.workers.shared_files import SharedFiles
 
 
@@ -29,7 +30,7 @@ class Workbench:
     @property
     def engine(self) -> str:
         """Without `--backend`, the user's code may choose it."""
-        return str(torch.backends.quantized.engine)
+        return current_engine()
 
     def model(self, role: str, keep_float: Sequence[str] = ()) -> Model:
         """Builds the model of the option `reference`, `baseline`, `candidate` or `shipped`."""

@@ -12,10 +12,10 @@ from pytest import approx
 
 import nsreport
 from nsreport.errors import ComparisonError, ConfigError
+from nsreport.graph.differences import compare
 from nsreport.measuring.evidence import histogram
 from nsreport.report.schema import Sampled, Sums
 from nsreport.report.sums import add, figure_db
-from nsreport.runtimes.differences import compare
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import measured, outputs, sqnr

@@ -5,10 +5,10 @@ import torch
 from pytest import approx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.weights import Coding, StoredWeight
 from nsreport.measuring.weight_errors import compare_weights
 from nsreport.runtimes.torch.coding import coding_of
-from nsreport.runtimes.weights import Coding, StoredWeight
 from tests.oracle import sqnr
 
 ROWS, WIDTH = 12_000, 256

@@ -1,7 +1,6 @@
 """Which files a base commit's worker really read, and what that means for its result."""
 
 import filecmp
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from nsreport.config.specs import LOAD_EVENT
 from nsreport.history.checkout.isolation import OWN_PACKAGE
 from nsreport.history.checkout.model_files import holds_a_built_model, may_hold_a_model, weight_files
 from nsreport.history.checkout.tree import Checkout
+from nsreport.runtimes.registry import RUNTIMES
 
 _NATIVE_SOURCES = {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".pyx", ".rs"}
 _NATIVE_LIBRARIES = {".so", ".pyd", ".dylib", ".dll"}
@@ -86,10 +86,7 @@ class Audit:
     def model_files(self) -> set[Path]:
         """Where the finished models that got in so far really are. A checkpoint to quantize is none."""
         opened = (path for path in self._data() if may_hold_a_model(path))
-        # ONNX Runtime opens its file in native code, but a session remembers it.
-        session = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
-        sessions = [each for each in gc.get_objects() if issubclass(type(each), session)] if session else []
-        paths = filter(None, [*self._loaded, *(getattr(each, "_model_path", None) for each in sessions)])
+        paths = [*self._loaded, *(path for runtime in RUNTIMES for path in runtime.files_in_use())]
         files = [os.path.abspath(file) for path in paths for file in weight_files(Path(path))]
         return {*filter(holds_a_built_model, opened), *_existing(self.checkout, files)}
 

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from nsreport.history.checkout.model_files import external_data, holds_a_built_model, may_hold_a_model
+from nsreport.runtimes.registry import runtime_of
 
 MOST_COPIED_BYTES = 4 * 10**9
 MOST_COPIED_FILES = 20_000
@@ -48,7 +49,7 @@ class IgnoredFiles:
             path for name in self._entries() for path in self._walk(self.head / name, whole_folders=True)
         ]
         sources, data_of = self._without_built_models(sources, needed), _external_data_beside(sources)
-        # ONNX refuses external data that is reached through a link.
+        # A runtime may refuse external data that is reached through a link.
         to_copy = {path for model, data in data_of.items() if data for path in (model, *data)}
         for source in sources:
             self._lend(source, as_copy=source in to_copy)
@@ -188,6 +189,8 @@ def _size(path: Path) -> int:
 
 
 def _external_data_beside(sources: list[Path]) -> dict[Path, list[Path]]:
-    """By ONNX file. That file may be tracked where its data is not."""
+    """By a model's file. That file may be tracked where its data is not."""
     folders = {path.parent for path in sources}
-    return {model: external_data(model) for folder in folders for model in folder.glob("*.onnx")}
+    return {
+        model: external_data(model) for folder in folders for model in folder.glob("*") if runtime_of(model)
+    }

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from nsreport.graph.scales import MASK_BELOW
 from nsreport.judging.causes.suspects import (
     LOST_LEVELS,
     MOST,
@@ -19,7 +20,7 @@ _UNUSED_RANGE = 8
 _HARMED_DB = 20
 _CROWDED = 32
 # No score that a softmax reads needs a range this far down.
-_MASK_BELOW, _FAR_MASK, _OVERFLOWING_MASK = -64, -5000, -1e30
+_LOWEST_SCORE, _OVERFLOWING_MASK = -64, -1e30
 
 
 def detect(suspects: Suspects) -> list[Finding]:
@@ -42,7 +43,7 @@ def masks(suspects: Suspects) -> list[Finding]:
     for layer in suspects:
         for side, setting, sampled in grids_of(layer):
             is_scores = layer.name in scores if side == "output" else "softmax" in layer.kind
-            if not (sampled.masked_values or is_scores) or (setting.low or 0) > _MASK_BELOW:
+            if not (sampled.masked_values or is_scores) or (setting.low or 0) > _LOWEST_SCORE:
                 continue
             part = part_of_local_error(layer, side, sampled, sampled.rounding_error + sampled.clipping_error)
             if part > MOST and (evidence := _evidence(layer, side, sampled, True)):
@@ -55,7 +56,7 @@ def masks(suspects: Suspects) -> list[Finding]:
             hits.append(Hit(layer, 1, evidence))
         # An ONNX file rounds the mask inside its attention, where no values are sampled.
         low = layer.settings.input.low if layer.settings.input and layer.kind == "attention" else None
-        if (low or 0) < _FAR_MASK:
+        if (low or 0) < MASK_BELOW:
             evidence = f"A range in `{layer.name}` goes down to {low:.3g}, as a mask's constant makes it."
             hits.append(Hit(layer, 1, evidence))
     is_unmeasured = any(hit.layer.local_sqnr_db is None for hit in hits)

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
+from nsreport.graph.differences import energy
+from nsreport.graph.trace import Trace
 from nsreport.matching.chains import Chain
+from nsreport.matching.description import Description
 from nsreport.matching.layers import Pair
 from nsreport.report.schema import BiasEvidence, Sampled
 from nsreport.report.sums import coarse, significant, sqnr_db
-from nsreport.runtimes.differences import energy
-from nsreport.runtimes.interface import Description, Trace
 
 _INT32_MAX = 2**31 - 1
 # Folding in another order, or in half precision, stays above this.

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from nsreport.graph import kinds
+from nsreport.graph.differences import energy
 from nsreport.graph.ops import Op
+from nsreport.matching.description import Description
 from nsreport.matching.layers import Pair
 from nsreport.measuring.clues.biases import bias_fault
 from nsreport.measuring.clues.op_constants import differing_constants
 from nsreport.report.schema import LayerEvidence
 from nsreport.report.sums import significant
-from nsreport.runtimes.differences import energy
-from nsreport.runtimes.interface import Description
 
 
 class LayerClues:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
+from nsreport.graph.trace import Trace
+from nsreport.matching.description import Description
 from nsreport.matching.layers import Pair
 from nsreport.report.schema import Constant
-from nsreport.runtimes.interface import Description, Trace
 
 # For each kind, the arguments that change its result. `a|b` is one argument under two names.
 _ARGUMENTS = {

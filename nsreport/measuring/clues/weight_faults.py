@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.scales import is_set_by_hand
+from nsreport.graph.weights import StoredWeight, WeightRows
 from nsreport.report.schema import Weight, WeightEvidence
 from nsreport.report.sums import IDENTICAL_DB, significant
-from nsreport.runtimes.weights import StoredWeight, WeightRows
 
 # A channel that uses a quarter of its range has lost two bits.
 _UNUSED = 4

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nsreport.errors import NsreportError, SpecError, describe_user_error
-from nsreport.inputs.nests import named_tensors
+from nsreport.graph.nests import named_tensors
 from nsreport.measuring.metrics.scored import Scored
 from nsreport.runtimes.torch.copies import copied
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
+from nsreport.graph.calls import Call, Listener
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.graph.ops import Graph, Key, Op
-from nsreport.inputs.nests import map_tensors, tensors_in
+from nsreport.graph.tensors import real_tensors
 from nsreport.matching.layers import Pair
 from nsreport.measuring.moved_scales.producers import Producer, is_matrix
-from nsreport.runtimes.tensors import real_tensors
-from nsreport.runtimes.torch.interceptor import Call, Listener
 
 # Only ReLU's kin really commute with a factor. The others are followed so that the error is theirs.
 _ACTIVATIONS = {"relu", "leaky_relu", "prelu", "relu6", "hardtanh"}

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.ops import Grid, Key, Op, TensorType
+from nsreport.graph.tensors import real_values, tiled
+from nsreport.graph.trace import Trace
 from nsreport.inputs.batch import Batch
 from nsreport.matching.chains import Chain
+from nsreport.matching.description import Description
 from nsreport.matching.layers import Pair
 from nsreport.measuring.moved_scales.channels import ChannelFollower, compacted
 from nsreport.measuring.moved_scales.fits import per_weight
@@ -22,9 +25,7 @@ from nsreport.measuring.moved_scales.producers import (
     is_matrix,
 )
 from nsreport.measuring.moved_scales.votes import Vote
-from nsreport.runtimes.interface import Description, Runner, Taps, Trace
-from nsreport.runtimes.tensors import real_values, tiled
-from nsreport.runtimes.torch.runner import TorchRunner
+from nsreport.runtimes.interface import Runner, Taps
 from nsreport.wording import listed
 
 # A factor this near to 1 is not worth a note.
@@ -55,9 +56,7 @@ class MovedScales:
         self._outputs: dict[Key, Tensor] = {}
         self._inputs: dict[tuple[Key, int], Tensor] = {}
 
-    def take_out(
-        self, reference: TorchRunner, description: Description, batch: Batch, index: int
-    ) -> Description:
+    def take_out(self, reference: Runner, description: Description, batch: Batch, index: int) -> Description:
         """The description without the factors. `correcting` then does the same for taps."""
         self._outputs, self._inputs = {}, {}
         description = self._corrected(description, _on_inputs(description))

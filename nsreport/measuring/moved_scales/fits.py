@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from nsreport.runtimes.weights import StoredWeight, WeightRows
+from nsreport.graph.weights import StoredWeight, WeightRows
 
 _ROUNDS = 20
 # Rounding shrinks some rows more than others, so a factor counts only if it explains this much more.

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
 from nsreport.measuring.moved_scales.fits import Fit
 from nsreport.measuring.weight_errors import is_same_weight
 from nsreport.measuring.weights import pair_weights
-from nsreport.runtimes.interface import Runner, Trace
-from nsreport.runtimes.weights import StoredWeight
+from nsreport.runtimes.interface import Runner
 
 # A norm's gain that differs by less has been rounded, to bfloat16 at worst, and not moved.
 _SAME_GAIN = 0.01

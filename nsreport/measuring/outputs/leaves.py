@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Distribution
 
-from nsreport.inputs.nests import acts_as_tensor
+from nsreport.graph.nests import acts_as_tensor
 from nsreport.report.schema import SkippedOutput
 
 _TEXTS = (str, bytes, enum.Enum, torch.dtype, torch.device)

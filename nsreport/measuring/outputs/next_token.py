@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.errors import InputError
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.runtimes.torch.state import modules_in, owners_of_state
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from nsreport.graph.differences import compare
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.measuring.outputs.reader import OutputReader
 from nsreport.report.sums import SAME_RESULT_DB, figure_db
-from nsreport.runtimes.differences import compare
 from nsreport.runtimes.interface import Runner
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from nsreport.graph.masks import NEAREST_MASK, is_mask_constant, left_out
 from nsreport.measuring.outputs.answers import choice_sums, decision_sums
 from nsreport.measuring.outputs.distributions import RowFigures, distribution_sums, row_figures
 from nsreport.measuring.outputs.reader import OutputPair
@@ -13,12 +14,9 @@ from nsreport.measuring.outputs.slices import Layout, axis_sums, sample_sums
 from nsreport.measuring.outputs.variation import Sketches
 from nsreport.report.schema import AnswerSums, OutputSums, Reading, Sums
 from nsreport.report.sums import add, coarse
-from nsreport.runtimes.differences import left_out
 
 # Rows are taken this many values at a time, so that a large vocabulary needs no more memory.
 _CHUNK = 1 << 18
-# Masks are -10000 or lower. Nothing under this size needs a closer look.
-_FAR_DOWN = 1000
 
 
 def as_rows(pair: OutputPair, values: Tensor) -> Tensor:
@@ -167,13 +165,13 @@ class _Rows:
         self.broken = torch.zeros(len(ours), dtype=torch.bool)
         self._shape = ours.shape
         peak = float(torch.stack([*ours.aminmax(), *theirs.aminmax()]).abs().max())
-        if present is None and kept is not None and peak < _FAR_DOWN and not kept.any():
+        if present is None and kept is not None and peak < NEAREST_MASK and not kept.any():
             # All of it is padding, so one column of zeros can stand for the whole vocabulary.
             self._left_out["padding"] = _sums(ours, theirs - ours, ours.numel())
             ours = theirs = ours.new_zeros(len(ours), 1)
             self._counted = ours.bool()
             self._next_tokens = None if next_tokens is None else torch.zeros_like(next_tokens)
-        elif present is not None or (kept is not None and not kept.all()) or not peak < _FAR_DOWN:
+        elif present is not None or (kept is not None and not kept.all()) or not peak < NEAREST_MASK:
             self._counted = self._sort_out(ours, theirs, present, kept)
             ours, theirs = torch.where(self._counted, ours, 0), torch.where(self._counted, theirs, 0)
         self._ours, self._theirs, self._raw_error = ours, theirs, theirs - ours
@@ -235,9 +233,9 @@ class _Rows:
         real = torch.ones_like(ours, dtype=torch.bool) if present is None else present
         # Both are at the end of their range, so there is no difference to sum.
         real = real & ~left_out(ours, theirs, False)
-        masked = real & left_out(ours, theirs, True) & (theirs <= -_FAR_DOWN)
+        masked = real & left_out(ours, theirs, True) & (theirs <= -NEAREST_MASK)
         if self._reading.role != "logits":
-            masked &= _is_mask_constant(ours)
+            masked &= is_mask_constant(ours)
         padded = real & ~masked & (False if kept is None else ~kept)
         for kind, where in (("masked", masked & theirs.isfinite()), ("padding", padded)):
             if where.any():
@@ -271,12 +269,6 @@ def decisions(reading: Reading, rows: Tensor, counted: Tensor | None) -> Tensor:
     if reading.role == "multilabel" or rows.shape[1] == 1:
         return (rows > reading.threshold).long()
     return (rows if counted is None else rows.masked_fill(~counted, -math.inf)).argmax(1, keepdim=True)
-
-
-def _is_mask_constant(values: Tensor) -> Tensor:
-    """Near a power of ten, or near the end of float16: what people write as a mask."""
-    power = (-values).clamp_min(1).log10()
-    return ((power - power.round()).abs() < 0.005) | ((values + torch.finfo(torch.float16).max).abs() < 100)
 
 
 def _sums_where(ours: Tensor, theirs: Tensor, where: Tensor) -> Sums:

@@ -1,4 +1,4 @@
-"""ONNX Runtime as a full runtime. Only a run with an ONNX model imports this folder."""
+"""ONNX Runtime as a full runtime."""
 
 import os
 

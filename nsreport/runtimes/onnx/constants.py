@@ -10,9 +10,9 @@ import torch
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 
+from nsreport.graph.weights import Coding
 from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of, outputs_of, type_name
-from nsreport.runtimes.onnx.sessions import Workshop
-from nsreport.runtimes.weights import Coding
+from nsreport.runtimes.onnx.sessions import SessionBuilder
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _RESHAPES = {"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
@@ -63,29 +63,29 @@ def floats(array: Any) -> Tensor:
 
 
 class Constants:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
+    def __init__(self, builder: SessionBuilder) -> None:
+        self._builder = builder
         self._producers: dict[str, NodeProto] = {}
         self.nodes: list[NodeProto] = []
-        for node in workshop.nodes:
+        for node in builder.nodes:
             if not node.op_type.startswith(_RANDOM) and all(name in self for name in inputs_of(node)):
                 self.nodes.append(node)
                 self._producers |= dict.fromkeys(outputs_of(node), node)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._workshop.initializers or name in self._producers
+        return name in self._builder.initializers or name in self._producers
 
     def array(self, name: str) -> Any:
-        tensor, node = self._workshop.initializers.get(name), self._producers.get(name)
+        tensor, node = self._builder.initializers.get(name), self._producers.get(name)
         if node is not None and node.op_type == "Identity":
             return self.array(node.input[0])
         if node is not None and node.op_type == "Constant":
             tensor = attribute(node, "value")
         if tensor is None:
-            return self._workshop.part(self.nodes, {}, [name]).run(None, {})[0]
+            return self._builder.part(self.nodes, {}, [name]).run(None, {})[0]
         if tensor.data_location == TensorProto.EXTERNAL:  # reading would put the data into the model
             tensor = TensorProto.FromString(tensor.SerializeToString())
-            self._workshop.file.load(tensor)
+            self._builder.file.load(tensor)
         return numpy_helper.to_array(tensor)
 
     def origin(self, name: str) -> str:
@@ -162,7 +162,7 @@ class Constants:
                 return floats(array), dtype
         # A session cannot hand 4-bit results to NumPy.
         cast = helper.make_node("Cast", [name], [f"{name}/levels"], to=TensorProto.FLOAT)
-        return floats(self._workshop.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]), dtype
+        return floats(self._builder.part([*self.nodes, cast], {}, cast.output).run(None, {})[0]), dtype
 
 
 def from_levels(

@@ -10,8 +10,8 @@ from onnx import ValueInfoProto, helper
 from torch import Tensor
 
 from nsreport.errors import InputError
+from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import tensors_in
 from nsreport.inputs.parameters import Parameters
 from nsreport.wording import counted, listed
 

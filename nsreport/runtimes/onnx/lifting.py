@@ -1,6 +1,6 @@
 """Turns a file's nodes into the same plain graph that tracing gives."""
 
-import warnings
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,20 +11,21 @@ from torch import Tensor
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Grid, Key, Op, Operand, Scope, TensorType
+from nsreport.graph.weights import StoredWeight
+from nsreport.matching.layers import Matching, Pair
+from nsreport.report.schema import Flow
 from nsreport.runtimes.onnx import operators
 from nsreport.runtimes.onnx.constants import Constants, floats
 from nsreport.runtimes.onnx.matrices import WeightReader, stored
 from nsreport.runtimes.onnx.nodes import attribute, input_at, type_name
 from nsreport.runtimes.onnx.operations import DYNAMIC, Grouper, Operation
 from nsreport.runtimes.onnx.operators import Triple
-from nsreport.runtimes.onnx.sessions import Workshop
-from nsreport.runtimes.weights import StoredWeight
+from nsreport.runtimes.onnx.sessions import SessionBuilder
 
 # These take integers, and give integers on the same grid.
 _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pixel_shuffle", "relu", "clamp"}
-# Users did not ask for torch's quantized tensors, which only keep the log small.
-warnings.filterwarnings("ignore", "torch.quantize_per_tensor", UserWarning, __name__)
-
+# What ONNX Runtime's quantizers append to the name of a node that they replace.
+_SUFFIX = re.compile(r"_(quant|Q\d+|Bnb4)$")
 _LEVELS = {
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (2, 4, 8, 16)},
     **{f"uint{bits}": (0, 2**bits - 1) for bits in (2, 4, 8, 16)},
@@ -38,18 +39,18 @@ _FETCHABLE = ("int8", "uint8", "int16", "uint16")
 
 
 class FileGraph:
-    def __init__(self, workshop: Workshop) -> None:
-        self.workshop, self.constants = workshop, Constants(workshop)
+    def __init__(self, builder: SessionBuilder) -> None:
+        self.builder, self.constants = builder, Constants(builder)
         static = set(map(id, self.constants.nodes))
-        nodes = [node for node in workshop.nodes if id(node) not in static]
-        self.operations = [Operation(each.name, "input", [], [each.name]) for each in workshop.inputs]
-        self.operations += Grouper(workshop, self.constants, nodes).operations()
+        nodes = [node for node in builder.nodes if id(node) not in static]
+        self.operations = [Operation(each.name, "input", [], [each.name]) for each in builder.inputs]
+        self.operations += Grouper(builder, self.constants, nodes).operations()
         self.written: dict[str, Grid] = {}
         self.read: dict[str, Grid] = {}
         """Integers stand for what their readers take them for. Only a broken file's writer disagrees."""
         self._read_with: dict[str, Triple] = {}
         self._stored_types = {
-            each.name: type_name(each.type.tensor_type.elem_type) for each in workshop.inputs
+            each.name: type_name(each.type.tensor_type.elem_type) for each in builder.inputs
         }
         self.unfetchable: set[str] = set()
         self._find_grids(nodes)
@@ -60,22 +61,45 @@ class FileGraph:
         made = (name for each in self.operations if each.node for name in each.outputs)
         return [name for name in made if name not in self.unfetchable]
 
+    def inputs_of(self, op: Op) -> Sequence[str]:
+        return self.operations[op.index].inputs
+
+    def outputs_of(self, op: Op) -> Sequence[str]:
+        return self.operations[op.index].outputs
+
+    def constants_of(self, op: Op) -> list[StoredWeight]:
+        operation = self.operations[op.index]
+        return [self.constant(operation, name) for name in self.constant_inputs(operation)]
+
     def as_tensor(self, name: str, array: Any) -> Tensor:
-        """In its stored dtype, where torch has one that stands for real numbers."""
         grid = self.read.get(name)
         if grid is None or grid.scale is None:
             return torch.from_numpy(array)
         # The twin keeps some signed tensors unsigned.
         zero_point = grid.zero_point + 128 * (grid.dtype == "int8" and array.dtype == np.uint8)
-        if array.dtype.itemsize == 1 and grid.scale > 0:
-            return torch._make_per_tensor_quantized_tensor(torch.from_numpy(array), grid.scale, zero_point)
-        return torch.from_numpy(array.astype(np.float32)).sub_(zero_point).mul_(grid.scale)
+        return torch.from_numpy(array).to(torch.float32, copy=True).sub_(zero_point).mul_(grid.scale)
+
+    def flow_of(self, matching: Matching, ops: Sequence[Op]) -> Flow:
+        tests: tuple[tuple[Flow, bool], ...] = (
+            ("float", not any(pair.quantized for pair in matching.pairs)),
+            ("onnx-static", any(op.grid and op.grid.scale for op in ops if op.kind != "embedding")),
+            ("onnx-dynamic", any(op.input_grid or op.grid for op in ops)),
+            ("onnx-blocks", any(op.quantized_weights for op in ops)),
+        )
+        return next((flow for flow, holds in tests if holds), "onnx-float16")
+
+    def node_names(self, pair: Pair) -> list[str]:
+        """As they were before quantizing, which is how `nodes_to_exclude` takes them."""
+        nodes = (self.operations[op.index].node for op in pair.candidate.ops)
+        return list(
+            dict.fromkeys(_SUFFIX.sub("", node.name) for node in nodes if node is not None and node.name)
+        )
 
     def plain(self, arrays: Mapping[str, Any]) -> tuple[Graph, dict[int, list[StoredWeight]]]:
         """The graph and each op's weights. `arrays` has every tensor on some batch, for the types."""
         producers = {name: index for index, each in enumerate(self.operations) for name in each.outputs}
         types = {name: self._type(name, arrays.get(name)) for name in producers}
-        reader = WeightReader(self.workshop, self.constants)
+        reader = WeightReader(self.builder, self.constants)
         ops: list[Op] = []
         weights = {}
         for index, each in enumerate(self.operations):
@@ -89,7 +113,7 @@ class FileGraph:
             )
             if found:
                 weights[index] = found
-        returned = frozenset(producers[name] for name in self.workshop.outputs if name in producers)
+        returned = frozenset(producers[name] for name in self.builder.outputs if name in producers)
         return Graph(tuple(ops), returned, tuple(op.key for op in ops)), weights
 
     def channel_factors(self, graph: Graph) -> dict[int, Tensor]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from nsreport.graph.differences import compare
 from nsreport.matching.layers import Pair
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.differences import compare
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.wording import listed
 
@@ -38,7 +38,7 @@ def is_quantized_on_load(pair: Pair, wiring: Wiring, file: FileGraph, arrays: Ma
     if not all(name in arrays for name in (source, *outputs)):
         return False
     given = {source: arrays[source]}
-    optimised = file.workshop.part(file.workshop.nodes, given, outputs, optimised=True).run(None, given)[0]
+    optimised = file.builder.part(file.builder.nodes, given, outputs, optimised=True).run(None, given)[0]
     sums = compare(torch.from_numpy(arrays[outputs[0]]), torch.from_numpy(optimised))
     return sums.error > _FLOAT_NOISE * sums.signal
 

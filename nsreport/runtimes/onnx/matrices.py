@@ -7,11 +7,11 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from nsreport.graph.weights import Coding, StoredWeight
 from nsreport.runtimes.onnx.constants import Constants, Decoded, floats, from_levels
 from nsreport.runtimes.onnx.nodes import attribute, input_at
 from nsreport.runtimes.onnx.operators import kind_of, weight_position
-from nsreport.runtimes.onnx.sessions import Workshop
-from nsreport.runtimes.weights import Coding, StoredWeight
+from nsreport.runtimes.onnx.sessions import SessionBuilder
 
 # For each of PyTorch's gates, its place in ONNX's order.
 _GATES = {"lstm": [0, 2, 3, 1], "gru": [1, 0, 2], "rnn": [0]}
@@ -31,8 +31,8 @@ def stored(name: str, decoded: Decoded) -> StoredWeight:
 
 
 class WeightReader:
-    def __init__(self, workshop: Workshop, constants: Constants) -> None:
-        self._workshop, self._constants = workshop, constants
+    def __init__(self, builder: SessionBuilder, constants: Constants) -> None:
+        self._builder, self._constants = builder, constants
 
     def product(self, node: NodeProto, scale: str = "") -> StoredWeight | None:
         """`scale` is that of an integer product, which a later node applies."""
@@ -145,7 +145,7 @@ class WeightReader:
     def _probed(self, node: NodeProto, values: object, position: int = 0) -> Tensor:
         """What the node itself makes of these values."""
         given = {node.input[position]: values}
-        session = self._workshop.part([*self._constants.nodes, node], given, node.output[:1])
+        session = self._builder.part([*self._constants.nodes, node], given, node.output[:1])
         return floats(session.run(None, given)[0])
 
 

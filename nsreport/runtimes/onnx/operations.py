@@ -10,7 +10,7 @@ from nsreport.runtimes.onnx import operators
 from nsreport.runtimes.onnx.constants import Constants
 from nsreport.runtimes.onnx.nodes import input_at, inputs_of, outputs_of, readers_in
 from nsreport.runtimes.onnx.operators import Triple
-from nsreport.runtimes.onnx.sessions import Workshop
+from nsreport.runtimes.onnx.sessions import SessionBuilder
 
 DYNAMIC = Grid("uint8", 0, 255)
 _DYNAMIC_KERNELS = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
@@ -32,16 +32,16 @@ class Operation:
 
 
 class Grouper:
-    def __init__(self, workshop: Workshop, constants: Constants, nodes: Sequence[NodeProto]) -> None:
+    def __init__(self, builder: SessionBuilder, constants: Constants, nodes: Sequence[NodeProto]) -> None:
         """`nodes` are those that an input reaches."""
-        self._workshop, self._constants, self._nodes = workshop, constants, nodes
-        self._producers = {name: node for node in workshop.nodes for name in outputs_of(node)}
+        self._builder, self._constants, self._nodes = builder, constants, nodes
+        self._producers = {name: node for node in builder.nodes for name in outputs_of(node)}
         self._readers = readers_in(nodes)
 
     def operations(self) -> list[Operation]:
         joined = {id(each.nodes[-1]): each for node in self._nodes if (each := self._integer_product(node))}
         inner = {id(node) for each in joined.values() for node in each.nodes}
-        needed, operations = set(self._workshop.outputs), []
+        needed, operations = set(self._builder.outputs), []
         for node in reversed(self._nodes):
             operation = joined.get(id(node)) or self._single(node)
             # Products share the node that quantizes their input, and something else may read it too.
@@ -110,7 +110,7 @@ class Grouper:
         if not (product in self._constants and step.input[1] in self._constants):
             return []
         quotient = self._constants.array(product) / self._constants.array(step.input[1])
-        return [step.input[1], self._workshop.add_constant(f"{node.output[0]}/scale", quotient.reshape(-1))]
+        return [step.input[1], self._builder.add_constant(f"{node.output[0]}/scale", quotient.reshape(-1))]
 
 
 def _other_input(node: NodeProto, producer: NodeProto) -> str:

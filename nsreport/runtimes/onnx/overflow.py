@@ -10,13 +10,13 @@ import onnxruntime
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from nsreport.graph import kinds
+from nsreport.graph.differences import energy
+from nsreport.graph.tensors import real_values
+from nsreport.graph.trace import Trace
 from nsreport.matching.layers import Pair
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.differences import energy
-from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.onnx.lifting import FileGraph
 from nsreport.runtimes.onnx.signedness import with_unsigned_weights
-from nsreport.runtimes.tensors import real_values
 
 # Two products of 255 and this still fit in 16 bits.
 _SAFE_LEVEL = 64
@@ -61,9 +61,7 @@ def kernel_error(
     given = {kernel.input: arrays[kernel.input]}
     if arrays[kernel.input].dtype == np.int8:  # signed activations take other kernels
         return 0
-    session = file.workshop.part(
-        with_unsigned_weights(file, nodes, set(kernel.inner)), given, [kernel.output]
-    )
+    session = file.builder.part(with_unsigned_weights(file, nodes, set(kernel.inner)), given, [kernel.output])
     exact, actual = (
         real_values(file.as_tensor(kernel.output, array))
         for array in (session.run(None, given)[0], arrays[kernel.output])

@@ -16,44 +16,44 @@ from nsreport.errors import (
     first_line,
     is_out_of_memory,
 )
+from nsreport.graph.calls import Listener, Opaque
+from nsreport.graph.nests import map_tensors
 from nsreport.graph.ops import Graph, Key
+from nsreport.graph.trace import Trace
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors
 from nsreport.inputs.parameters import Parameters
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.by_values.describing import description_of
+from nsreport.matching.by_values.linking import Linker
+from nsreport.matching.by_values.tapping import Tap
+from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
-from nsreport.models.exported import Exported
-from nsreport.runtimes.interface import Description, NoLayers, Runner, Taps, Trace
+from nsreport.runtimes.interface import Runner, Taps
 from nsreport.runtimes.onnx import load_time, overflow
-from nsreport.runtimes.onnx.describing import description_of, node_names
 from nsreport.runtimes.onnx.feeds import Feed, Feeder
+from nsreport.runtimes.onnx.file import OnnxFile
 from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.linking import Linker
 from nsreport.runtimes.onnx.node_biases import channel_offsets
-from nsreport.runtimes.onnx.sessions import Workshop, open_session, plain_words
+from nsreport.runtimes.onnx.sessions import SessionBuilder, open_session, plain_words
 from nsreport.runtimes.onnx.signedness import with_unsigned_activations
 from nsreport.runtimes.onnx.stepping import Stepper
-from nsreport.runtimes.onnx.tapping import Tap
 from nsreport.runtimes.onnx.unfusing import unfuse
-from nsreport.runtimes.steppable import Steppable
-from nsreport.runtimes.torch.interceptor import Listener, Opaque
+from nsreport.runtimes.runtime import Exported
 
 # Pairing holds every tensor of the file at once, so it takes only the start of a batch.
 _PAIRING_SAMPLES = 4
 
 
-class OnnxRunner(Steppable):
+class OnnxRunner(Runner):
     taps_change_results = True
 
     def __init__(self, model: Exported, role: str, parameters: Parameters) -> None:
         super().__init__(model, role)
-        self.opaque: Opaque = {}
-        assert model.onnx is not None
-        self._source = model.onnx
+        self._source: OnnxFile = model.content
         self._session = open_session(self._source)
-        self._workshop = Workshop(self._source)
-        self._feeder = Feeder(self._workshop.inputs, role, parameters)
+        self._builder = SessionBuilder(self._source)
+        self._feeder = Feeder(self._builder.inputs, role, parameters)
         self._file: FileGraph | None = None
         self._graph: Graph
         self._taps: dict[Key, Tap] = {}
@@ -68,12 +68,10 @@ class OnnxRunner(Steppable):
     def describe(
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
-        if not isinstance(reference, Steppable):
-            raise NoLayers("The reference cannot be watched, so the layers have nothing to be compared with.")
         ours = reference.trace(batch, index, reference.opaque)
         file = self._lifted(weight.count for weights in ours.weights.values() for weight in weights)
         with _untappable():
-            probe = file.workshop.whole(file.tensors, optimised=False)
+            probe = file.builder.whole(file.tensors, optimised=False)
         found = None
         if batch.size > _PAIRING_SAMPLES:
             # The file may fix the batch size, or the first axis may not be the samples.
@@ -133,22 +131,27 @@ class OnnxRunner(Steppable):
     def _twin_with(self, taps: list[str]) -> Any:
         file = self._lifted()
         if all(op.result.dtype != "float16" for op in self._graph.ops):
-            return file.workshop.whole(taps, optimised=True, nodes=self._twin_nodes)
+            return file.builder.whole(taps, optimised=True, nodes=self._twin_nodes)
         # The optimiser of ONNX Runtime 1.32 can crash the process on a float16 graph with taps.
         try:
-            return file.workshop.whole(taps, optimised=False, nodes=self._twin_nodes)
+            return file.builder.whole(taps, optimised=False, nodes=self._twin_nodes)
         except SpecError:  # 1.23 mistypes its own casts unless every tensor is tapped, as for the pairing
-            return file.workshop.whole([*taps, *file.tensors], optimised=False, nodes=self._twin_nodes)
+            return file.builder.whole([*taps, *file.tensors], optimised=False, nodes=self._twin_nodes)
 
     def node_names(self, pair: Pair) -> list[str]:
-        return node_names(pair, self._lifted())
+        return self._lifted().node_names(pair)
+
+    def names_to_exclude(self, nodes: list[str]) -> list[str]:
+        # quantize_dynamic first turns each Gemm into a MatMul of this name.
+        products = {node.name for node in self._source.proto.graph.node if node.op_type == "Gemm"}
+        return [*nodes, *(f"{node}_MatMul" for node in nodes if node in products)]
 
     # As the reference of another ONNX file.
 
-    def trace(self, batch: Batch, index: int, hidden: Opaque) -> Trace:
+    def trace(self, batch: Batch, index: int, hidden: Opaque, like: Trace | None = None) -> Trace:
         file = self._lifted()
         traced = self._traced(
-            self._run(file.workshop.whole(file.tensors, optimised=False), batch, index, True)
+            self._run(file.builder.whole(file.tensors, optimised=False), batch, index, True)
         )
         self._graph = traced.graph
         return self._with_result(traced, batch, index)
@@ -165,13 +168,13 @@ class OnnxRunner(Steppable):
 
     def _lifted(self, weight_counts: Iterable[int] = ()) -> FileGraph:
         if self._file is None:
-            unfuse(self._workshop, set(weight_counts))
-            self._file = FileGraph(self._workshop)
+            unfuse(self._builder, set(weight_counts))
+            self._file = FileGraph(self._builder)
         return self._file
 
     def _link(
         self,
-        reference: Steppable,
+        reference: Runner,
         ours: Trace,
         probe: Any,
         batch: Batch,
@@ -211,7 +214,7 @@ class OnnxRunner(Steppable):
     def _result(self, arrays: dict[str, Any]) -> dict[str, Any]:
         """A cache goes under the name by which PyTorch's is known."""
         result: dict[str, Any] = {}
-        for name in self._workshop.outputs:
+        for name in self._builder.outputs:
             array = arrays[name]
             is_numbers = isinstance(array, np.ndarray) and array.dtype.kind == "f"
             holder = result.setdefault("past_key_values", {}) if name.startswith("present.") else result

@@ -10,7 +10,7 @@ import torch
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from nsreport.errors import SpecError, is_out_of_memory
-from nsreport.models.onnx_file import OnnxFile
+from nsreport.runtimes.onnx.file import OnnxFile
 from nsreport.runtimes.onnx.nodes import in_dataflow_order, inputs_of, outputs_of
 
 _UNKNOWN_OP = re.compile(
@@ -57,7 +57,7 @@ def _why_refused(name: str, error: Exception) -> str:
     return f"{name} is refused by {runtime}: {plain_words(error)}"
 
 
-class Workshop:
+class SessionBuilder:
     """A file's nodes and initializers, from which other models are put together."""
 
     def __init__(self, file: OnnxFile) -> None:

@@ -24,15 +24,15 @@ _WEIGHT_PLACES = {
 
 def with_unsigned_activations(file: FileGraph) -> list[NodeProto]:
     """As the plain session has them. It leaves a tapped tensor signed, and then runs float kernels on it."""
-    nodes = file.workshop.nodes
+    nodes = file.builder.nodes
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return nodes
     readers, unsigned = readers_in(nodes), set()
     for node in nodes:
         name = node.output[0]
-        if node.op_type == "QuantizeLinear" and name in file.written and name not in file.workshop.outputs:
+        if node.op_type == "QuantizeLinear" and name in file.written and name not in file.builder.outputs:
             steps = [each for each in readers[name] if each.op_type == "DequantizeLinear"]
-            uses = sum(len(readers[k.output[0]]) + (k.output[0] in file.workshop.outputs) for k in steps)
+            uses = sum(len(readers[k.output[0]]) + (k.output[0] in file.builder.outputs) for k in steps)
             is_pair = len(steps) == len(readers[name]) == uses == 1
             if is_pair and file.written[name].dtype == "int8" and input_at(node, 2) and input_at(steps[0], 2):
                 unsigned |= {id(node), id(steps[0])}
@@ -57,8 +57,8 @@ def _unsigned(file: FileGraph, node: NodeProto, positions: Sequence[int]) -> Nod
     copy.input.extend([""] * (max(positions) + 1 - len(copy.input)))
     for at in positions:
         name = f"{copy.input[at]}/unsigned"
-        if name not in file.workshop.initializers:
+        if name not in file.builder.initializers:
             signed = file.constants.array(copy.input[at]) if copy.input[at] else np.zeros(())
-            file.workshop.add_constant(name, np.asarray(signed.astype(np.int16) + 128, np.uint8))
+            file.builder.add_constant(name, np.asarray(signed.astype(np.int16) + 128, np.uint8))
         copy.input[at] = name
     return copy

@@ -9,10 +9,9 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from nsreport.graph.calls import Call, Listener
 from nsreport.graph.ops import Graph, Op
 from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.tensors import real_values
-from nsreport.runtimes.torch.interceptor import Call, Listener
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,14 @@ class Stepper:
             return [_Deferred(nodes, given)] * len(operation.outputs)
         if op.index not in self._sessions:
             nodes = [*file.constants.nodes, *nodes]
-            self._sessions[op.index] = file.workshop.part(nodes, given, operation.outputs)
+            self._sessions[op.index] = file.builder.part(nodes, given, operation.outputs)
         made: list[Any] = self._sessions[op.index].run(None, given)
         return made
 
     def _tensor(self, name: str, array: Any) -> Tensor:
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             return torch.zeros((), dtype=torch.bool)  # it keeps the operands' positions
-        tensor = self._file.as_tensor(name, array)
-        return real_values(tensor) if tensor.is_quantized else tensor
+        return self._file.as_tensor(name, array)
 
     def _array(self, name: str, original: Any, tensor: Tensor) -> Any:
         grid = self._file.read.get(name)

@@ -13,25 +13,25 @@ from nsreport.graph import kinds
 from nsreport.runtimes.onnx.constants import Constants
 from nsreport.runtimes.onnx.nodes import attribute, input_at, inputs_of
 from nsreport.runtimes.onnx.operators import kind_of
-from nsreport.runtimes.onnx.sessions import Workshop
+from nsreport.runtimes.onnx.sessions import SessionBuilder
 
 _CONTRIB = "com.microsoft"
 _ACTIVATION_PARAMETERS = {"LeakyRelu": ["alpha"], "HardSigmoid": ["alpha", "beta"]}
 
 
-def unfuse(workshop: Workshop, weight_counts: Container[int]) -> None:
+def unfuse(builder: SessionBuilder, weight_counts: Container[int]) -> None:
     """`weight_counts` has the sizes of the reference's weights, which say whether it joins Q, K and V."""
-    constants = Constants(workshop)
-    used = {*workshop.outputs, *(name for node in workshop.nodes for name in inputs_of(node))}
+    constants = Constants(builder)
+    used = {*builder.outputs, *(name for node in builder.nodes for name in inputs_of(node))}
     nodes = []
-    for node in workshop.nodes:
-        speller = _Speller(node, workshop, constants, used, weight_counts)
+    for node in builder.nodes:
+        speller = _Speller(node, builder, constants, used, weight_counts)
         if kind_of(node) in kinds.RECURRENT:
             speller.recurrent()
         elif node.domain == _CONTRIB and node.op_type in _SPELLINGS:
             _SPELLINGS[node.op_type](speller)
         nodes += speller.nodes or [node]
-    workshop.nodes = nodes
+    builder.nodes = nodes
 
 
 class _Speller:
@@ -40,13 +40,13 @@ class _Speller:
     def __init__(
         self,
         node: NodeProto,
-        workshop: Workshop,
+        builder: SessionBuilder,
         constants: Constants,
         used: Container[str],
         weight_counts: Container[int],
     ) -> None:
         self.nodes: list[NodeProto] = []
-        self._node, self._workshop, self._constants = node, workshop, constants
+        self._node, self._builder, self._constants = node, builder, constants
         self._used, self._weight_counts = used, weight_counts
         self._stem = next(filter(None, node.output))
         self._constants_made = 0
@@ -159,7 +159,7 @@ class _Speller:
     def _constant(self, values: Any) -> str:
         self._constants_made += 1
         array = np.array(values, getattr(values, "dtype", np.int64), order="C")
-        return self._workshop.add_constant(f"{self._stem}/constant{self._constants_made}", array)
+        return self._builder.add_constant(f"{self._stem}/constant{self._constants_made}", array)
 
     def _input(self, position: int) -> str:
         return input_at(self._node, position)

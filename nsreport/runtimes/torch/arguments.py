@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from nsreport.graph.kinds import function_name
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.nests import tensors_in
 
 
 @dataclass(frozen=True)

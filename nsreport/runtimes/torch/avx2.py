@@ -24,6 +24,8 @@ def hold_to_avx2_if_asked() -> None:
     _libraries.append(library)
     for op in (torch.ops.aten._int_mm.default, torch.ops.aten._int_mm.out):
         library.impl(op, partial(_without_onednn, op), "BackendSelect", with_keyset=True)
+    if not hasattr(torch.backends, "quantized"):
+        return
     engine = torch.backends.quantized.engine
     type(torch.backends.quantized).engine = _X86AsFbgemm()  # type: ignore[attr-defined]
     if engine == "x86":

@@ -7,8 +7,8 @@ from typing import Any
 
 from nsreport.errors import ConfigError
 from nsreport.graph import kinds
+from nsreport.graph.tensors import dtype_name
 from nsreport.matching.backend_rules import BackendRules, DtypeRule, TensorRule
-from nsreport.runtimes.tensors import dtype_name
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _CLASS_NAMES = {

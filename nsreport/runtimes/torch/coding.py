@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
-from nsreport.runtimes.tensors import dtype_name
+from nsreport.graph.tensors import dtype_name
+from nsreport.graph.weights import UNKNOWN, Coding, StoredWeight, is_subclass
 from nsreport.runtimes.torch.readers import reader_of
 from nsreport.runtimes.torch.readers.reader import blocks_of
 from nsreport.runtimes.torch.readers.unknown import unknown_weight
-from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, is_subclass
 
 _INTEGER_RANGES = {"quint8": (0, 255), "qint8": (-128, 127), "qint32": (-(2**31), 2**31 - 1)}
 _INTEGER_RANGES |= {"uint8": (0, 255), "int8": (-128, 127)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from nsreport.inputs.nests import map_tensors
+from nsreport.graph.nests import map_tensors
 from nsreport.runtimes.torch import holders
 
 _COPIED_WHOLE = (np.ndarray, bytearray, *holders.GENERATORS)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from nsreport.graph.differences import energy
+from nsreport.graph.tensors import dtype_name, real_values
+from nsreport.graph.weights import UNKNOWN, Coding, StoredWeight, bytes_in, probe_linear
 from nsreport.matching.layers import Pair
-from nsreport.runtimes.differences import energy
-from nsreport.runtimes.tensors import dtype_name, real_values
 from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, bytes_in, probe_linear
 
 # The error of a probe, as a part of the energy, that float16 arithmetic explains.
 _LINEAR = 1e-4

@@ -36,9 +36,7 @@ _BY_PREFERENCE = ("x86", "qnnpack", "fbgemm", "onednn")
 @contextmanager
 def use_engine(name: str | None) -> Iterator[str]:
     """Set it before a model is built or loaded: weights are packed for the engine of that moment."""
-    quantized = torch.backends.quantized
-    before = quantized.engine
-    available = _working_engines()
+    before, available = current_engine(), _working_engines()
     if name is None and before not in available:
         # torch starts with `none` on Apple Silicon, and with `x86` in some builds for ARM Linux.
         name = next((engine for engine in _BY_PREFERENCE if engine in available), None)
@@ -48,18 +46,27 @@ def use_engine(name: str | None) -> Iterator[str]:
             f"Choose --backend from: {', '.join(available)}."
         )
     if name is not None:
-        quantized.engine = name
+        torch.backends.quantized.engine = name
     try:
         yield name or before
     finally:
         if name is not None and before in available:
-            quantized.engine = before
+            torch.backends.quantized.engine = before
+
+
+def current_engine() -> str:
+    """Only torch's own quantized kernels have an engine, and they are deprecated."""
+    return str(getattr(_engines(), "engine", "none"))
+
+
+def _engines() -> object:
+    return getattr(torch.backends, "quantized", None)
 
 
 def _working_engines() -> list[str]:
     is_arm = platform.machine().lower().startswith(("arm", "aarch"))
     broken = {"none", "x86", "fbgemm"} if is_arm else {"none"}
-    return sorted(set(torch.backends.quantized.supported_engines) - broken)
+    return sorted(set(getattr(_engines(), "supported_engines", ())) - broken)
 
 
 def describe_machine() -> Machine:

@@ -10,13 +10,14 @@ from nsreport.errors import (
     is_from_the_model,
     is_out_of_memory,
 )
+from nsreport.graph.calls import Listener
+from nsreport.graph.differences import compare
+from nsreport.graph.nests import named_tensors, tensors_in
+from nsreport.graph.tensors import is_real, real_values, type_of
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import named_tensors, tensors_in
 from nsreport.report.sums import SAME_RESULT_DB, figure_db
-from nsreport.runtimes.differences import compare
 from nsreport.runtimes.rejection import explaining_rejection
-from nsreport.runtimes.tensors import is_real, real_values, type_of
-from nsreport.runtimes.torch.interceptor import Listener, run_pass, without_fast_path
+from nsreport.runtimes.torch.interceptor import run_pass, without_fast_path
 from nsreport.runtimes.torch.subject import Subject
 
 _FEW_VALUES = 4096

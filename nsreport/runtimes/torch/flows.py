@@ -1,8 +1,8 @@
 """Which library or flow of PyTorch made a model, so that advice can be given in its terms."""
 
+from nsreport.graph.trace import Trace
 from nsreport.matching.layers import Matching
 from nsreport.report.schema import Flow
-from nsreport.runtimes.interface import Trace
 from nsreport.runtimes.torch import modules
 from nsreport.runtimes.torch.readers import READERS, reader_of
 from nsreport.runtimes.torch.subject import Subject

@@ -4,9 +4,8 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -17,9 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from nsreport.errors import runs_the_model
 from nsreport.graph import kinds
+from nsreport.graph.calls import Call, Listener, Opaque
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.graph.ops import Key, Scope
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import map_tensors, tensors_in
 from nsreport.report.schema import Source
 from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.scopes import NodeFinder, calling_line
@@ -27,54 +27,7 @@ from nsreport.runtimes.torch.scripted import ScriptedOps
 from nsreport.runtimes.torch.subject import Subject
 from nsreport.runtimes.torch.writes import written_by
 
-# Module path -> the kind of the one op that the module is taken as.
-Opaque = Mapping[str, str]
-
 _COMPOSITE = {"multi_head_attention_forward"} if hasattr(torch.overrides, "redispatch_function") else set()
-
-
-@dataclass(slots=True)
-class Call:
-    key: Key
-    kinds: tuple[str, ...]
-    name: str
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    scope: Scope
-    visit: object = None
-    source: Source | None = None
-    module: nn.Module | None = None  # set if the call is a whole module
-
-    def tensors(self) -> list[torch.Tensor]:
-        """Those among the arguments, in the order that an operand's `position` counts."""
-        return tensors_in((self.args, self.kwargs))
-
-
-class Listener:
-    """What a pass does at each op. Its own tensor work is not intercepted."""
-
-    wants_sources = False
-
-    @runs_the_model
-    def execute(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    def standing_for(self, tensor: Tensor) -> Tensor:
-        """What `execute` gives an op in place of this tensor."""
-        return tensor
-
-    def before(self, call: Call) -> None:
-        pass
-
-    def after(self, call: Call, result: Any) -> Any:
-        return result
-
-    def inside(self, call: Call, result: Any) -> None:
-        """An op within an opaque module."""
-
-    def returned(self, result: Any) -> None:
-        """The model's result, while its tensors are still those that the ops gave."""
 
 
 def run_pass(

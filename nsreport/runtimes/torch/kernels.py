@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nsreport.runtimes.differences import energy
+from nsreport.graph.calls import Call
+from nsreport.graph.differences import energy
 from nsreport.runtimes.torch.arguments import bind
-from nsreport.runtimes.torch.interceptor import Call
 from nsreport.runtimes.torch.stored import unpack
 
 _INT16_MAX = 2**15 - 1

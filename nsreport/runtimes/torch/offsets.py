@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.graph import kinds
-from nsreport.inputs.nests import tensors_in
-from nsreport.runtimes.tensors import real_values
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.tensors import real_values
 from nsreport.runtimes.torch.stored import packed_in
 
 _BIASED = frozenset(("conv", "linear", "layer_norm", "group_norm", "instance_norm"))

@@ -9,7 +9,7 @@ from torch import nn
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Op
-from nsreport.matching.alignment import ScopeMatcher
+from nsreport.matching.by_scope.alignment import ScopeMatcher
 from nsreport.runtimes.torch import modules, readers
 from nsreport.runtimes.torch.subject import Subject
 

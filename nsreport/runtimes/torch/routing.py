@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.calls import Call
+from nsreport.graph.nests import tensors_in
 from nsreport.runtimes.torch.arguments import bind
-from nsreport.runtimes.torch.interceptor import Call
 
 
 def choices_of(result: Any) -> Tensor:

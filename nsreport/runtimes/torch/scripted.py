@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nsreport.errors import is_from_the_model
 from nsreport.graph.ops import Scope
-from nsreport.runtimes.tensors import storage_of
+from nsreport.graph.tensors import storage_of
 from nsreport.runtimes.torch.subject import Subject
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsreport.runtimes.tensors import memory_of
+from nsreport.graph.tensors import memory_of
 from nsreport.runtimes.torch import holders
 
 # Small buffers are copied at once, since batch norm and NumPy write to them with no sign of it.

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nsreport.runtimes.tensors import memory_of
+from nsreport.graph.tensors import memory_of
 from nsreport.runtimes.torch import holders
 from nsreport.runtimes.torch.snapshot import Snapshot
 

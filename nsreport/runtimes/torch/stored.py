@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
-from nsreport.inputs.nests import tensors_in
-from nsreport.runtimes.tensors import dtype_name, real_values
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.tensors import dtype_name, real_values
+from nsreport.graph.weights import UNKNOWN, Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.coding import coding_of, library_weight
-from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, bytes_in
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,22 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.graph import kinds
+from nsreport.graph.calls import Call, Listener, Opaque
+from nsreport.graph.nests import named_tensors, tensors_in
 from nsreport.graph.ops import Graph, Grid, Op, Operand
+from nsreport.graph.tensors import type_of
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight, bytes_in, is_subclass
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import named_tensors, tensors_in
-from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.tensors import type_of
 from nsreport.runtimes.torch import coding, readers, stored
 from nsreport.runtimes.torch.arguments import bind
 from nsreport.runtimes.torch.idle_quantizers import idle_quantizers
-from nsreport.runtimes.torch.interceptor import Call, Listener, Opaque, run_pass
+from nsreport.runtimes.torch.interceptor import run_pass
 from nsreport.runtimes.torch.offsets import channel_offset, module_offset
 from nsreport.runtimes.torch.readers.reader import ModuleParts
 from nsreport.runtimes.torch.routing import choices_of, pinned
 from nsreport.runtimes.torch.stored import Origin
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import StoredWeight, bytes_in, is_subclass
 
 _PARAMETRIZED = re.compile(r"parametrizations\.|\.original\d*$")
 

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from nsreport.errors import InputError
+from nsreport.graph.calls import Opaque
+from nsreport.graph.tensors import dtype_name, storage_of
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import Coding, StoredWeight
 from nsreport.inputs.batch import Batch
 from nsreport.runtimes.callable import CallableRunner
-from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.tensors import dtype_name, storage_of
-from nsreport.runtimes.torch.interceptor import Opaque
 from nsreport.runtimes.torch.runner import TorchRunner
 from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.weights import Coding, StoredWeight
 
 
 class WideRunner(TorchRunner):

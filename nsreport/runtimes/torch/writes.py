@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nsreport.errors import runs_the_model
 from nsreport.graph.kinds import function_name
-from nsreport.inputs.nests import tensors_in
+from nsreport.graph.nests import tensors_in
 
 BeforeWrite = Callable[[Tensor], None]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nsreport.models.onnx_file import read_onnx
+from nsreport.runtimes.onnx.file import read_onnx
 from tests.runtimes.onnx.onnx_files import edit, onnx
 
 TEXT = """

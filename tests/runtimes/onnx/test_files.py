@@ -11,9 +11,9 @@ from torch import nn
 from nsreport import NsreportError
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
-from nsreport.models import onnx_file
 from nsreport.models.loading import as_model
-from nsreport.runtimes.choice import runner_for
+from nsreport.runtimes.onnx import file as onnx_file
+from nsreport.runtimes.opening import runner_for
 from tests.oracle import measured, outputs, sqnr
 from tests.runtimes.onnx import onnx_files as files
 from tests.runtimes.onnx.onnx_files import onnx

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in, probe_linear
 from nsreport.runtimes.torch.readers.reader import (
     ModuleParts,
     Reader,
@@ -16,7 +17,6 @@ from nsreport.runtimes.torch.readers.reader import (
     layer_kind,
     runs_of,
 )
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in, probe_linear
 
 _FOUR_BITS, _EIGHT_BITS = {"Linear4bit", "Embedding4bit"}, {"Linear8bitLt", "Embedding8bit"}
 

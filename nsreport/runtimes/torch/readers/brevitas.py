@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from nsreport.graph.ops import Grid
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import (
     ModuleParts,
     Reader,
@@ -17,7 +18,6 @@ from nsreport.runtimes.torch.readers.reader import (
     runs_of,
     static_scale,
 )
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 _KINDS = {
     "QuantIdentity": "quantize",

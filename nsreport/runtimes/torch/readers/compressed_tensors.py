@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from nsreport.graph.ops import Grid
+from nsreport.graph.weights import UNKNOWN, Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import (
     ModuleParts,
     Reader,
@@ -19,7 +20,6 @@ from nsreport.runtimes.torch.readers.reader import (
     runs_of,
     static_scale,
 )
-from nsreport.runtimes.weights import UNKNOWN, Coding, StoredWeight, bytes_in
 
 _FLOATS = {4: "float4_e2m1", 6: "float6_e2m3", 8: "float8_e4m3fn"}
 

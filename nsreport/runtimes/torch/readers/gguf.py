@@ -1,11 +1,19 @@
 """Weights from a GGUF file. transformers makes them float, and nsreport's loader marks what they were."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from nsreport.models.gguf_files import GGUF_MARK, GgufType
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import Reader
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
+
+GGUF_MARK = "nsreport_gguf_type"
+
+
+@dataclass(frozen=True)
+class GgufType:
+    name: str
+    block_size: int | None
+    bytes_per_weight: float
 
 
 class Gguf(Reader):

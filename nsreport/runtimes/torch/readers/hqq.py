@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import ModuleParts, Reader, class_names, runs_of
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 
 class Hqq(Reader):

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
-from nsreport.runtimes.tensors import dtype_name
+from nsreport.graph.tensors import dtype_name
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import (
     ModuleParts,
     Reader,
@@ -18,7 +19,6 @@ from nsreport.runtimes.torch.readers.reader import (
     runs_of,
     static_scale,
 )
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 
 class Quanto(Reader):

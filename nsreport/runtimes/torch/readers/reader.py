@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.graph.ops import Grid
+from nsreport.graph.weights import Coding, StoredWeight
 from nsreport.report.schema import Flow
-from nsreport.runtimes.weights import Coding, StoredWeight
 
 _LAYERS = {nn.Linear: "linear", nn.modules.conv._ConvNd: "conv", nn.Embedding: "embedding"}
 _LARGEST_FLOATS = {"float4_e2m1": 6, "float8_e4m3fn": 448, "float8_e4m3fnuz": 240}

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from nsreport.graph.ops import Grid
-from nsreport.runtimes.tensors import dtype_name
+from nsreport.graph.tensors import dtype_name
+from nsreport.graph.weights import Coding, StoredWeight, bytes_in
 from nsreport.runtimes.torch.readers.reader import (
     Reader,
     blocks_of,
@@ -17,7 +18,6 @@ from nsreport.runtimes.torch.readers.reader import (
     static_scale,
 )
 from nsreport.runtimes.torch.readers.unknown import decoded, unknown_weight
-from nsreport.runtimes.weights import Coding, StoredWeight, bytes_in
 
 
 class Torchao(Reader):

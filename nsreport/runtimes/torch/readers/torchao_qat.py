@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from nsreport.runtimes.tensors import dtype_name
+from nsreport.graph.tensors import dtype_name
+from nsreport.graph.weights import Coding
 from nsreport.runtimes.torch.readers.reader import (
     ModuleParts,
     Reader,
@@ -14,7 +15,6 @@ from nsreport.runtimes.torch.readers.reader import (
     integer_grid,
     runs_of,
 )
-from nsreport.runtimes.weights import Coding
 
 
 class TorchaoQat(Reader):

@@ -5,7 +5,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from nsreport.runtimes.weights import (
+from nsreport.graph.weights import (
     UNKNOWN,
     Coding,
     StoredWeight,

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import TreeSpec, tree_leaves
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_unflatten, treespec_loads
 
 from nsreport.errors import InputError, NsreportError, first_line
+from nsreport.graph.nests import tensors_in
+from nsreport.graph.tensors import type_of
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import tensors_in
 from nsreport.inputs.parameters import Parameters
-from nsreport.models.exported import Exported
 from nsreport.runtimes.interface import Runner
-from nsreport.runtimes.tensors import type_of
+from nsreport.runtimes.runtime import Exported
 from nsreport.wording import counted, listed
 
 
@@ -97,3 +97,16 @@ class ProgramRunner(Runner):
             )
         leaves: list[Any] = tree_leaves([given[name] for name in (*unnamed, *keywords)])
         return leaves
+
+
+def result_spec(encoded: str) -> TreeSpec | None:
+    """None if it names a class that nothing has imported. The outputs then pair by position."""
+    try:
+        return treespec_loads(encoded)
+    except NotImplementedError:
+        return None
+
+
+def nested(outputs: Sequence[Any], spec: TreeSpec | None) -> Any:
+    """Buffers and inputs that a program writes to come before its results."""
+    return tree_unflatten(outputs[len(outputs) - spec.num_leaves :], spec) if spec else tuple(outputs)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
+from nsreport.matching.by_values.frontier import Frontier
 from nsreport.matching.chains import Chain
-from nsreport.runtimes.onnx.regions import Territory
 
 CLAMPS = ("relu", "relu6", "hardtanh", "clamp")
 
 
 def chains_to(
-    sides: tuple[Territory, Territory], ops: tuple[list[Op], list[Op]], ends: tuple[Op, Op]
+    sides: tuple[Frontier, Frontier], ops: tuple[list[Op], list[Op]], ends: tuple[Op, Op]
 ) -> tuple[Chain, Chain]:
     """`ends` give the same values, and may be reshapes after the ops."""
     ours, theirs = sides
@@ -29,7 +29,7 @@ def chains_to(
     return _chain(ours, ops[0], ends[0], False), chain
 
 
-def _chain(side: Territory, ops: Sequence[Op], end: Op, is_rounded: bool) -> Chain:
+def _chain(side: Frontier, ops: Sequence[Op], end: Op, is_rounded: bool) -> Chain:
     """It owns the quantize step after it if it is quantized itself, as every runtime's layers do."""
     wiring = side.wiring
     if not end.computes and end.kind != "input":

@@ -11,11 +11,6 @@ from nsreport.graph.ops import Op
 _DEEPEST_WRAPPER = 4
 
 
-def same_shape(left: Sequence[int], right: Sequence[int]) -> bool:
-    """Equal but for merged leading axes, as after `addmm`."""
-    return math.prod(left) == math.prod(right) and tuple(left[-1:]) == tuple(right[-1:])
-
-
 def signature(op: Op) -> tuple[str, int, tuple[int, ...]]:
     return op.kind, math.prod(op.result.shape), op.result.shape[-1:]
 

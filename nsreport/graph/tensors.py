@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nsreport.graph.nests import tensors_in
 from nsreport.graph.ops import TensorType
-from nsreport.inputs.nests import tensors_in
 
 _SPARSE_LAYOUTS = {torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc}
 

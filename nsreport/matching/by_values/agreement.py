@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
+from nsreport.graph.differences import compare
 from nsreport.graph.ops import Op, Operand
-from nsreport.runtimes.differences import compare
-from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.regions import Territory
-from nsreport.runtimes.tensors import real_tensors, real_values
+from nsreport.graph.tensors import real_tensors, real_values
+from nsreport.matching.by_values.frontier import Frontier
+from nsreport.matching.by_values.named_graph import NamedGraph
 
 # The same arithmetic in another order, and the least that rounding inside a layer may leave.
 SAME_DB, NEAR_DB = 50, 12
@@ -19,9 +19,7 @@ OperandPair = tuple[tuple[Op, Operand], tuple[Op, Operand]]
 
 
 class Agreement:
-    def __init__(
-        self, sides: tuple[Territory, Territory], file: FileGraph, arrays: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, sides: tuple[Frontier, Frontier], file: NamedGraph, arrays: Mapping[str, Any]) -> None:
         self._ours, self._theirs = sides
         self._file, self._arrays = file, arrays
         self._operands: dict[tuple[int, int], Tensor] = {}
@@ -47,7 +45,7 @@ class Agreement:
         """An integer kernel's result is held against the values on its grid, however bad that grid is."""
         if (grid := other.grid) and (step := grid.scale):
             values = (real_values(values) / step).round_().mul_(step).clamp_(*grid.range)
-        return self._db(values, self._file.operations[other.index].outputs[0], maskable)
+        return self._db(values, self._file.outputs_of(other)[0], maskable)
 
     def operands(self, ours: Sequence[Op], theirs: Sequence[Op]) -> tuple[OperandPair, ...]:
         """Those of a layer's inputs that come from one layer, and hold the same values in the same order."""
@@ -67,7 +65,7 @@ class Agreement:
         return tuple(found.values())
 
     def _operand_db(self, op: Op, ours: Operand, other: Op, theirs: Operand) -> float:
-        name = self._file.operations[other.index].inputs[theirs.position]
+        name = self._file.inputs_of(other)[theirs.position]
         return self._db(self._operands.get((op.index, ours.position)), name)
 
     def _db(self, values: Tensor | None, name: str, maskable: bool = False) -> float:
@@ -80,7 +78,7 @@ class Agreement:
         return 10 * math.log10(sums.signal / sums.error) if sums.error else math.inf
 
 
-def _outer_operands(side: Territory, ops: Sequence[Op]) -> list[tuple[Op, Operand, int | None]]:
+def _outer_operands(side: Frontier, ops: Sequence[Op]) -> list[tuple[Op, Operand, int | None]]:
     """With the layer that each comes from."""
     inner = {op.index for op in ops}
     return [

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
-from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.onnx.regions import Territory
-from nsreport.runtimes.weights import StoredWeight
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
+from nsreport.matching.by_values.frontier import Frontier
 
 # Weights rounded to two bits are more alike than this, and unrelated ones far less.
 _ALIKE = 0.8
@@ -24,8 +24,8 @@ _FOLDABLE = kinds.AFFINE | {"batch_norm"}
 Size = tuple[str, int, int]
 
 
-class Anchors:
-    def __init__(self, traces: tuple[Trace, Trace], sides: tuple[Territory, Territory]) -> None:
+class WeightedLayers:
+    def __init__(self, traces: tuple[Trace, Trace], sides: tuple[Frontier, Frontier]) -> None:
         self._traces, self._sides = traces, sides
         self._by_size: tuple[defaultdict[Size, list[Op]], ...] = (defaultdict(list), defaultdict(list))
         self._sizes: dict[int, Size] = {}
@@ -148,7 +148,7 @@ class Anchors:
         return fits
 
 
-def recurrent_run(side: Territory, first: Op, weights: Sequence[StoredWeight], traced: Trace) -> list[Op]:
+def recurrent_run(side: Frontier, first: Op, weights: Sequence[StoredWeight], traced: Trace) -> list[Op]:
     """PyTorch's one op is a node for each of its layers. Empty if the file has other layers."""
     run, found = [first], list(traced.weights[first.index])
     while len(found) < len(weights):

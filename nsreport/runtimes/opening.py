@@ -1,8 +1,4 @@
-"""The precision that a reference runs in.
-
-A half-precision reference rounds after every op. A candidate of its dtype rounds alike, but any other would
-be charged with that rounding, which can exceed the error of int8.
-"""
+"""Opens a runner for a model."""
 
 from collections.abc import Sequence
 
@@ -10,16 +6,25 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.config.options import MeasuringOptions
+from nsreport.graph.nests import named_tensors
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.nests import named_tensors
-from nsreport.inputs.parameters import read_parameters
-from nsreport.models.exported import Exported, Model
-from nsreport.runtimes.choice import runner_for
+from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.runtimes.interface import SHIPPED, Runner
+from nsreport.runtimes.runtime import Exported, Model
+from nsreport.runtimes.torch.runner import TorchRunner
 from nsreport.runtimes.torch.state import modules_in, owners_of_state
 from nsreport.runtimes.torch.wide_runner import WideRunner
 
 _HALF = (torch.float16, torch.bfloat16)
+
+
+def runner_for(
+    model: Model, role: str, options: MeasuringOptions, parameters: Parameters | None = None
+) -> Runner:
+    """Whether a callable has layers shows only when it is traced. Without any, it is just run plain."""
+    if isinstance(model, Exported):
+        return model.runtime.open(model, role, parameters or Parameters())
+    return TorchRunner(model, role, options.seed, options.skip)
 
 
 def reference_runner(
@@ -29,7 +34,11 @@ def reference_runner(
     first: Batch,
     options: MeasuringOptions,
 ) -> Runner:
-    """The first of `candidates` and `shipped` decide. The other is the baseline."""
+    """In float32, unless the first of `candidates` and `shipped` have its half precision.
+
+    A half-precision reference rounds after every op. A candidate of its dtype rounds alike, but any other
+    would be charged with that rounding, which can exceed the error of int8.
+    """
     tensors = _tensors_of(reference)
     halves = [tensor for tensor in tensors if tensor.dtype in _HALF]
     # A quantized model keeps its dtype in places that only its library knows.

@@ -10,9 +10,8 @@ from torch.utils._pytree import TreeSpec, treespec_loads
 
 from nsreport.errors import SpecError, first_line
 from nsreport.inputs.parameters import Parameters
-from nsreport.models.exported import Exported
-from nsreport.runtimes.call_specs import nested, result_spec
-from nsreport.runtimes.programs import ProgramRunner
+from nsreport.runtimes.programs.runner import ProgramRunner, nested, result_spec
+from nsreport.runtimes.runtime import Exported
 
 
 class AotInductorRunner(ProgramRunner):

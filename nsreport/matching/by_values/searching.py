@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Op
-from nsreport.matching.alignment import same_shape
+from nsreport.graph.ops import Op, same_shape
+from nsreport.matching.by_values.agreement import NEAR_DB, SAME_DB, Agreement
+from nsreport.matching.by_values.frontier import Frontier
 from nsreport.matching.pairing import PairedBy
-from nsreport.runtimes.onnx.agreement import NEAR_DB, SAME_DB, Agreement
-from nsreport.runtimes.onnx.regions import Territory
 
 _SAME_KIND_BONUS_DB = 6
 # Rounding once more costs this much at most.
@@ -26,7 +25,7 @@ class Found:
 
 
 class ValueSearch:
-    def __init__(self, sides: tuple[Territory, Territory], agreement: Agreement) -> None:
+    def __init__(self, sides: tuple[Frontier, Frontier], agreement: Agreement) -> None:
         self._ours, self._theirs = sides
         self._agreement = agreement
 

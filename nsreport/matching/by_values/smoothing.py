@@ -6,10 +6,10 @@ from torch import Tensor
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
+from nsreport.matching.by_values.weighted_layers import sampled_rows, weights_db
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.onnx.anchors import sampled_rows, weights_db
-from nsreport.runtimes.weights import StoredWeight
 
 # With the factor, the weights must be the reference's, and clearly nearer to them than without.
 _LEAST_DB, _GAIN_DB = 10, 3

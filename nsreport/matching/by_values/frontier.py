@@ -9,7 +9,7 @@ from nsreport.matching.chains import Chain
 from nsreport.matching.wiring import Wiring
 
 
-class Territory:
+class Frontier:
     """A layer is known by its number, which is the same in both graphs."""
 
     def __init__(self, graph: Graph) -> None:

@@ -1,27 +1,24 @@
 """From the linker's pairs on a few samples to the description that measuring takes."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Op, TensorType
+from nsreport.graph.scales import MASK_BELOW
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.by_values.linking import Linker
+from nsreport.matching.by_values.named_graph import NamedGraph
 from nsreport.matching.chains import Chain
+from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.layers import Matching, Pair, matching_of
 from nsreport.matching.pairing import Link
 from nsreport.matching.wiring import Wiring
-from nsreport.report.schema import Flow
-from nsreport.runtimes.interface import Description, NoLayers, Trace
-from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.linking import Linker
-from nsreport.runtimes.weights import StoredWeight
 from nsreport.wording import listed
 
-# What ONNX Runtime's quantizers append to the name of a node that they replace.
-_SUFFIX = re.compile(r"_(quant|Q\d+|Bnb4)$")
-_MASK_BELOW = -5000
 _UNREACHED = "no weight and no real input reaches it, so its error counts at the layer that reads it"
 
 
@@ -40,7 +37,7 @@ class _Linked:
 
 
 def description_of(
-    linker: Linker, traces: tuple[Trace, Trace], file: FileGraph, rules: BackendRules
+    linker: Linker, traces: tuple[Trace, Trace], file: NamedGraph, rules: BackendRules
 ) -> Description:
     ours, theirs = traces
     ops, weights = list(theirs.graph.ops), dict(theirs.weights)
@@ -71,18 +68,12 @@ def description_of(
     )
     matching = matching_of(linked, rules)
     matching = replace(matching, pairs=tuple(_with_input_grid(pair, linker) for pair in matching.pairs))
-    _require_common_ground(matching, file)
+    _require_common_ground(matching, ops)
     return Description(
         (ours, replace(theirs, graph=graph, weights=weights, factors=factors)),
         matching,
-        _flow_of(matching, ops),
+        file.flow_of(matching, ops),
     )
-
-
-def node_names(pair: Pair, file: FileGraph) -> list[str]:
-    """As they were before quantizing, which is how `nodes_to_exclude` takes them."""
-    nodes = (file.operations[op.index].node for op in pair.candidate.ops)
-    return list(dict.fromkeys(_SUFFIX.sub("", node.name) for node in nodes if node is not None and node.name))
 
 
 def _with_input_grid(pair: Pair, linker: Linker) -> Pair:
@@ -95,7 +86,7 @@ def _with_input_grid(pair: Pair, linker: Linker) -> Pair:
     wiring = linker.theirs.wiring
     on_the_way = (wiring.arriving_grid(operand) for op in ops for operand in op.operands)
     widest = min(filter(None, on_the_way), key=lambda grid: grid.range[0], default=None)
-    has_mask = widest is not None and widest.range[0] < _MASK_BELOW
+    has_mask = widest is not None and widest.range[0] < MASK_BELOW
     return replace(pair, input_grid=widest, grid_operand=None) if has_mask else pair
 
 
@@ -119,11 +110,10 @@ def _fit_to_whole_batch(ops: list[Op], link: Link) -> None:
 
 
 def _weights_of_norm(
-    ours: Sequence[StoredWeight], chain: Chain, file: FileGraph
+    ours: Sequence[StoredWeight], chain: Chain, file: NamedGraph
 ) -> dict[int, list[StoredWeight]]:
     """A norm that is spelt out has its weight in the last product with a constant."""
-    products = [file.operations[op.index] for op in chain.ops if op.kind == "mul"]
-    factors = [file.constant(each, name) for each in products for name in file.constant_inputs(each)]
+    factors = [each for op in chain.ops if op.kind == "mul" for each in file.constants_of(op)]
     fitting = [factor for factor in factors if [factor.count] == [weight.count for weight in ours]]
     return {op.index: fitting[-1:] if op is chain.ops[0] else [] for op in chain.ops}
 
@@ -142,24 +132,14 @@ def _among(ops: Sequence[Op], link: Link) -> Link:
     )
 
 
-def _require_common_ground(matching: Matching, file: FileGraph) -> None:
+def _require_common_ground(matching: Matching, ops: Sequence[Op]) -> None:
     paired = [pair for pair in matching.pairs if pair.paired_by != "identity" and pair.kind != "quantize"]
     missed = [k.name for k in matching.strays if k.side == "reference" and k.op.kind in kinds.WEIGHTED]
     if paired and (not missed or any(pair.kind in kinds.WEIGHTED for pair in paired)):
         return
-    if any(each.kind in ("if", "loop", "scan") for each in file.operations):
+    if any(each.kind in ("if", "loop", "scan") for each in ops):
         raise NoLayers(
             "The file's layers are inside an `If`, a `Loop` or a `Scan`, where they cannot be tapped."
         )
     layers = f"the reference's layers, such as {listed(missed[:1])}," if missed else "the reference's layers"
     raise NoLayers(f"None of {layers} is in the file. Was it exported from another model?")
-
-
-def _flow_of(matching: Matching, ops: Sequence[Op]) -> Flow:
-    tests: tuple[tuple[Flow, bool], ...] = (
-        ("float", not any(pair.quantized for pair in matching.pairs)),
-        ("onnx-static", any(op.grid and op.grid.scale for op in ops if op.kind != "embedding")),
-        ("onnx-dynamic", any(op.input_grid or op.grid for op in ops)),
-        ("onnx-blocks", any(op.quantized_weights for op in ops)),
-    )
-    return next((flow for flow, holds in tests if holds), "onnx-float16")

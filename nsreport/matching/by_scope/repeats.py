@@ -2,13 +2,15 @@
 
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
-from nsreport.matching.alignment import ScopeMatcher
+from nsreport.matching.by_scope.alignment import ScopeMatcher
 from nsreport.matching.wiring import Wiring
 
-Anchors = tuple[list[Op], list[Op]]
+WeightedLayers = tuple[list[Op], list[Op]]
 
 
-def without_extra_calls(anchors: Anchors, wirings: tuple[Wiring, Wiring], scopes: ScopeMatcher) -> Anchors:
+def without_extra_calls(
+    anchors: WeightedLayers, wirings: tuple[Wiring, Wiring], scopes: ScopeMatcher
+) -> WeightedLayers:
     """Keeps the call that reads the inputs as the other side does. With no such call, keeps them all."""
     places = [[(scopes.path(op, side), op.kind) for op in ops] for side, ops in enumerate(anchors)]
     once, often = (0, 1) if len(places[0]) < len(places[1]) else (1, 0)

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from nsreport.graph.tensors import dtype_name, real_values
 from nsreport.report.schema import Granularity
-from nsreport.runtimes.tensors import real_values
 
 UNKNOWN = "unknown"
 ALL_ROWS = slice(None)
@@ -207,7 +207,7 @@ class WeightRows:
         if source is None:
             source = weight.decode() if weight.decode else weight.tensor
             has_scales = weight.coding is not None and weight.coding.scale is not None
-            self._is_coded = has_scales and source.dtype in (torch.qint8, torch.quint8)
+            self._is_coded = has_scales and dtype_name(source.dtype) in ("qint8", "quint8")
             if source.is_quantized:
                 source = source.int_repr() if self._is_coded else source.dequantize()
         self._matrix = weight.by_channel(source.detach())

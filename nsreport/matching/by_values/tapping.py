@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.matching.by_values.named_graph import NamedGraph
 
 
 @dataclass(frozen=True)
 class Tap:
     tensors: tuple[str, ...]
 
-    def read(self, graph: FileGraph, arrays: Mapping[str, Any]) -> list[Tensor]:
+    def read(self, graph: NamedGraph, arrays: Mapping[str, Any]) -> list[Tensor]:
         return [graph.as_tensor(name, arrays[name]) for name in self.tensors]
 
 
@@ -25,7 +25,7 @@ class RecurrentTap(Tap):
     layers: int
     batch_first: bool
 
-    def read(self, graph: FileGraph, arrays: Mapping[str, Any]) -> list[Tensor]:
+    def read(self, graph: NamedGraph, arrays: Mapping[str, Any]) -> list[Tensor]:
         by_direction, *states = super().read(graph, arrays)
         sequence = by_direction.transpose(1, 2).flatten(2)
         stacks = [torch.cat(states[at : at + self.layers]) for at in range(0, len(states), self.layers)]

@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from nsreport.matching.alignment import same_shape
+from nsreport.graph.masks import left_out
+from nsreport.graph.ops import same_shape
+from nsreport.graph.scales import MASK_BELOW
+from nsreport.graph.tensors import is_sparse, real_values
 from nsreport.report.schema import Sums
 from nsreport.report.sums import coarse
-from nsreport.runtimes.tensors import is_sparse, real_values
-from nsreport.runtimes.torch.coding import grid_of
 
 INCOMPARABLE = Sums(incomparable=1)
 
@@ -17,9 +18,6 @@ INCOMPARABLE = Sums(incomparable=1)
 _CHUNK = 1 << 18
 # Outside these, float32 squares overflow or vanish.
 _SAFE_ENERGY = (1e-24, 1e30)
-# Additive masks are -10000 or lower, and lie far below the values that they spare.
-_MASK_BELOW = -5000.0
-_MASK_GAP = 10
 
 
 def comparable(reference: Tensor, candidate: Tensor) -> bool:
@@ -58,14 +56,16 @@ def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sum
     candidate = real_values(candidate) if is_sparse(candidate) or candidate.is_complex() else candidate
     signal, error = _energies(ours, candidate)
     low, high = _SAFE_ENERGY
-    if low < signal < high and error < high and not (maskable and signal >= _MASK_BELOW**2):
+    if low < signal < high and error < high and not (maskable and signal >= MASK_BELOW**2):
         return Sums(signal=coarse(signal), error=coarse(error), count=ours.numel())
     return _compare_carefully(ours, laid_out_like(ours, candidate), maskable)
 
 
 def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
     """The candidate becomes real numbers a chunk at a time, which then never leaves the cache."""
-    if candidate.shape != reference.shape or (candidate.is_quantized and not grid_of(candidate)):
+    if candidate.shape != reference.shape or (
+        candidate.is_quantized and candidate.qscheme() != torch.per_tensor_affine
+    ):
         candidate = laid_out_like(reference, candidate)
     ours, theirs = (in_memory_order(values, reference).reshape(-1) for values in (reference, candidate))
     signal = error = 0.0
@@ -76,19 +76,6 @@ def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
         signal += float(torch.dot(left, left))
         error += float(torch.dot(difference, difference))
     return signal, error
-
-
-def left_out(reference: Tensor, candidate: Tensor, maskable: bool) -> Tensor:
-    """The positions that do not count: masked ones, and infinities that both sides have."""
-    huge = torch.finfo(torch.float32).max / 4
-    ignored = (reference.abs() > huge) & (candidate * reference.sign() >= torch.finfo(torch.float16).max)
-    masked = reference <= _MASK_BELOW
-    if maskable and masked.any():
-        spared = float(reference.masked_fill(masked, 0).abs().max())
-        nearest = float(reference[masked].max())
-        if -nearest > _MASK_GAP * spared and (not masked.all() or nearest < -huge):
-            return ignored | masked
-    return ignored
 
 
 def _compare_carefully(reference: Tensor, candidate: Tensor, maskable: bool) -> Sums:

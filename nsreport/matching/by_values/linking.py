@@ -11,25 +11,24 @@ from typing import Any
 from torch import Tensor
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Op
-from nsreport.matching.alignment import same_shape
+from nsreport.graph.calls import Call, Listener
+from nsreport.graph.ops import Op, same_shape
+from nsreport.graph.tensors import real_tensors, real_values
+from nsreport.graph.trace import Trace
+from nsreport.matching.by_values.agreement import NEAR_DB, Agreement
+from nsreport.matching.by_values.ends import CLAMPS, chains_to
+from nsreport.matching.by_values.frontier import Frontier
+from nsreport.matching.by_values.named_graph import NamedGraph
+from nsreport.matching.by_values.searching import ValueSearch
+from nsreport.matching.by_values.smoothing import smoothed_layers
+from nsreport.matching.by_values.tapping import RecurrentTap, Tap
+from nsreport.matching.by_values.weighted_layers import WeightedLayers, recurrent_run
 from nsreport.matching.chains import Chain, chain_of
 from nsreport.matching.pairing import Link, PairedBy
-from nsreport.runtimes.interface import Trace
-from nsreport.runtimes.onnx.agreement import NEAR_DB, Agreement
-from nsreport.runtimes.onnx.anchors import Anchors, recurrent_run
-from nsreport.runtimes.onnx.ends import CLAMPS, chains_to
-from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.regions import Territory
-from nsreport.runtimes.onnx.searching import ValueSearch
-from nsreport.runtimes.onnx.smoothing import smoothed_layers
-from nsreport.runtimes.onnx.tapping import RecurrentTap, Tap
-from nsreport.runtimes.tensors import real_tensors, real_values
-from nsreport.runtimes.torch.interceptor import Call, Listener
 
 
 @dataclass(frozen=True)
-class _Anchored:
+class _Claimed:
     """A layer with weights, until the reference reaches the last op that the file has folded."""
 
     ours: list[Op]
@@ -40,7 +39,7 @@ class Linker(Listener):
     def __init__(
         self,
         traces: tuple[Trace, Trace],
-        file: FileGraph,
+        file: NamedGraph,
         arrays: Mapping[str, Any],
         positions: Mapping[str, int | None],
     ) -> None:
@@ -48,7 +47,7 @@ class Linker(Listener):
         self.links: list[Link] = []
         self.taps: dict[int, Tap] = {}
         self.reasons: tuple[dict[int, str], dict[int, str]] = ({}, {})
-        self.ours, self.theirs = self.sides = Territory(traces[0].graph), Territory(traces[1].graph)
+        self.ours, self.theirs = self.sides = Frontier(traces[0].graph), Frontier(traces[1].graph)
         self.smoothed = smoothed_layers(*traces)
         for product, _ in self.smoothed.values():
             self.theirs.passed.add(product.index)
@@ -56,7 +55,7 @@ class Linker(Listener):
         weights = {**traces[1].weights, **{at: [weight] for at, (_, weight) in self.smoothed.items()}}
         traces = traces[0], replace(traces[1], weights=weights)
         self._traces, self._file, self.arrays = traces, file, arrays
-        self._anchors = Anchors(traces, self.sides)
+        self._weighted = WeightedLayers(traces, self.sides)
         self._by_key = {op.key: op for op in self.ours.ops}
         fed = {positions[op.scope.path]: op for op in self.theirs.ops if op.kind == "input"}
         inputs = [op for op in self.ours.ops if op.kind == "input"]
@@ -64,7 +63,7 @@ class Linker(Listener):
         self._agreement = Agreement(self.sides, file, arrays)
         self._search = ValueSearch(self.sides, self._agreement)
         self._shapes: dict[int, tuple[int, ...]] = {}
-        self._anchored: dict[int, _Anchored] = {}
+        self._claimed: dict[int, _Claimed] = {}
         self._folded: set[int] = set()
         self._replacements: dict[int, Tap] = {}
 
@@ -96,19 +95,19 @@ class Linker(Listener):
             if other := self._inputs.get(op.index):
                 self._link([op], op, [other], other, "dataflow")
             return
-        if op in self._anchors:
-            self._anchor(op, values)
-        if anchored := self._anchored.pop(op.index, None):
-            self._link_anchored(anchored, values[0])
-        elif op.index in self._folded or not self.ours.is_open(op) or op in self._anchors:
+        if op in self._weighted:
+            self._claim(op, values)
+        if claimed := self._claimed.pop(op.index, None):
+            self._link_claimed(claimed, values[0])
+        elif op.index in self._folded or not self.ours.is_open(op) or op in self._weighted:
             return
         elif len(values) == 1 and (op.computes or op.kind in kinds.RESHAPES):
             self._link_by_values(op, values[0])
 
     # Layers with weights
 
-    def _anchor(self, op: Op, values: list[Tensor]) -> None:
-        found = self._anchors.claim(op, lambda other: self._agreement.input_db(op, other))
+    def _claim(self, op: Op, values: list[Tensor]) -> None:
+        found = self._weighted.claim(op, lambda other: self._agreement.input_db(op, other))
         if isinstance(found, str):
             self.reasons[0][op.index] = found
             self.ours.settle(op)
@@ -125,9 +124,9 @@ class Linker(Listener):
             self._link_recurrent(op, found, values)
             return
         theirs = [found, *self._bias_after(op, found)]
-        folded = self._anchors.folded_after(op, found, theirs[-1])
+        folded = self._weighted.folded_after(op, found, theirs[-1])
         self._folded.update(each.index for each in folded)
-        self._anchored[(folded or [op])[-1].index] = _Anchored([op, *folded], theirs)
+        self._claimed[(folded or [op])[-1].index] = _Claimed([op, *folded], theirs)
 
     def _bias_after(self, op: Op, other: Op) -> list[Op]:
         """The node that adds the bias, or a folded norm's shift, where the file's product adds none."""
@@ -139,8 +138,8 @@ class Linker(Listener):
         is_bias = reader and reader.kind == "add" and len(reader.operands) == 1 and not reader.has_weights
         return [reader] if reader and is_bias else []
 
-    def _link_anchored(self, anchored: _Anchored, values: Tensor) -> None:
-        ours, theirs = anchored.ours, anchored.theirs
+    def _link_claimed(self, claimed: _Claimed, values: Tensor) -> None:
+        ours, theirs = claimed.ours, claimed.theirs
         end = theirs[-1]
         moved = [each for each in self.theirs.glue_after(end) if each.kind not in kinds.TRANSPARENT]
         if self._agreement.result_db(values, end) < NEAR_DB:
@@ -160,8 +159,8 @@ class Linker(Listener):
 
     def _link_recurrent(self, op: Op, first: Op, values: list[Tensor]) -> None:
         run = recurrent_run(self.theirs, first, self._traces[0].weights[op.index], self._traces[1])
-        outputs = [self._file.operations[each.index].outputs for each in run]
-        self._anchors.waiting -= {each.index for each in run}
+        outputs = [self._file.outputs_of(each) for each in run]
+        self._weighted.waiting -= {each.index for each in run}
         taps = [
             RecurrentTap(
                 (outputs[-1][0], *(names[at] for at in range(1, len(values)) for names in outputs)),
@@ -194,12 +193,12 @@ class Linker(Listener):
 
     def _link_by_values(self, op: Op, values: Tensor) -> None:
         ours = self.ours.up_to(op)
-        if not ours or any(each.index in self._folded or each in self._anchors for each in ours):
+        if not ours or any(each.index in self._folded or each in self._weighted for each in ours):
             return
         # A module that is taken whole has layers with weights inside.
         is_whole = op.opaque or (op.has_weights and op.kind == "attention")
-        reserved = {each.index for anchored in self._anchored.values() for each in anchored.theirs}
-        barriers = reserved if is_whole else reserved | self._anchors.waiting
+        reserved = {each.index for claimed in self._claimed.values() for each in claimed.theirs}
+        barriers = reserved if is_whole else reserved | self._weighted.waiting
         if found := self._search.find(op, ours, values, barriers):
             self._link(ours, op, found.ops, found.end, found.paired_by)
 
@@ -223,18 +222,18 @@ class Linker(Listener):
             return
         # Ops that only one side has are paired with the identity, so that they can be blamed.
         side, lone, end = (0, ours, ours_end) if ours else (1, theirs, theirs_end)
-        territory = self.sides[side]
+        frontier = self.sides[side]
         layer = self.sides[1 - side].layer_of.get((theirs_end if ours else ours_end).index)
-        if layer is None or territory.sources(end) != {layer} or end is not lone[-1]:
+        if layer is None or frontier.sources(end) != {layer} or end is not lone[-1]:
             return
         if all(op.kind in kinds.ELEMENTWISE for op in lone) and all(
-            territory.wiring.source(operand, kinds.TRANSPARENT).computes
-            or territory.wiring.source(operand, kinds.TRANSPARENT).kind == "input"
+            frontier.wiring.source(operand, kinds.TRANSPARENT).computes
+            or frontier.wiring.source(operand, kinds.TRANSPARENT).kind == "input"
             for op in lone
-            for operand in territory.live_operands(op)
+            for operand in frontier.live_operands(op)
         ):
             kept = Chain((), self.links[layer].chains[1 - side].values)
-            own = chain_of(territory.wiring, tuple(lone))
+            own = chain_of(frontier.wiring, tuple(lone))
             self._add(Link((own, kept) if ours else (kept, own), "identity", operands=()), layer=layer)
 
     # Making a pair
@@ -265,12 +264,10 @@ class Linker(Listener):
         """An op that only one side has counts as a part of the `layer` before it, for what comes after."""
         ours, theirs = link.chains
         value = theirs.values[0]
-        tap = self.taps.setdefault(
-            value.index, tap or Tap(tuple(self._file.operations[value.index].outputs[:1]))
-        )
+        tap = self.taps.setdefault(value.index, tap or Tap(tuple(self._file.outputs_of(value)[:1])))
         self._replacements |= {op.index: tap for op in ours.values}
         for side, chain in zip(self.sides, link.chains, strict=True):
             side.take(chain, len(self.links) if layer is None else layer)
-        self._anchors.waiting -= {op.index for op in theirs.ops}
+        self._weighted.waiting -= {op.index for op in theirs.ops}
         self.links.append(link)
         self._agreement.forget_settled()

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils._pytree import TreeSpec, treespec_loads
 
-from nsreport.runtimes.call_specs import result_spec
+from nsreport.runtimes.programs.runner import result_spec
 
 _PLANS = 1  # of the program
 _NAME, _NESTING, _VALUES, _INPUTS = 0, 1, 2, 3  # of a plan

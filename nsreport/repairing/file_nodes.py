@@ -1,4 +1,4 @@
-"""Turns a `keep_float` list of layer names into the node names that ONNX Runtime's quantizers take."""
+"""Turns a `keep_float` list of layer names into the node names that a file's quantizer takes."""
 
 from collections.abc import Iterable
 
@@ -7,11 +7,11 @@ from nsreport.errors import ConfigError, InputError, did_you_mean
 from nsreport.inputs.batches import as_batches
 from nsreport.inputs.parameters import read_parameters
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.description import NoLayers
 from nsreport.matching.patterns import Patterns
-from nsreport.models.exported import Exported
 from nsreport.models.loading import as_model
-from nsreport.runtimes.choice import runner_for
-from nsreport.runtimes.interface import NoLayers
+from nsreport.runtimes.opening import runner_for
+from nsreport.runtimes.runtime import Exported
 
 
 def keep_float_nodes(model: object, file: object, batch: object, names: Iterable[str]) -> list[str]:
@@ -25,7 +25,7 @@ def keep_float_nodes(model: object, file: object, batch: object, names: Iterable
     if not wanted:
         return []
     reference, exported = as_model(model, "`model` is", False), as_model(file, "`file` is", False)
-    if not isinstance(exported, Exported) or exported.onnx is None:
+    if not isinstance(exported, Exported):
         raise ConfigError("`keep_float_nodes` takes the PyTorch model first, and then its float ONNX file.")
     options = Options()
     first = next(iter(as_batches([batch], options, reference)), None)
@@ -53,7 +53,4 @@ def keep_float_nodes(model: object, file: object, batch: object, names: Iterable
             raise ConfigError(
                 f"`keep_float` names `{name}`, which is no layer.{did_you_mean(name, nodes_of)}"
             )
-    found = list(dict.fromkeys(node for name in wanted for node in nodes_of[name]))
-    # quantize_dynamic first turns each Gemm into a MatMul of this name.
-    products = {node.name for node in exported.onnx.proto.graph.node if node.op_type == "Gemm"}
-    return [*found, *(f"{node}_MatMul" for node in found if node in products)]
+    return theirs.names_to_exclude(list(dict.fromkeys(node for name in wanted for node in nodes_of[name])))

@@ -10,12 +10,11 @@ from torch import Tensor
 from torch.utils._pytree import TreeSpec
 
 from nsreport.errors import SpecError, first_line
-from nsreport.inputs.nests import map_tensors
+from nsreport.graph.nests import map_tensors
 from nsreport.inputs.parameters import Parameters
-from nsreport.models.exported import Exported
-from nsreport.runtimes.call_specs import nested
-from nsreport.runtimes.executorch.signature import InputTensor, read_signature
-from nsreport.runtimes.programs import ProgramRunner
+from nsreport.runtimes.programs.pte_signature import InputTensor, read_signature
+from nsreport.runtimes.programs.runner import ProgramRunner, nested
+from nsreport.runtimes.runtime import Exported
 from nsreport.wording import listed
 
 # By their ops' namespace, the kernels that ExecuTorch ships and registers only when these are imported.

@@ -1,0 +1,1 @@
+"""Pairs two PyTorch models' ops by the modules that they run in, and by their order."""

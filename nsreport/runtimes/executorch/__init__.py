@@ -1,1 +1,0 @@
-"""ExecuTorch programs, measured on their outputs."""

@@ -1,0 +1,48 @@
+"""Which files and objects are ONNX models. Imports neither torch nor the extra."""
+
+import gc
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nsreport.runtimes.onnx.file import read_onnx
+from nsreport.runtimes.runtime import Exported, Runtime, mapped
+
+if TYPE_CHECKING:
+    from nsreport.inputs.parameters import Parameters
+    from nsreport.runtimes.interface import Runner
+
+_QUANTIZED = rb"uantizeLinear|QLinear|DynamicQuantize|(MatMul|Conv)Integer|MatMulNBits|MatMulBnb4"
+# A file's nodes come before its weights.
+_MOST_NODE_BYTES = 16 * 2**20
+# A tensor's `external_data` entry, as protobuf writes it, up to the length of its value.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f])")
+
+
+class Onnx(Runtime):
+    suffixes = (".onnx",)
+
+    def recognise(self, source: object) -> Exported | None:
+        is_onnx = super().recognise(source) or type(source).__name__ == "ModelProto"
+        return Exported(self, source, read_onnx(source)) if is_onnx else None
+
+    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
+        from nsreport.runtimes.onnx.runner import OnnxRunner
+
+        return OnnxRunner(model, role, parameters)
+
+    def is_built(self, path: Path) -> bool:
+        with mapped(path) as content:
+            return bool(re.search(_QUANTIZED, content[:_MOST_NODE_BYTES]))
+
+    def data_files(self, path: Path) -> list[Path]:
+        with mapped(path) as content:
+            names = {content[each.end() : each.end() + each[1][0]] for each in _LOCATION.finditer(content)}
+        return [path.parent / os.fsdecode(name) for name in sorted(names)]
+
+    def files_in_use(self) -> list[str]:
+        session = getattr(sys.modules.get("onnxruntime"), "InferenceSession", None)
+        sessions = [each for each in gc.get_objects() if issubclass(type(each), session)] if session else []
+        return [path for each in sessions if (path := getattr(each, "_model_path", None))]

@@ -1,0 +1,1 @@
+"""Compiled programs, which can only be run plain: ExecuTorch's and AOTInductor's."""

@@ -1,0 +1,61 @@
+"""What a runtime other than PyTorch says of its models before they run. Imports no torch."""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nsreport.inputs.parameters import Parameters
+    from nsreport.runtimes.interface import Runner
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """A model that its runtime has not opened yet."""
+
+    runtime: "Runtime"
+    source: Any
+    """A `Path`, or the runtime's own object."""
+    content: Any = None
+    """What the runtime read at once, since a factory may write its next model to the same path."""
+
+
+Model = Callable[..., Any] | Exported
+
+
+class Runtime(ABC):
+    suffixes: tuple[str, ...] = ()
+
+    def recognise(self, source: object) -> Exported | None:
+        """`source` is a path or any object.
+
+        Types are told by name, so that no runtime has to be installed.
+        """
+        is_known = isinstance(source, Path) and source.suffix.lower() in self.suffixes
+        return Exported(self, source) if is_known else None
+
+    @abstractmethod
+    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
+        """`parameters` are the reference's, which give a batch's arguments their names and their order."""
+
+    def is_built(self, path: Path) -> bool:
+        """Whether the file is finished, and no float model that a factory goes on to quantize."""
+        return True
+
+    def data_files(self, path: Path) -> list[Path]:
+        """The other files that hold this one's weights."""
+        return []
+
+    def files_in_use(self) -> list[str]:
+        """Those that the user's own code has given to the runtime, which opens them unseen."""
+        return []
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[mmap.mmap]:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        yield content
