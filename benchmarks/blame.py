@@ -16,8 +16,8 @@ from nsreport.config.options import Options
 from nsreport.demo import models as demo
 from nsreport.inputs.batch import Batch
 from nsreport.judging.verdict import judge
-from nsreport.progress import silent
-from nsreport.repairing.trials import Bench
+from nsreport.measuring.loop import Loop
+from nsreport.repairing.trials import Trials
 from nsreport.repairing.tuning import tune
 
 FAULTS_EACH = 34
@@ -107,12 +107,12 @@ def tuning():
         truth = logits(reference, batches)
         start_db = sqnr_db(truth, logits(rebuild([]), batches))
         wrapped = [Batch(kwargs=batch) if isinstance(batch, dict) else Batch((batch,)) for batch in batches]
-        found = tune(Bench(reference, Options(logits=True), "x86", silent), rebuild, wrapped, start_db + 3)
+        found = tune(Trials(reference, Loop(wrapped, Options(logits=True), "x86")), rebuild, start_db + 3)
         gain_db = sqnr_db(truth, logits(rebuild(found.chosen.keep_float), batches)) - start_db
-        added = found.chosen.weight_bytes / found.trials[0].weight_bytes - 1
+        added = found.chosen.weight_bytes / found.starts[0].weight_bytes - 1
         print(
-            f"{title}: {found.outcome} after {len(found.trials) - 1} rebuilds; {gain_db:.1f} dB on all "
-            f"batches, {found.held_out_db - found.held_out_before_db:.1f} on those held out, for "
+            f"{title}: {found.outcome} after {len(found.trials)} rebuilds; {gain_db:.1f} dB on all "
+            f"batches, {found.chosen.held_out_db - found.starts[0].held_out_db:.1f} on those held out, for "
             f"{added:.1%} more bytes: {found.chosen.keep_float}",
             flush=True,
         )

@@ -16,11 +16,11 @@ from transformers import AutoTokenizer
 from examples.language.models import NAME, float_model
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
-from nsreport.progress import silent
-from nsreport.repairing.mix_summary import describe_mixing
+from nsreport.measuring.loop import Loop
 from nsreport.repairing.mixing import Mixer
-from nsreport.repairing.result import MixGoal
-from nsreport.repairing.trials import Bench
+from nsreport.repairing.result import Goal
+from nsreport.repairing.summary import describe_tuning
+from nsreport.repairing.trials import Trials
 
 SAMPLES, TOKENS, BATCH_SIZE = 16, 128, 8
 RANDOM_MIXES = 5
@@ -78,17 +78,26 @@ def main():
         )
 
     started = time.process_time()
-    bench = Bench(reference, Options(), torch.backends.quantized.engine, silent)
     recipes = {recipe: lambda recipe=recipe: build(dict.fromkeys(linears, recipe)) for recipe in DTYPES}
-    mixer = Mixer(bench, recipes, [Batch(kwargs={"input_ids": ids}) for ids in batches])
+    mixer = Mixer(
+        Trials(
+            reference,
+            Loop(
+                [Batch(kwargs={"input_ids": ids}) for ids in batches],
+                Options(),
+                torch.backends.quantized.engine,
+            ),
+        ),
+        recipes,
+    )
     print(f"Measuring both recipes took {time.process_time() - started:.0f} CPU seconds.", flush=True)
-    smallest = mixer.mix(build, MixGoal(max_bytes=0)).recipes[0].weight_bytes
+    smallest = mixer.mix(build, Goal(max_bytes=0)).starts[0].weight_bytes
     last = reference.config.num_hidden_layers - 1
     outermost_first = sorted(linears, key=lambda name: min(at := int(name.split(".")[2]), last - at))
     for bits in (5, 6):
         allowed = sum(counts.values()) * (bits - 4) // 4
-        mixing = mixer.mix(build, MixGoal(max_bytes=smallest + allowed // 2))
-        print(describe_mixing(mixing))
+        mixing = mixer.mix(build, Goal(max_bytes=smallest + allowed // 2))
+        print(describe_tuning(mixing))
         ours = mixing.chosen.recipe_of
         used = 4 + 4 * sum(counts[name] for name in ours if ours[name] == "int8") / sum(counts.values())
         print(f"{bits} bits: tune {kl(ours):.4f}, with {used:.3f} bits in {len(mixing.trials)} rebuild(s)")

@@ -20,7 +20,8 @@ from benchmarks.subjects import call, int8_resnet, photos, sentences, text, visi
 from nsreport.api import read_batches
 from nsreport.config.options import Options
 from nsreport.judging.verdict import judge
-from nsreport.measuring.comparison import measure_models
+from nsreport.measuring.comparison import Models, measure_models
+from nsreport.measuring.loop import Loop
 from nsreport.report.schema import MeasuredRun, Report
 
 
@@ -57,7 +58,7 @@ def beside(rival, models, batches, **settings):
 
     start = time.process_time()
     with read_batches(batches, options, models[0]) as (read, _):
-        (measured,) = measure_models(models[0], models[1:], read, options, backend="x86", progress=progress)
+        (measured,) = measure_models(Models(*models), Loop(read, options, "x86", progress))
     judge(Report(verdict="error", runs=[]), [MeasuredRun(backend="x86", current=measured)], options)
     whole = time.process_time() - start - sum(theirs)
     further = [ours[i] / theirs[i] for i in range(len(batches)) if i not in measured.sampling.batches]

@@ -62,7 +62,7 @@ def stale_rows(embedding, rows, strength, seed):
         embedding.weight.data[rows] = kept
 
 
-class Subject:
+class TorchModel:
     def __init__(self, reference, model, batches, seed):
         self.reference, self.model, self.batches = reference, model, batches
         self.random, self.layers = random.Random(seed), weighted_layers(model)
@@ -152,23 +152,23 @@ class Subject:
 
 def demo_subjects():
     batches = [x for x, _ in demo.batches()]
-    yield Subject(demo.float_model(), demo.int8_model("x86"), batches, 0), {ALONE: 8, BESIDE: 10}
+    yield TorchModel(demo.float_model(), demo.int8_model("x86"), batches, 0), {ALONE: 8, BESIDE: 10}
     # One picture in 64 has three times the contrast, in the calibration too.
     calibration, batches = demo.textures(256, seed=1)[0], torch.cat(batches)
     calibration[7::64] *= 3
     batches[37::64] *= 3
     model = vision.quantize(demo.float_model(), get_default_qconfig_mapping("x86"), calibration)
-    yield Subject(demo.float_model(), model, list(batches.split(8)), 1), {RARE: 10}
+    yield TorchModel(demo.float_model(), model, list(batches.split(8)), 1), {RARE: 10}
 
 
 def resnet_subjects():
-    yield Subject(vision.float_model(), int8_resnet(), photos(64, 16, 8), 2), {ALONE: 9, BESIDE: 9}
+    yield TorchModel(vision.float_model(), int8_resnet(), photos(64, 16, 8), 2), {ALONE: 9, BESIDE: 9}
 
 
 def distilbert_subjects():
     models = text.float_model(), text.int8_model()
-    yield Subject(*models, sentences(64, 32, 8), 3), {ALONE: 6, BESIDE: 6}
-    yield Subject(*models, sentences(64, 40, 4), 4), {RARE: 3}
+    yield TorchModel(*models, sentences(64, 32, 8), 3), {ALONE: 6, BESIDE: 6}
+    yield TorchModel(*models, sentences(64, 40, 4), 4), {RARE: 3}
 
 
 if __name__ == "__main__":

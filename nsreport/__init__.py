@@ -7,10 +7,9 @@ if TYPE_CHECKING:
     from nsreport.api import compare
     from nsreport.errors import NsreportError
     from nsreport.numeric_suite import numeric_suite_results
+    from nsreport.rendering.saving import Report, read_report
     from nsreport.repairing.file_nodes import keep_float_nodes
     from nsreport.repairing.keep_float import keep_float_filter, keep_float_in_dynamic, keep_float_in_mapping
-    from nsreport.report.file import read_report
-    from nsreport.report.schema import Report
 
 __all__ = [
     "NsreportError",
@@ -27,14 +26,14 @@ __all__ = [
 # Imported on first use, so that the commands which need no torch start fast.
 _HOMES = {
     "NsreportError": "errors",
-    "Report": "report.schema",
+    "Report": "rendering.saving",
     "compare": "api",
     "keep_float_filter": "repairing.keep_float",
     "keep_float_in_dynamic": "repairing.keep_float",
     "keep_float_in_mapping": "repairing.keep_float",
     "keep_float_nodes": "repairing.file_nodes",
     "numeric_suite_results": "numeric_suite",
-    "read_report": "report.file",
+    "read_report": "rendering.saving",
 }
 
 if not TYPE_CHECKING:

@@ -15,10 +15,12 @@ from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import as_batches
 from nsreport.judging.verdict import judge
-from nsreport.measuring.comparison import measure_models
+from nsreport.measuring.comparison import Models, measure_models
+from nsreport.measuring.loop import Loop
 from nsreport.measuring.metrics.metric import name_of
 from nsreport.models.loading import as_model
-from nsreport.report.schema import Inputs, MeasuredRun, Report
+from nsreport.rendering.saving import Report, savable
+from nsreport.report.schema import Inputs, MeasuredRun
 from nsreport.runtimes.registry import recognise
 from nsreport.runtimes.runtime import Model
 from nsreport.runtimes.torch.engine import describe_machine, use_engine
@@ -94,25 +96,19 @@ def compare(
             if arguments[role] is not None or role in ("baseline", "candidate")
         }
         truth = models.get("reference", models["baseline"])
+        others = {
+            key: _as_model(each, f"recipe `{key}`", allow_pickle) for key, each in (recipes or {}).items()
+        }
+        beside = None if reference is None else models["baseline"]
+        compared = Models(truth, models["candidate"], beside, models.get("shipped"), others)
         with read_batches(inputs, options, truth) as (batches, described):
-            current, *previous = measure_models(
-                truth,
-                [models["candidate"], *([] if reference is None else [models["baseline"]])],
-                batches,
-                options,
-                backend=engine,
-                metrics=metrics,
-                backend_config=backend_config,
-                shipped=models.get("shipped"),
-                recipes={k: _as_model(m, f"recipe `{k}`", allow_pickle) for k, m in (recipes or {}).items()},
-            )
+            loop = Loop(batches, options, engine, backend_config=backend_config)
+            current, *previous = measure_models(compared, loop, metrics)
     run = MeasuredRun(
         backend=engine, current=current, previous=next(iter(previous), None), machine=describe_machine()
     )
-    recorded = options.recorded()
-    return judge(
-        Report(verdict="error", runs=[], name=name, options=recorded, inputs=described), [run], options
-    )
+    start = Report(verdict="error", runs=[], name=name, options=options.recorded(), inputs=described)
+    return savable(judge(start, [run], options))
 
 
 def _as_model(value: object, role: str, allow_pickle: bool) -> Model:

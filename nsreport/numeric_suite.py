@@ -14,8 +14,9 @@ from nsreport.config.options import Options
 from nsreport.errors import ComparisonError, ConfigError, did_you_mean
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.matching.layers import Pair
-from nsreport.measuring.comparison import open_comparison
-from nsreport.measuring.kept import Slot, keep_tensors
+from nsreport.measuring.comparison import Models, open_comparison
+from nsreport.measuring.layers.tensor_keeper import Slot, keep_tensors
+from nsreport.measuring.loop import Loop
 from nsreport.report.schema import Layer
 from nsreport.runtimes.torch.engine import use_engine
 
@@ -46,7 +47,7 @@ def numeric_suite_results(
     with (
         use_engine(backend) as engine,
         read_batches(inputs, options, model_a) as (batches, _),
-        open_comparison(model_a, [model_b], batches, options, engine, None) as comparison,
+        open_comparison(Models(model_a, model_b), Loop(batches, options, engine)) as comparison,
     ):
         (candidate,) = comparison.candidates
         if candidate.layers is None:
@@ -54,7 +55,7 @@ def numeric_suite_results(
         watcher = candidate.layers.watcher
         pairs = {pair.name: pair for pair in watcher.plan.matching.pairs}
         layers = judge_measurement(comparison.measure()[0], options.seed).layers
-        kept = keep_tensors(watcher, batches, _chosen(layers, wanted), shadow)
+        kept = keep_tensors(watcher, comparison.loop, _chosen(layers, wanted), shadow)
     names = (name_a, name_b)
     return {k.name: _layer_results(k, pairs.get(k.name), names, kept, shadow) for k in layers}
 

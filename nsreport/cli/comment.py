@@ -33,7 +33,7 @@ def command(
     from nsreport.errors import NsreportError
     from nsreport.github.commands import as_inert_line
     from nsreport.github.event import read_event
-    from nsreport.github.sticky import distrust, publish_comment
+    from nsreport.github.showing.sticky import distrust, publish_comment
     from nsreport.judging.news import has_news
     from nsreport.rendering import render_comment_of_all
     from nsreport.report.masked import masked

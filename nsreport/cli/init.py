@@ -17,7 +17,12 @@ def command(action: str | None) -> None:
 
     A file that exists is kept as it is, except that .gitignore gets a line for the reports' folder.
     """
-    from nsreport.github.scaffold import LOCAL_ACTION, ignore_reports, installed_action, write_scaffold
+    from nsreport.github.workflow.scaffold import (
+        LOCAL_ACTION,
+        ignore_reports,
+        installed_action,
+        write_scaffold,
+    )
 
     action = action or installed_action()
     files = write_scaffold(Path(), action or LOCAL_ACTION)

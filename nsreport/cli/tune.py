@@ -51,31 +51,25 @@ def command(
     goal is reached and confirmed on other batches, and 1 if it is not.
     """
     from nsreport.rendering.terminal import show_progress
-    from nsreport.repairing.mix_summary import describe_mixing
-    from nsreport.repairing.result import MixGoal
+    from nsreport.repairing.result import Goal
     from nsreport.repairing.summary import describe_tuning
     from nsreport.report.file import write_atomically
-    from nsreport.workers.jobs import Tune, TuneRecipes
+    from nsreport.workers.jobs import Tune
     from nsreport.workers.prepare import run_prepare
     from nsreport.workers.processes import open_workers
 
     options = read_options(flags).replace(shard=None, base_ref=None)
     _check(options, target_sqnr, max_size, together)
     siblings = tuple(tuple(names.replace(",", " ").split()) for names in together)
-    goal = MixGoal(target_db=target_sqnr, max_bytes=max_size, most_rebuilds=max_rebuilds)
-    choice: object
+    goal = Goal(target_db=target_sqnr, max_bytes=max_size, most_rebuilds=max_rebuilds)
     with show_progress() as progress, open_workers(options, progress) as workers:
         run_prepare(workers)
-        if target_sqnr is None or options.recipes:
-            mixing = workers.run(TuneRecipes(goal, siblings), workers.backends[0])
-            text, outcome = describe_mixing(mixing), mixing.outcome
-            choice = mixing.chosen and mixing.chosen.recipe_of
-            if save is None and outcome != "unreached":
-                text += f"\n\nrecipe_of = {choice!r}"
-        else:
-            tuning = workers.run(Tune(target_sqnr, max_rebuilds), workers.backends[0])
-            text, outcome, choice = describe_tuning(tuning), tuning.outcome, tuning.chosen.keep_float
-    click.echo(text)
+        tuning = workers.run(Tune(goal, siblings), workers.backends[0])
+    outcome, chosen = tuning.outcome, tuning.chosen
+    choice = chosen and (chosen.recipe_of if options.recipes else chosen.keep_float)
+    click.echo(describe_tuning(tuning))
+    if options.recipes and save is None and outcome != "unreached":
+        click.echo(f"\nrecipe_of = {choice!r}")
     is_met = outcome in ("already", "confirmed")
     if save and outcome == "unreached":
         click.echo(f"`{save}` was not written.")

@@ -9,10 +9,10 @@ from nsreport.errors import NsreportError
 from nsreport.github.commands import Annotation, annotate, as_inert_line, set_outputs
 from nsreport.github.event import read_event
 from nsreport.github.job_plan import JobPlan, make_plan, read_inputs
-from nsreport.github.ownership import any_owner_trusted
 from nsreport.github.produce import produce_report
-from nsreport.github.sticky import publish_comment
-from nsreport.github.summarize import summarize
+from nsreport.github.repository.ownership import any_owner_trusted
+from nsreport.github.showing.sticky import publish_comment
+from nsreport.github.showing.summarize import summarize
 
 
 def _prepare() -> None:

@@ -19,12 +19,12 @@ from nsreport.errors import ConfigError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
 from nsreport.github.commands import Annotation, annotate
 from nsreport.github.event import Event, has_label
-from nsreport.github.history import BaseGate, changed_gate_files, fetch_anchor
-from nsreport.github.job_repository import JobRepository, find_base
 from nsreport.github.names import DEFAULT_NAME, artifact_slug, report_name
-from nsreport.github.sticky import When
-from nsreport.github.workflow_file import lacks_merging_step
-from nsreport.github.workflow_gate import changed_gate_inputs
+from nsreport.github.repository.commits import JobRepository, find_base
+from nsreport.github.repository.history import BaseGate, changed_gate_files, fetch_anchor
+from nsreport.github.showing.sticky import When
+from nsreport.github.workflow.file import lacks_merging_step
+from nsreport.github.workflow.gate import changed_gate_inputs
 from nsreport.report.schema import SettingChange
 
 Mode = Literal["build", "merge", "comment"]

@@ -9,9 +9,9 @@ from nsreport.config.options import Options
 from nsreport.errors import NsreportError, ReportError, describe_failure
 from nsreport.github.commands import commands_stopped
 from nsreport.github.cpu_torch import provide_torch
-from nsreport.github.history import BaseGate
 from nsreport.github.job_plan import JobPlan
-from nsreport.github.sticky import distrust
+from nsreport.github.repository.history import BaseGate
+from nsreport.github.showing.sticky import distrust
 from nsreport.judging.verdict import judge
 from nsreport.masking import Secrets, mask, possible_in_command
 from nsreport.publishing import clear, error_report, publish, publish_all, publish_rest

@@ -24,28 +24,28 @@ from nsreport.report.schema import Measured
 from nsreport.report.schema.report import OtherInputs
 from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
-from nsreport.workers.workbench import Workbench
+from nsreport.workers.loader import Loader
 
 _Extra = TypeVar("_Extra")
 
 
 def measure_base(
-    bench: Workbench, audit: Audit, head: Measured, head_backend: str, sketches: Path
+    loader: Loader, audit: Audit, head: Measured, head_backend: str, sketches: Path
 ) -> BaseResult:
     role = audit.checkout.role
     try:
-        result = _measure(bench, audit, head, sketches)
+        result = _measure(loader, audit, head, sketches)
     except SpecNotFound as error:
-        is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(bench, audit)
+        is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(loader, audit)
         result = (
             BaseResult(missing=str(error))
             if is_sure
-            else BaseResult(error=_with_advice(str(error), audit, bench.options))
+            else BaseResult(error=_with_advice(str(error), audit, loader.options))
         )
     except (Exception, SystemExit) as error:
-        result = BaseResult(error=_with_advice(describe_failure(error), audit, bench.options))
-    if result.previous and bench.engine != engine_of(head_backend):
-        note = f"The {role} commit chose the engine `{bench.engine}`, and the head `{head_backend}`."
+        result = BaseResult(error=_with_advice(describe_failure(error), audit, loader.options))
+    if result.previous and loader.engine != engine_of(head_backend):
+        note = f"The {role} commit chose the engine `{loader.engine}`, and the head `{head_backend}`."
         result = result.replace(notes=(*result.notes, note))
     if leaked := audit.head_files():
         result = BaseResult(
@@ -56,41 +56,35 @@ def measure_base(
     return result
 
 
-def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
-    spec, checkout, role = str(bench.options.candidate), audit.checkout, audit.checkout.role
+def _measure(loader: Loader, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
+    spec, checkout, role = str(loader.options.candidate), audit.checkout, audit.checkout.role
     parsed = parse_spec(spec)
     started = time.time()
     notes: list[str] = []
     try:
-        reference = bench.reference()
+        reference = loader.reference()
     except Exception as error:
         needs = audit.wanted(checkout.ignored_files.built_models, describe_failure(error))
         if not needs or not _can_be_imported(parsed):
             raise
         return BaseResult(needs=tuple(needs), error=describe_failure(error))
     of_the_reference = audit.model_files()
-    candidate, shipped = bench.model("candidate"), _if_present(bench.shipped, "shipped model", role, notes)
+    candidate, shipped = loader.model("candidate"), _if_present(loader.shipped, "shipped model", role, notes)
     files = audit.model_files() - of_the_reference
     if built := [
         path for path in files if path.is_relative_to(checkout.head) and _is_shared(path, audit, started)
     ]:
         names = sorted(path.relative_to(checkout.head).as_posix() for path in built)
-        return BaseResult(error=_loads_the_heads(names, bench.options, role))
+        return BaseResult(error=_loads_the_heads(names, loader.options, role))
     with audit.paused():
-        batches, other_inputs = _batches(bench, reference, role, notes)
+        batches, other_inputs = _batches(loader, reference, role, notes)
     saved = SavedResults(sketches)
     previous, drift = comparison.measure_base(
-        reference,
-        candidate,
-        batches,
-        bench.options,
-        backend=bench.engine,
-        head=head,
-        sketches=None if other_inputs == "preprocessing" else sketches,
-        progress=bench.progress,
-        scorer=saved if bench.options.metric else None,
-        shipped=shipped,
-        backend_config=_if_present(bench.backend_config, "backend configuration", role, notes),
+        comparison.Models(reference, candidate, shipped=shipped),
+        loader.loop(batches, _if_present(loader.backend_config, "backend configuration", role, notes)),
+        head,
+        None if other_inputs == "preprocessing" else sketches,
+        saved if loader.options.metric else None,
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):
         raise SpecError(f"The {role} read {listed(pointers)} without its content.")
@@ -104,7 +98,7 @@ def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> 
         )
     if saved.problem:
         notes.append(f"The head's metric could not score the {role} commit. {saved.problem}")
-    is_saved = bool(bench.options.metric) and previous is not head and not saved.problem
+    is_saved = bool(loader.options.metric) and previous is not head and not saved.problem
     # Outside the repository, each commit may name a file of its own.
     is_alike = shipped is not None or previous.fingerprint == head.fingerprint
     outside = sorted(str(path) for path in files if is_alike and _is_shared(path, audit, started))
@@ -119,20 +113,20 @@ def _measure(bench: Workbench, audit: Audit, head: Measured, sketches: Path) -> 
 
 
 def _batches(
-    bench: Workbench, reference: Model, role: str, notes: list[str]
+    loader: Loader, reference: Model, role: str, notes: list[str]
 ) -> tuple[Sequence[Batch], OtherInputs | None]:
     """The head's, unless this commit makes other tensors of the same labelled samples."""
-    of_head, head = bench.batches(reference), bench.files.read_inputs()
+    of_head, head = loader.batches(reference), loader.files.read_inputs()
     try:
-        own = spool.describe_batches(bench.own_batches(reference))
+        own = spool.describe_batches(loader.own_batches(reference))
         if head is None or own.sha256 == head.sha256:
             return of_head, None
         if not head.labels_sha256 or (own.labels_sha256, own.samples) != (head.labels_sha256, head.samples):
             # Inputs that are drawn anew each time differ from the head's without any change.
-            is_repeatable = spool.describe_batches(bench.own_batches(reference)).sha256 == own.sha256
+            is_repeatable = spool.describe_batches(loader.own_batches(reference)).sha256 == own.sha256
             return of_head, "samples" if is_repeatable else None
         folder = Path(tempfile.mkdtemp())
-        spool.write_batches(bench.own_batches(reference), folder)
+        spool.write_batches(loader.own_batches(reference), folder)
         return spool.SpooledBatches(folder), "preprocessing"
     except (Exception, SystemExit) as error:
         notes.append(
@@ -178,9 +172,9 @@ def _loads_the_heads(names: list[str], options: Options, role: str) -> str:
     )
 
 
-def _may_be_in_submodule(bench: Workbench, audit: Audit) -> bool:
+def _may_be_in_submodule(loader: Loader, audit: Audit) -> bool:
     checkout = audit.checkout
-    for spec in (bench.options.baseline, bench.options.candidate):
+    for spec in (loader.options.baseline, loader.options.candidate):
         parsed = parse_spec(str(spec))
         if isinstance(parsed, CodeSpec) and not parsed.is_file:
             # One that the head has not checked out either cannot hold the module.

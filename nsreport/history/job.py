@@ -29,4 +29,4 @@ class MeasureBase(Job[BaseResult]):
         isolate(self.checkout)
         from nsreport.history.in_worker import measure_base
 
-        return lambda bench: measure_base(bench, audit, self.head, self.head_backend, self.sketches)
+        return lambda loader: measure_base(loader, audit, self.head, self.head_backend, self.sketches)

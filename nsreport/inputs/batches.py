@@ -15,16 +15,16 @@ from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.errors import ConfigError, InputError
 from nsreport.inputs import cutting
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.encoding.padding import needs_padding_moved, padded_on_the_right, without_padding
+from nsreport.inputs.encoding.preprocessing import Encoded, encode_samples, text_encoder
+from nsreport.inputs.encoding.text import Tokens
+from nsreport.inputs.encoding.text_batches import fit_texts
+from nsreport.inputs.files.input_files import NamedArrays, read_input_file
+from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.grouping import is_one_block, walk
-from nsreport.inputs.input_files import NamedArrays, read_input_file
 from nsreport.inputs.labels import to_batch, to_labelled_batch
-from nsreport.inputs.padding import needs_padding_moved, padded_on_the_right, without_padding
 from nsreport.inputs.parameters import Parameters, read_parameters
-from nsreport.inputs.preprocessing import Encoded, encode_samples, text_encoder
-from nsreport.inputs.samples import Samples
 from nsreport.inputs.seeding import seeded
-from nsreport.inputs.text import Tokens
-from nsreport.inputs.text_batches import fit_texts
 
 DEFAULT_BATCH_SIZE = 16
 # Without --batch-size, arrays up to this size stay whole: they may be all that an exported model accepts.

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from nsreport.inputs.cutting import is_text
+from nsreport.inputs.files.tables.columns import TEXT_COLUMNS, matching
 from nsreport.inputs.parameters import Parameters
-from nsreport.inputs.tables.columns import TEXT_COLUMNS, matching
 
 _BOOKKEEPING = {
     *("id", "idx", "index", "example_id", "image_id", "length"),

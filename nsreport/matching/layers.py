@@ -8,9 +8,10 @@ from typing import Literal
 from nsreport.graph import kinds
 from nsreport.graph.ops import Graph, Grid, Op, Operand
 from nsreport.matching.backend_rules import BackendRules
+from nsreport.matching.by_scope.pairing import Pairing
 from nsreport.matching.chains import Chain
+from nsreport.matching.links import CANDIDATE, REFERENCE, Link, Linked, PairedBy
 from nsreport.matching.names import name_ops, numbered
-from nsreport.matching.pairing import CANDIDATE, REFERENCE, Link, Linked, PairedBy, Pairing
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
 

@@ -3,58 +3,55 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nsreport.config.options import MeasuringOptions
-from nsreport.inputs.batch import Batch
 from nsreport.matching.description import NoLayers
-from nsreport.measuring.layer_meter import LayerMeter
+from nsreport.measuring.layers.meter import LayerMeter
+from nsreport.measuring.layers.passes import BatchRun, Watcher
+from nsreport.measuring.layers.sampling import BatchErrors, Spread
+from nsreport.measuring.loop import Loop
 from nsreport.measuring.metrics.scored import Scored
 from nsreport.measuring.metrics.scorer import Scorer
 from nsreport.measuring.outputs.meter import OutputMeter
-from nsreport.measuring.passes import BatchRun, Watcher
-from nsreport.measuring.sampling import BatchErrors, Spread
-from nsreport.measuring.twin import TwinMeter
+from nsreport.measuring.plain.twin import TwinMeter
 from nsreport.report.schema import Measured, MeasuredOutput, Sampling
 from nsreport.runtimes.interface import Runner
 
 
 class Candidate:
     def __init__(
-        self,
-        reference: Runner,
-        watcher: Watcher,
-        batches: Sequence[Batch],
-        spread: Spread,
-        options: MeasuringOptions,
-        scorer: Scorer | None,
-        head: Sequence[MeasuredOutput] | None,
-        shipped: Runner | None = None,
+        self, reference: Runner, runner: Runner, shipped: Runner | None, loop: Loop, scorer: Scorer | None
     ) -> None:
-        """The reference has been started."""
-        first, self.runner = batches[0], watcher.candidate
-        self.gated = shipped or self.runner
-        """The one whose plain outputs are judged."""
+        self.runner, self.gated = runner, shipped or runner
+        """The second one's plain outputs are judged."""
         self.layers: LayerMeter | None = None
         self.why_no_layers: str | None = None
         self.errors = BatchErrors()
-        self._runners, self._scorer = list(dict.fromkeys([reference, self.runner, self.gated])), scorer
+        self._runners = list(dict.fromkeys([reference, self.runner, self.gated]))
+        self._loop, self._scorer = loop, scorer
+        self._twin: TwinMeter | None = None
+
+    def start(self, watcher: Watcher | None, spread: Spread, head: Sequence[MeasuredOutput] | None) -> None:
+        """The reference has been started. Without a watcher, only the outputs are measured."""
+        reference, batches, options = self._runners[0], self._loop.batches, self._loop.options
+        first, description = batches[0], None
         self.runner.start(first)
         try:
-            description = watcher.describe(first, 0)
+            description = watcher.describe(first, 0) if watcher else None
         except NoLayers as why:
             self.why_no_layers = str(why)
-            # Keeping the first results for this case would hold a language model's logits twice more.
-            results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
-            self.outputs = OutputMeter(reference, results, batches, options, head)
-        else:
+        if watcher and description:
             # Only a trace finds the weights of a plain function.
             watcher.store.make_room_for(each for traced in description.traces for each in traced.constants)
             results = description.traces[0].result, description.traces[1].result
             self.outputs = OutputMeter(reference, results, batches, options, head)
             self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)
-        self._twin: TwinMeter | None = None
-        if shipped or (self.layers and self.runner.taps_change_results):
+        else:
+            # Keeping the first results for this case would hold a language model's logits twice more.
+            results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
+            self.outputs = OutputMeter(reference, results, batches, options, head)
+        is_apart = self.gated is not self.runner
+        if is_apart or (self.layers and self.runner.taps_change_results):
             self._twin = TwinMeter(self.outputs)
-            plain = shipped.start(first) if shipped else self.runner.run_plain(first, 0)
+            plain = self.gated.start(first) if is_apart else self.runner.run_plain(first, 0)
             self.outputs = OutputMeter(reference, (results[0], plain), batches, options, head)
 
     def add(self, run: BatchRun) -> tuple[Any, Any]:

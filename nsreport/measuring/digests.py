@@ -15,7 +15,7 @@ from nsreport.graph.weights import inner_tensors, is_subclass
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.report.schema import Fingerprint, Sums
 from nsreport.report.sums import add
-from nsreport.runtimes.torch.coding import coding_of
+from nsreport.runtimes.torch.quantization.coding import coding_of
 
 _SKETCH_WIDTH = 4093
 Sketch = dict[str, Tensor]

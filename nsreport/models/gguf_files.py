@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from nsreport.errors import SpecError
-from nsreport.inputs import saved_files
-from nsreport.runtimes.torch.readers.gguf import GGUF_MARK, GgufType
+from nsreport.inputs.files import saved_files
+from nsreport.runtimes.torch.quantization.readers.gguf import GGUF_MARK, GgufType
 
 _CASTS = {"F16": "float16", "BF16": "bfloat16"}
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from nsreport.errors import SpecError, first_line
-from nsreport.inputs import saved_files
-from nsreport.inputs.huggingface import check_files
+from nsreport.inputs.encoding.huggingface import check_files
+from nsreport.inputs.files import saved_files
 from nsreport.models.gguf_files import mark_types
 from nsreport.wording import listed
 

@@ -14,7 +14,7 @@ import torch
 from nsreport.config.importing import search_working_directory
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
-from nsreport.inputs import saved_files
+from nsreport.inputs.files import saved_files
 from nsreport.models.gguf_files import is_gguf
 from nsreport.models.huggingface import load_gguf, load_pretrained
 from nsreport.runtimes.programs.runtime import AotInductor

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from nsreport.errors import SpecError
-from nsreport.inputs import saved_files
+from nsreport.inputs.files import saved_files
 from nsreport.wording import listed
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")

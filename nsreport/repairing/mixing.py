@@ -5,14 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nsreport.errors import ComparisonError, SpecError
-from nsreport.inputs.batch import Batch
-from nsreport.judging.figures.measurement import judge_measurement
-from nsreport.measuring.outputs_only import measure_outputs
 from nsreport.repairing.knapsack import Frontier
 from nsreport.repairing.layer_groups import costs_of, find_groups
-from nsreport.repairing.result import Mix, MixGoal, Mixing, Outcome
-from nsreport.repairing.trials import Bench, gated_db
-from nsreport.repairing.tuning import MARGIN_DB, split_batches
+from nsreport.repairing.result import Goal, Outcome, Trial, Tuning
+from nsreport.repairing.trials import MARGIN_DB, Trials, trial_of
 from nsreport.report.schema import Measurement
 from nsreport.report.sums import sqnr_db
 from nsreport.runtimes.runtime import Model
@@ -29,7 +25,7 @@ _IGNORED = (
 
 @dataclass(frozen=True)
 class _Rebuilt:
-    mix: Mix
+    mix: Trial
     model: Model
     disobeyed: list[str]
 
@@ -68,66 +64,53 @@ class Mixer:
 
     def __init__(
         self,
-        bench: Bench,
+        trials: Trials,
         recipes: Mapping[str, Callable[[], Model]],
-        batches: Sequence[Batch],
         together: Sequence[Sequence[str]] = (),
     ) -> None:
-        self._bench = bench
-        self._searched, self._held_out = split_batches(batches)
+        self._searched, self._held_out = trials.split()
         self._measured: dict[str, Measurement] = {}
         self._pure = [self._measure_recipe(name, build()) for name, build in recipes.items()]
         self._estimates = Estimates(self._measured, together)
 
-    def mix(self, build_mix: Callable[[dict[str, str]], Model], goal: MixGoal) -> Mixing:
+    def mix(self, build_mix: Callable[[dict[str, str]], Model], goal: Goal) -> Tuning:
         pure = self._pure
         # What the search's batches flatter a recipe by is made up for in the margin.
         margin_db = MARGIN_DB + max(0, *(each.sqnr_db - (each.held_out_db or 0) for each in pure))
-        search = _MixSearch(self._bench, build_mix, self._searched, self._estimates, goal.most_rebuilds)
+        search = _MixSearch(self._searched, build_mix, self._estimates, goal.most_rebuilds)
         if goal.target_db is None:
             best, margin_db = search.fit(goal.max_bytes or 0), 0
         else:
             best = search.reach(goal.target_db + margin_db)
-        chosen = best.mix.replace(held_out_db=self._held_out_db(best.model)) if best else None
+        chosen = self._held_out.confirmed(best.mix, best.model) if best else None
         outcome = _outcome(goal, chosen, pure)
         notes = [_NO_HARMS] * any(m.blame and m.blame.method != "gradient" for m in self._measured.values())
         if best and best.disobeyed:
             notes.append(f"The factory did not give {listed(best.disobeyed)} the recipe that was asked for.")
         if outcome == "unreached" and len(search.trials) >= goal.most_rebuilds:
             notes.append(f"The search ended after {goal.most_rebuilds} rebuilds; --max-rebuilds allows more.")
-        return Mixing(
+        return Tuning(
             outcome=outcome,
             goal=goal,
-            recipes=pure,
+            starts=pure,
             trials=[chosen if chosen and each.name == chosen.name else each for each in search.trials],
             chosen=chosen,
             margin_db=margin_db,
-            search_samples=sum(batch.size for batch in self._searched),
-            held_out_samples=sum(batch.size for batch in self._held_out),
+            search_samples=self._searched.samples,
+            held_out_samples=self._held_out.samples,
             note=" ".join(notes),
         )
 
-    def _measure_recipe(self, name: str, model: Model) -> Mix:
-        measurement = self._measured[name] = self._bench.measure(model, self._searched, blame=True)
+    def _measure_recipe(self, name: str, model: Model) -> Trial:
+        measurement = self._measured[name] = self._searched.measure(model, "blame")
         worst = measurement.worst_output
         if measurement.why_no_layers or worst is None or worst.gated_db is None:
             why = measurement.why_no_layers or "Its outputs are not finite, or have no SQNR."
             raise ComparisonError(f"The recipe `{name}` cannot be mixed. {why}")
-        return _as_mix(measurement, name=name, held_out_db=self._held_out_db(model))
-
-    def _held_out_db(self, model: Model) -> float:
-        bench = self._bench
-        measured = measure_outputs(bench.reference, model, self._held_out, bench.options, bench.progress)
-        return gated_db(judge_measurement(measured, bench.options.seed))
+        return self._held_out.confirmed(trial_of(name, measurement), model)
 
 
-def _as_mix(measurement: Measurement, **fields: object) -> Mix:
-    divergences = [output.kl for output in measurement.outputs if output.kl is not None]
-    figures = {"sqnr_db": gated_db(measurement), "kl": max(divergences, default=None)}
-    return Mix.model_validate({"weight_bytes": measurement.coverage.weight_bytes, **figures, **fields})
-
-
-def _outcome(goal: MixGoal, chosen: Mix | None, pure: Sequence[Mix]) -> Outcome:
+def _outcome(goal: Goal, chosen: Trial | None, pure: Sequence[Trial]) -> Outcome:
     """Within a size, a mix is confirmed if no single recipe that fits is better on the held-out batches."""
     if chosen is None or (goal.target_db is not None and chosen.sqnr_db < goal.target_db):
         return "unreached"
@@ -141,15 +124,14 @@ class _MixSearch:
 
     def __init__(
         self,
-        bench: Bench,
+        searched: Trials,
         build_mix: Callable[[dict[str, str]], Model],
-        batches: Sequence[Batch],
         estimates: Estimates,
         most_rebuilds: int,
     ) -> None:
-        self._bench, self._build_mix, self._batches = bench, build_mix, batches
+        self._searched, self._build_mix = searched, build_mix
         self._estimates, self._most_rebuilds = estimates, most_rebuilds
-        self.trials: list[Mix] = []
+        self.trials: list[Trial] = []
 
     def fit(self, max_bytes: int) -> _Rebuilt | None:
         """The least harmful mix that really is so small."""
@@ -190,12 +172,10 @@ class _MixSearch:
     def _rebuild(self, point: int) -> _Rebuilt:
         recipe_of = self._estimates.recipe_of(point)
         model = self._build_mix(dict(recipe_of))
-        measurement = self._bench.measure(model, self._batches, blame=False)
-        mix = _as_mix(
-            measurement,
-            name=f"mix {len(self.trials) + 1}",
-            recipe_of=recipe_of,
-            estimated_db=self._estimates.figures_db[point],
+        measurement = self._searched.measure(model, "layers")
+        estimated_db = self._estimates.figures_db[point]
+        mix = trial_of(
+            f"mix {len(self.trials) + 1}", measurement, recipe_of=recipe_of, estimated_db=estimated_db
         )
         self.trials.append(mix)
         return _Rebuilt(mix, model, self._estimates.disobeyed(recipe_of, measurement))

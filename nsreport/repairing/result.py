@@ -9,29 +9,7 @@ from nsreport.report.schema import Record
 Outcome = Literal["already", "confirmed", "unconfirmed", "unreached"]
 
 
-class Trial(Record):
-    keep_float: list[str]
-    weight_bytes: int
-    sqnr_db: float
-    """On the search's batches."""
-
-
-class Tuning(Record):
-    outcome: Outcome
-    target_db: float
-    trials: list[Trial]
-    """The model as it is, then each rebuild."""
-    chosen: Trial
-    search_samples: int
-    held_out_samples: int
-    held_out_before_db: float
-    held_out_db: float
-    note: str = ""
-    margin_db: float = 0
-    """How far past the target the search aimed."""
-
-
-class MixGoal(Record):
+class Goal(Record):
     """One of the first two is set."""
 
     target_db: float | None = None
@@ -39,10 +17,11 @@ class MixGoal(Record):
     most_rebuilds: int = 8
 
 
-class Mix(Record):
-    """A recipe throughout, or one for each layer."""
+class Trial(Record):
+    """One build of the candidate, or of a recipe."""
 
     name: str
+    keep_float: list[str] = Field(default_factory=list)
     recipe_of: dict[str, str] = Field(default_factory=dict)
     weight_bytes: int
     sqnr_db: float
@@ -52,13 +31,15 @@ class Mix(Record):
     held_out_db: float | None = None
 
 
-class Mixing(Record):
+class Tuning(Record):
     outcome: Outcome
-    goal: MixGoal
-    recipes: list[Mix]
-    trials: list[Mix]
-    chosen: Mix | None
+    goal: Goal
+    starts: list[Trial]
+    """The model as it is, or each recipe throughout."""
+    trials: list[Trial]
+    chosen: Trial | None
     margin_db: float
+    """How far past the target the search aimed."""
     search_samples: int
     held_out_samples: int
     note: str = ""

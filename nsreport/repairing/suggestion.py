@@ -1,16 +1,10 @@
 """One repair, for `build --suggest`."""
 
-from collections.abc import Sequence
-
-from nsreport.config.options import Options
-from nsreport.inputs.batch import Batch
 from nsreport.judging.figures import parts
-from nsreport.progress import Progress, silent
 from nsreport.repairing.choice import Chooser
-from nsreport.repairing.trials import IGNORED, Bench, Rebuild, still_quantized
-from nsreport.report.schema import Drop, Measurement, Output, Repair
+from nsreport.repairing.trials import IGNORED, Rebuild, Trials, still_quantized
+from nsreport.report.schema import Change, Measurement, Output, Repair
 from nsreport.report.sums import figure_db
-from nsreport.runtimes.runtime import Model
 
 # With no culprit, it aims to halve the error.
 _DEFAULT_GAIN_DB = 3
@@ -19,18 +13,13 @@ _MOST_ESTIMATED_DB = 20
 
 
 def suggest_repair(
-    reference: Model,
-    rebuild: Rebuild | None,
-    current: Measurement,
-    culprits: Sequence[str],
-    batches: Sequence[Batch],
-    options: Options,
-    *,
-    backend: str,
-    progress: Progress = silent,
-    drop: Drop | None = None,
+    trials: Trials, rebuild: Rebuild | None, current: Measurement, change: Change | None
 ) -> Repair | None:
-    """None if there is no error to remove, or no figure to compare. With `drop`, it scores what dropped."""
+    """None if there is no error to remove, or no figure to compare. After a drop, it scores what dropped."""
+    culprits, drop = (
+        change.culprits if change else [],
+        change.leading if change and change.ranked_by else None,
+    )
     dropped = (
         output for output in current.outputs if drop and output.name == drop.output and output.has_sqnr
     )
@@ -54,9 +43,7 @@ def suggest_repair(
     if rebuild is None:
         note = "Only a candidate whose factory has a parameter `keep_float` can be rebuilt to measure this."
         return repair.replace(note=note)
-    rebuilt = Bench(reference, options, backend, progress).measure(
-        rebuild(repair.keep_float), batches, blame=False
-    )
+    rebuilt = trials.measure(rebuild(repair.keep_float), "layers")
     if len(still_quantized(rebuilt, repair.keep_float)) == len(names):
         return repair.replace(note=IGNORED)
     figure = _figure_db(rebuilt, scored, part)

@@ -1,44 +1,38 @@
 """The text that `nsreport tune` prints."""
 
-from collections.abc import Sequence
+from collections import Counter
 
-from nsreport.repairing.result import Tuning
+from nsreport.repairing.result import Trial, Tuning
 from nsreport.wording import counted
 
 
 def describe_tuning(tuning: Tuning) -> str:
-    start, chosen = tuning.trials[0], tuning.chosen
-    lines = [f"{'rebuild':>7}  {'float layers':>12}  {'weights':>12}  {'added':>7}  {'SQNR':>9}"]
-    for number, trial in sorted(enumerate(tuning.trials), key=lambda each: each[1].weight_bytes):
-        added = trial.weight_bytes / max(start.weight_bytes, 1) - 1
-        mark = "  <- chosen" if trial == chosen else ""
-        lines.append(
-            f"{number or 'none':>7}  {len(trial.keep_float):>12}  {trial.weight_bytes / 1e6:>9.3f} MB  "
-            f"{added:>+7.0%}  {trial.sqnr_db:>6.2f} dB{mark}"
-        )
-    held_out = f"{counted(tuning.held_out_samples, 'sample')} that the search did not use"
-    change = "" if chosen == start else f", from {tuning.held_out_before_db:.2f} dB"
-    target = f"The target of {tuning.target_db:g} dB"
-    verdict = {
-        "already": f"{target} is met by the model as it is.",
-        "confirmed": f"{target} is reached, and confirmed.",
-        "unconfirmed": f"{target} is reached in the search, but not confirmed. Aim higher.",
-        "unreached": f"{target} cannot be reached. The best found is {chosen.sqnr_db:.2f} dB.",
-    }[tuning.outcome]
-    lines += [
-        "",
-        f"The table is measured on {counted(tuning.search_samples, 'sample')}.",
-        f"On {held_out}: {tuning.held_out_db:.2f} dB{change}.",
+    trials = sorted([*tuning.starts, *tuning.trials], key=lambda trial: trial.weight_bytes)
+    rows = [
+        ["", "weights", "estimate", "SQNR", "KL", "held out", "layers"],
+        *(_row(k, tuning) for k in trials),
     ]
-    if tuning.outcome == "confirmed":
-        smaller = [
-            f"rebuild {number}" if number else "the model as it is"
-            for number, trial in enumerate(tuning.trials)
-            if trial.weight_bytes < chosen.weight_bytes and trial.sqnr_db >= tuning.target_db
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    aligned = [
+        [
+            (cell.ljust if column[0] in ("", "layers") else cell.rjust)(max(map(len, column)))
+            for cell in column
         ]
-        lines.append(margin_note(tuning.margin_db, smaller))
-    lines.append(f"{verdict} {tuning.note}".strip())
-    if chosen != start:
+        for column in columns
+    ]
+    lines = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
+    used = counted(tuning.search_samples, "sample")
+    lines += ["", f"The search used {used}, and {tuning.held_out_samples:,} more were held out."]
+    target, chosen = tuning.goal.target_db, tuning.chosen
+    if target is not None and chosen and tuning.outcome == "confirmed":
+        note = (
+            f"The search keeps a margin of {tuning.margin_db:.2f} dB, "
+            "so that other batches reach the target too."
+        )
+        smaller = [k.name for k in trials if k.weight_bytes < chosen.weight_bytes and k.sqnr_db >= target]
+        lines.append(note + f" Smaller, but inside that margin: {', '.join(smaller)}." * bool(smaller))
+    lines.append(f"{_verdict(tuning)} {tuning.note}".strip())
+    if chosen and chosen.name != tuning.starts[0].name and chosen.keep_float:
         lines += [
             "",
             "Make this the default of the factory's parameter:",
@@ -47,9 +41,40 @@ def describe_tuning(tuning: Tuning) -> str:
     return "\n".join(lines)
 
 
-def margin_note(margin_db: float, smaller: Sequence[str]) -> str:
-    """`smaller` are the trials under the chosen one's size that reach the target itself."""
-    note = f"The search keeps a margin of {margin_db:.2f} dB, so that other batches reach the target too."
-    if not smaller:
-        return note
-    return f"{note} Smaller, but inside that margin: {', '.join(smaller)}."
+def _row(trial: Trial, tuning: Tuning) -> list[str]:
+    counts = Counter([*trial.recipe_of.values(), *["float"] * len(trial.keep_float)])
+    size = trial.weight_bytes
+    return [
+        trial.name,
+        f"{size / 1e6:.3f} MB" if size >= 1e6 else f"{size / 1e3:.3f} kB",
+        *map(_decibels, (trial.estimated_db, trial.sqnr_db)),
+        "" if trial.kl is None else f"{trial.kl:.3g}",
+        _decibels(trial.held_out_db),
+        ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+        + "  <- chosen" * (trial == tuning.chosen),
+    ]
+
+
+def _decibels(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f} dB"
+
+
+def _verdict(tuning: Tuning) -> str:
+    goal, chosen = tuning.goal, tuning.chosen
+    if goal.target_db is not None:
+        target = f"The target of {goal.target_db:g} dB"
+        if tuning.outcome == "unreached":
+            best = f" The best found is {_decibels(chosen.sqnr_db)}." if chosen else ""
+            return f"{target} cannot be reached.{best}"
+        if tuning.outcome == "already":
+            return f"{target} is met by the model as it is."
+        if tuning.outcome == "unconfirmed":
+            return f"{target} is reached in the search, but not confirmed. Aim higher."
+        return f"{target} is reached, and confirmed."
+    size = f"{goal.max_bytes:,} bytes"
+    if chosen is None:
+        smallest = min(each.weight_bytes for each in (*tuning.starts, *tuning.trials))
+        return f"No mix fits in {size}. The smallest model measured takes {smallest:,}."
+    if tuning.outcome == "unconfirmed":
+        return f"The mix fits in {size}, but on the held-out batches a single recipe that fits is better."
+    return f"The mix fits in {size}, and on the held-out batches no single recipe that fits is better."

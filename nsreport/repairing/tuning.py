@@ -1,49 +1,14 @@
 """Searches for the smallest set of layers, by weight bytes, to keep in float."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, overload
 
-from nsreport.errors import InputError, SpecError
-from nsreport.inputs.batch import Batch
+from nsreport.errors import SpecError
 from nsreport.repairing.choice import Chooser
-from nsreport.repairing.result import Outcome, Trial, Tuning
-from nsreport.repairing.trials import IGNORED, Bench, Rebuild, gated_db, still_quantized
+from nsreport.repairing.result import Goal, Outcome, Trial, Tuning
+from nsreport.repairing.trials import IGNORED, MARGIN_DB, Rebuild, Trials, still_quantized, trial_of
 from nsreport.report.schema import Measurement
 from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
-
-MOST_REBUILDS = 8
-# The search aims this far past the target, so that other batches reach it too.
-MARGIN_DB = 0.25
-
-
-class _Alternate(Sequence[Batch]):
-    """Every second batch, read only when it is asked for."""
-
-    def __init__(self, batches: Sequence[Batch], start: int) -> None:
-        self._batches, self._indices = batches, range(start, len(batches), 2)
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    @overload
-    def __getitem__(self, index: int) -> Batch: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Batch]: ...
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self._indices[index]
-        return self._batches[chosen] if isinstance(chosen, int) else [self._batches[i] for i in chosen]
-
-
-def split_batches(batches: Sequence[Batch]) -> tuple[Sequence[Batch], Sequence[Batch]]:
-    """Those to search on, and those to confirm on."""
-    if len(batches) < 2:
-        raise InputError(
-            "`tune` needs two batches or more: it searches on half, and confirms on the rest. "
-            "Give more inputs, or a smaller `--batch-size`."
-        )
-    return _Alternate(batches, 0), _Alternate(batches, 1)
 
 
 @dataclass(frozen=True)
@@ -53,48 +18,38 @@ class _Built:
     measurement: Measurement
 
 
-def tune(
-    bench: Bench,
-    rebuild: Rebuild,
-    batches: Sequence[Batch],
-    target_db: float,
-    most_rebuilds: int = MOST_REBUILDS,
-) -> Tuning:
-    searched, held_out = split_batches(batches)
-    search = _Search(bench, rebuild, searched, target_db, most_rebuilds)
+def tune(trials: Trials, rebuild: Rebuild, target_db: float, most_rebuilds: int = 8) -> Tuning:
+    searched, held_out = trials.split()
+    search = _Search(searched, rebuild, target_db, most_rebuilds)
     start = search.best
-    before = bench.measure(start.model, held_out, blame=False)
+    before = held_out.confirmed(start.trial, start.model)
     # What the search's batches flatter the model by is made up for in the aim.
-    search.aim_db += max(start.trial.sqnr_db - gated_db(before), 0)
-    if min(start.trial.sqnr_db, gated_db(before)) < target_db:
+    search.aim_db += max(before.sqnr_db - (before.held_out_db or 0), 0)
+    if min(before.sqnr_db, before.held_out_db or 0) < target_db:
         search.grow()
         search.shrink(Chooser(start.measurement))
-    best = search.best
-    after_db = gated_db(before if best is start else bench.measure(best.model, held_out, blame=False))
-    outcome: Outcome = "confirmed" if best is not start else "already"
-    if best.trial.sqnr_db < target_db:
+    chosen = before if search.best is start else held_out.confirmed(search.best.trial, search.best.model)
+    outcome: Outcome = "already" if chosen is before else "confirmed"
+    if chosen.sqnr_db < target_db:
         outcome = "unreached"
-    elif after_db < target_db:
+    elif (chosen.held_out_db or 0) < target_db:
         outcome = "unconfirmed"
     return Tuning(
         outcome=outcome,
-        target_db=target_db,
-        trials=search.trials,
-        chosen=best.trial,
-        search_samples=start.measurement.samples,
-        held_out_samples=before.samples,
-        held_out_before_db=gated_db(before),
-        held_out_db=after_db,
-        note=search.note(),
+        goal=Goal(target_db=target_db, most_rebuilds=most_rebuilds),
+        starts=[before],
+        trials=[chosen if each.name == chosen.name else each for each in search.trials[1:]],
+        chosen=chosen,
         margin_db=search.aim_db - target_db,
+        search_samples=searched.samples,
+        held_out_samples=held_out.samples,
+        note=search.note(),
     )
 
 
 class _Search:
-    def __init__(
-        self, bench: Bench, rebuild: Rebuild, batches: Sequence[Batch], target_db: float, most_rebuilds: int
-    ) -> None:
-        self._bench, self._rebuild, self._batches = bench, rebuild, batches
+    def __init__(self, searched: Trials, rebuild: Rebuild, target_db: float, most_rebuilds: int) -> None:
+        self._searched, self._rebuild = searched, rebuild
         self._most_rebuilds, self._target_db = most_rebuilds, target_db
         self.aim_db = target_db + MARGIN_DB
         self.trials: list[Trial] = []
@@ -145,13 +100,13 @@ class _Search:
 
     def _build(self, names: list[str]) -> _Built:
         model = self._rebuild(list(names))
-        measurement = self._bench.measure(model, self._batches, blame=True)
+        measurement = self._searched.measure(model, "blame")
         refused = still_quantized(measurement, names)
         if names and len(refused) == len(names) and len(self.trials) == 1:
             raise SpecError(IGNORED)
         self._refused += [name for name in refused if name not in self._refused]
-        trial = Trial(
-            keep_float=names, weight_bytes=measurement.coverage.weight_bytes, sqnr_db=gated_db(measurement)
+        trial = trial_of(
+            f"rebuild {len(self.trials)}" if self.trials else "as it is", measurement, keep_float=names
         )
         self.trials.append(trial)
         return _Built(trial, model, measurement)

@@ -22,7 +22,7 @@ from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 
 if TYPE_CHECKING:
-    from nsreport.runtimes.torch.subject import Subject
+    from nsreport.runtimes.torch.model import TorchModel
 
 SHIPPED = "shipped model"
 
@@ -59,7 +59,7 @@ class Runner(ABC):
         self.opaque: Opaque = {}
 
     @property
-    def in_torch(self) -> "Subject | None":
+    def in_torch(self) -> "TorchModel | None":
         """The model, if PyTorch runs it. Only then can gradients be taken."""
         return None
 

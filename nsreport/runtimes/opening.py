@@ -12,7 +12,7 @@ from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.runtime import Exported, Model
 from nsreport.runtimes.torch.runner import TorchRunner
-from nsreport.runtimes.torch.state import modules_in, owners_of_state
+from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
 from nsreport.runtimes.torch.wide_runner import WideRunner
 
 _HALF = (torch.float16, torch.bfloat16)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar, get_args
 from pydantic import TypeAdapter
 
 if TYPE_CHECKING:
-    from nsreport.workers.workbench import Workbench
+    from nsreport.workers.loader import Loader
 
 Result = TypeVar("Result")
-Work = Callable[["Workbench"], Result]
+Work = Callable[["Loader"], Result]
 
 
 @dataclass(frozen=True)

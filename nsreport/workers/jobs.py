@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nsreport.repairing.result import MixGoal, Mixing, Tuning
+from nsreport.repairing.result import Goal, Tuning
 from nsreport.report.schema import MeasuredRun, Repair, Run, Score
 from nsreport.workers.job import Job, Work
 
@@ -16,7 +16,7 @@ class MeasureHead(Job[MeasuredRun]):
     def load(self) -> Work[MeasuredRun]:
         from nsreport.workers.build_jobs import measure_head
 
-        return lambda bench: measure_head(bench, self.sketches)
+        return lambda loader: measure_head(loader, self.sketches)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ScoreSavedResults(Job[list[Score]]):
     def load(self) -> Work[list[Score]]:
         from nsreport.workers.build_jobs import score_saved_results
 
-        return lambda bench: score_saved_results(bench, self.folder)
+        return lambda loader: score_saved_results(loader, self.folder)
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,18 @@ class SuggestRepair(Job[Repair | None]):
     def load(self) -> Work[Repair | None]:
         from nsreport.workers.build_jobs import suggest_repair
 
-        return lambda bench: suggest_repair(bench, self.run)
+        return lambda loader: suggest_repair(loader, self.run)
 
 
 @dataclass(frozen=True)
 class Tune(Job[Tuning]):
-    target_db: float
-    most_rebuilds: int
+    goal: Goal
+    together: tuple[tuple[str, ...], ...]
 
     def load(self) -> Work[Tuning]:
         from nsreport.workers.tune_job import run
 
-        return lambda bench: run(bench, self.target_db, self.most_rebuilds)
-
-
-@dataclass(frozen=True)
-class TuneRecipes(Job[Mixing]):
-    goal: MixGoal
-    together: tuple[tuple[str, ...], ...]
-
-    def load(self) -> Work[Mixing]:
-        from nsreport.workers.tune_job import mix_recipes
-
-        return lambda bench: mix_recipes(bench, self.goal, self.together)
+        return lambda loader: run(loader, self.goal, self.together)
 
 
 class ListOps(Job[str]):

@@ -59,12 +59,12 @@ def _run(request: Request[Result], progress: Progress) -> object:
     from nsreport.config.options import Options
     from nsreport.runtimes.torch.avx2 import hold_to_avx2_if_asked
     from nsreport.runtimes.torch.engine import use_engine
-    from nsreport.workers.workbench import Workbench
+    from nsreport.workers.loader import Loader
 
     options = Options.model_validate(json.loads(request.options_json))
     hold_to_avx2_if_asked()
     with use_engine(request.engine):
-        result = work(Workbench(options, request.folder, progress, request.engine))
+        result = work(Loader(options, request.folder, progress, request.engine))
     return request.job.result_adapter().dump_python(result, mode="json")
 
 

@@ -16,11 +16,11 @@ from typing import IO
 from nsreport.config.withheld import is_withheld
 from nsreport.errors import NsreportError
 from nsreport.masking import Secrets, named_in_command, possible_in_command
-from nsreport.workers.accidents import without_accidents
 from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Place
 from nsreport.workers.processes import DRAIN_SECONDS, Workers, kill_with_children
 from nsreport.workers.tokens import without_tokens
+from nsreport.workers.volatile import without_accidents
 
 _SHOWN_LINES = 30
 _SHOWN_CHARACTERS = 2500

@@ -25,10 +25,10 @@ from nsreport.config.backends import engine_of, variables_for
 from nsreport.config.options import Options
 from nsreport.errors import NsreportError
 from nsreport.progress import Progress, silent
-from nsreport.workers.accidents import without_accidents
 from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Job, Place, Result
 from nsreport.workers.main import MARK, Request
+from nsreport.workers.volatile import without_accidents
 
 # Loads this very copy of nsreport, whatever the working directory or a base commit holds by that name.
 _BOOTSTRAP = """

@@ -5,15 +5,15 @@ from nsreport.inputs.batches import load_batches
 from nsreport.matching.listing import list_graph
 from nsreport.matching.patterns import BUILT_IN, Patterns
 from nsreport.runtimes.runtime import Exported
-from nsreport.runtimes.torch import opaque
 from nsreport.runtimes.torch.first_call import differs_from_plain, first_call
-from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.torch.tracer import trace
-from nsreport.workers.workbench import Workbench
+from nsreport.runtimes.torch.model import TorchModel
+from nsreport.runtimes.torch.tracing import opaque
+from nsreport.runtimes.torch.tracing.tracer import trace
+from nsreport.workers.loader import Loader
 
 
-def run(bench: Workbench) -> str:
-    options, model = bench.options, bench.model("candidate")
+def run(loader: Loader) -> str:
+    options, model = loader.options, loader.model("candidate")
     if isinstance(model, Exported):
         raise SpecError(
             f"`{options.candidate}` runs outside PyTorch, and `nsreport trace` lists PyTorch's ops. "
@@ -22,7 +22,7 @@ def run(bench: Workbench) -> str:
     batch = next(load_batches(options, model), None)
     if batch is None:
         raise InputError("The inputs hold no batches. Give at least one.")
-    with Subject(model, "model", options.seed) as subject:
+    with TorchModel(model, "model", options.seed) as subject:
         plain, doubt = first_call(subject, batch)
         opaque.check_skipped([subject], options.skip)
         traced = trace(subject, batch, opaque.skipped(subject, options.skip))

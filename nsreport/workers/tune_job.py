@@ -6,39 +6,34 @@ from functools import partial
 from nsreport.errors import SpecError
 from nsreport.models.loading import factory_takes
 from nsreport.repairing.mixing import Mixer
-from nsreport.repairing.result import MixGoal, Mixing, Tuning
-from nsreport.repairing.trials import Bench
+from nsreport.repairing.result import Goal, Tuning
+from nsreport.repairing.trials import Trials
 from nsreport.repairing.tuning import tune
-from nsreport.workers.workbench import Workbench
+from nsreport.workers.loader import Loader
 
 
-def run(workbench: Workbench, target_db: float, most_rebuilds: int) -> Tuning:
-    rebuild, options = workbench.rebuilder(), workbench.options
-    if rebuild is None:
+def run(loader: Loader, goal: Goal, together: Sequence[Sequence[str]]) -> Tuning:
+    options = loader.options
+    if options.recipes and not factory_takes(str(options.candidate), "recipe_of"):
+        raise SpecError(
+            f"`{options.candidate}` has no parameter `recipe_of`, so `tune` cannot build a mix. Add one: it "
+            "gets a dict from each layer's name to its recipe's name."
+        )
+    if not options.recipes and loader.rebuilder() is None:
         raise SpecError(
             f"`{options.candidate}` has no parameter `keep_float`, so `tune` cannot rebuild it. Add one, and "
             "apply it with `nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
             "or `keep_float_nodes`."
         )
-    reference = workbench.reference()
-    bench = Bench(reference, options, workbench.engine, workbench.progress)
-    batches = workbench.batches(reference)
-    tuning = tune(bench, rebuild, batches, target_db, most_rebuilds)
-    *trials, chosen = (
-        trial.replace(keep_float=workbench.to_paste(trial.keep_float))
-        for trial in (*tuning.trials, tuning.chosen)
+    reference = loader.reference()
+    trials = Trials(reference, loader.loop(loader.batches(reference)))
+    if goal.target_db is None or options.recipes:
+        recipes = {name: partial(loader.recipe, name) for name in options.recipes}
+        return Mixer(trials, recipes, together).mix(loader.mix, goal)
+    tuning = tune(trials, partial(loader.model, "candidate"), goal.target_db, goal.most_rebuilds)
+    assert tuning.chosen is not None
+    start, *rebuilt, chosen = (
+        each.replace(keep_float=loader.to_paste(each.keep_float))
+        for each in (*tuning.starts, *tuning.trials, tuning.chosen)
     )
-    return tuning.replace(trials=trials, chosen=chosen)
-
-
-def mix_recipes(workbench: Workbench, goal: MixGoal, together: Sequence[Sequence[str]]) -> Mixing:
-    options = workbench.options
-    if not factory_takes(str(options.candidate), "recipe_of"):
-        raise SpecError(
-            f"`{options.candidate}` has no parameter `recipe_of`, so `tune` cannot build a mix. Add one: it "
-            "gets a dict from each layer's name to its recipe's name."
-        )
-    reference = workbench.reference()
-    bench = Bench(reference, options, workbench.engine, workbench.progress)
-    recipes = {name: partial(workbench.recipe, name) for name in options.recipes}
-    return Mixer(bench, recipes, workbench.batches(reference), together).mix(workbench.mix, goal)
+    return tuning.replace(starts=[start], trials=rebuilt, chosen=chosen)

@@ -14,8 +14,10 @@ from torch.ao import quantization as tq
 import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
+from nsreport.measuring.loop import Loop
 from nsreport.rendering import render_comment, render_html, render_markdown
 from nsreport.repairing.suggestion import suggest_repair
+from nsreport.repairing.trials import Trials
 from nsreport.report.schema import Repair
 from tests import flows
 from tests.advice import subjects
@@ -105,15 +107,12 @@ def test_a_suggestion_scores_what_dropped(joined):
     model, data = TwoHeads(joined).eval(), subjects.starved()[1]
     before, after = (flows.dynamic(model, spec=spec) for spec in ({"rough"}, {"rough", "fine"}))
     (run,) = nsreport.compare(before, after, data, reference=model).runs
+    trials = Trials(model, Loop([Batch((x,)) for x in data], Options(), flows.engine()))
     repair = suggest_repair(
-        model,
+        trials,
         lambda names: flows.dynamic(model, spec={"rough", "fine"} - set(names)),
         run.current,
-        run.change.culprits,
-        [Batch((x,)) for x in data],
-        Options(),
-        backend=flows.engine(),
-        drop=run.change.leading,
+        run.change,
     )
     expected = sqnr(*([each.fine(x) for x in data] for each in (model, after)))
     assert (repair.keep_float, bool(repair.part), repair.output) == (

@@ -1,5 +1,5 @@
-from nsreport.github.annotations import choose_annotations
 from nsreport.github.commands import Annotation
+from nsreport.github.showing.annotations import choose_annotations
 from nsreport.report import schema
 from tests.github import world
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from nsreport.github.api import GitHubError
-from nsreport.github.job_repository import JobRepository, find_base
+from nsreport.github.repository.commits import JobRepository, find_base
 from nsreport.history.checkout.tree import check_out as check_out_base
 from tests.github import world
 from tests.github.mock_github import REPOSITORY, TOKEN

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from nsreport.github.__main__ import main
-from nsreport.github.scaffold import write_scaffold
+from nsreport.github.workflow.scaffold import write_scaffold
 from nsreport.report import schema
 from nsreport.report.file import read_report
 from tests.github import world

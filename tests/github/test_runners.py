@@ -13,7 +13,7 @@ import pytest
 
 from nsreport import git
 from nsreport.github.api import Api, Unavailable
-from nsreport.github.ownership import any_owner_trusted
+from nsreport.github.repository.ownership import any_owner_trusted
 from nsreport.history.checkout.audit import Audit
 from nsreport.history.checkout.tree import check_out
 from tests.github import world

@@ -1,7 +1,7 @@
 """The Action's steps with `[models.NAME]`."""
 
 from nsreport.github import produce
-from nsreport.github.annotations import annotations_of_all
+from nsreport.github.showing.annotations import annotations_of_all
 from nsreport.report.file import read_report
 from nsreport.report.report_set import ReportSet, read_reports, write_index
 from tests.github import world

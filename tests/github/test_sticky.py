@@ -1,7 +1,7 @@
 import pytest
 
 from nsreport.github.api import Api, GitHubError
-from nsreport.github.sticky import publish_comment
+from nsreport.github.showing.sticky import publish_comment
 from nsreport.judging.news import has_news
 from nsreport.report import schema
 from tests.github import world

@@ -1,7 +1,7 @@
 import pytest
 
 from nsreport.github.commands import set_outputs
-from nsreport.github.summarize import figures
+from nsreport.github.showing.summarize import figures
 from nsreport.rendering import render_markdown
 from nsreport.report import schema
 from nsreport.report.report_set import ReportSet

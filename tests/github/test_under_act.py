@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from nsreport.github.scaffold import write_scaffold
+from nsreport.github.workflow.scaffold import write_scaffold
 from tests import projects
 from tests.github import world
 from tests.github.act import Runner

@@ -1,6 +1,6 @@
 import pytest
 
-from nsreport.github.workflow_gate import compare_workflows
+from nsreport.github.workflow.gate import compare_workflows
 
 WORKFLOW = """\
 on:

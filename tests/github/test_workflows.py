@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from nsreport.github.scaffold import write_scaffold
+from nsreport.github.workflow.scaffold import write_scaffold
 from tests.github import world
 
 PINNED = f"octo/nsreport@{'a' * 40}"

@@ -15,10 +15,10 @@ from nsreport.inputs.batch import Batch
 from nsreport.matching.chains import FusableRun
 from nsreport.matching.patterns import Patterns
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.torch.backend_config import rules_for
 from nsreport.runtimes.torch.engine import use_engine
-from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.torch.tracer import trace
+from nsreport.runtimes.torch.model import TorchModel
+from nsreport.runtimes.torch.quantization.backend_config import rules_for
+from nsreport.runtimes.torch.tracing.tracer import trace
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import causes, layers, measured, outputs, sqnr, tapped, total_share
@@ -71,7 +71,7 @@ def test_every_fusion_in_torchs_configuration_is_matched(engine):
     assert len(fusions) > 20
     for steps in fusions:
         model, x = run_steps(steps)
-        with Subject(model, "model") as subject:
+        with TorchModel(model, "model") as subject:
             graph = trace(subject, Batch((x,)), {}).graph
         base = next(op for op in graph.ops if op.computes)
         assert len(FusableRun(Wiring(graph), base, patterns, ()).atoms) == len(steps), steps
@@ -143,7 +143,7 @@ def test_fixed_and_shared_scales_are_marked():
 def test_rules_load_on_a_cold_import_and_everything_works_without_torch_ao():
     script = """
 import sys, copy, torch, nsreport
-from nsreport.runtimes.torch.backend_config import rules_for
+from nsreport.runtimes.torch.quantization.backend_config import rules_for
 assert "conv" in rules_for("x86").dtypes
 sys.modules.update(dict.fromkeys(name for name in sys.modules if name.startswith("torch.ao")))
 model = torch.nn.Sequential(torch.nn.Linear(4, 4))

@@ -7,7 +7,7 @@ import pytest
 # A process of its own, since the allocator's settings and its heap belong to the whole process.
 FREES_EVERY_SECOND_BLOCK = """
 import os
-from nsreport.measuring.allocator import returning_freed_memory
+from nsreport.measuring.layers.allocator import returning_freed_memory
 
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

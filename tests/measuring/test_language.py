@@ -11,10 +11,11 @@ from pytest import approx
 
 import nsreport
 from nsreport.config.options import Options
-from nsreport.github.annotations import choose_annotations
+from nsreport.github.showing.annotations import choose_annotations
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
-from nsreport.measuring.comparison import measure_models
+from nsreport.measuring.comparison import Models, measure_models
+from nsreport.measuring.loop import Loop
 from nsreport.rendering.terminal import print_summary
 from nsreport.report.sums import add
 from tests import language_models as lm
@@ -103,7 +104,7 @@ def test_shards_merge_to_the_whole_runs_figures_text_and_recipes():
     def measure(shard):
         options = Options(shard=shard, generate=2, blame_batches=0, tokenizer=WORDS)
         backend = torch.backends.quantized.engine
-        return measure_models(model, [candidate], batches, options, backend=backend, recipes=recipes)[0]
+        return measure_models(Models(model, candidate, recipes=recipes), Loop(batches, options, backend))[0]
 
     whole = judge_measurement(measure(None), 0)
     merged = judge_measurement(add(measure("1/2"), measure("2/2")), 0)

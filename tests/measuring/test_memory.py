@@ -10,8 +10,8 @@ from torch import nn
 
 import nsreport
 from nsreport.judging.verify import options_to_repeat
-from nsreport.measuring import widening
-from nsreport.measuring.store import Store
+from nsreport.measuring.blame import widening
+from nsreport.measuring.layers.store import Store
 from nsreport.runtimes.torch import runner
 from tests import flows
 from tests.oracle import measured

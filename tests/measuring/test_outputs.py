@@ -13,7 +13,7 @@ from pytest import approx
 import nsreport
 from nsreport.errors import ComparisonError, ConfigError
 from nsreport.graph.differences import compare
-from nsreport.measuring.evidence import histogram
+from nsreport.measuring.clues.evidence import histogram
 from nsreport.report.schema import Sampled, Sums
 from nsreport.report.sums import add, figure_db
 from tests import flows

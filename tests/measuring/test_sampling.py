@@ -16,6 +16,8 @@ from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.verify import differing_figures, options_to_repeat
 from nsreport.measuring import comparison
+from nsreport.measuring.comparison import Models
+from nsreport.measuring.loop import Loop
 from nsreport.rendering.markdown.documents import render_comment
 from nsreport.report.sums import add
 from tests import flows
@@ -41,7 +43,7 @@ def in_shards(model, candidate, data, count):
     batches, backend = [Batch((x,)) for x in data], flows.engine()
     return [
         comparison.measure_models(
-            model, [candidate], batches, Options(shard=(i + 1, count)), backend=backend
+            Models(model, candidate), Loop(batches, Options(shard=(i + 1, count)), backend)
         )[0]
         for i in range(count)
     ]
@@ -135,9 +137,9 @@ def test_a_report_from_before_sampling_is_verified_on_every_batch(tmp_path):
 
 def test_the_base_commit_takes_the_heads_batches(tmp_path):
     model, faulty, data = rare_fault(40, [21])
-    batches, settings = [Batch((x,)) for x in data], {"backend": flows.engine(), "sketches": tmp_path}
-    (head,) = comparison.measure_models(model, [faulty], batches, Options(), **settings)
-    base, _ = comparison.measure_base(model, flows.dynamic(model), batches, Options(), head=head, **settings)
+    loop = Loop([Batch((x,)) for x in data], Options(), flows.engine())
+    (head,) = comparison.measure_models(Models(model, faulty), loop, sketches=tmp_path)
+    base, _ = comparison.measure_base(Models(model, flows.dynamic(model)), loop, head, tmp_path)
     assert base.sampling == head.sampling and 21 in base.blame.batches
 
 

@@ -15,8 +15,10 @@ from nsreport.errors import ComparisonError, InputError, describe_failure, first
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring import comparison
-from nsreport.measuring.loggers import Log
-from nsreport.runtimes.torch.subject import Subject
+from nsreport.measuring.comparison import Models
+from nsreport.measuring.layers.loggers import Log
+from nsreport.measuring.loop import Loop
+from nsreport.runtimes.torch.model import TorchModel
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
 
@@ -124,7 +126,10 @@ def figure(measurement):
 
 def raw(function, models, data=DATA, options=None, **keywords):
     batches = [Batch(each if isinstance(each, tuple) else (each,)) for each in data]
-    return function(*models, batches, options or Options(), backend=flows.engine(), **keywords)
+    compared = models[1] if isinstance(models[1], list) else models[1:]
+    return function(
+        Models(models[0], *compared), Loop(batches, options or Options(), flows.engine()), **keywords
+    )
 
 
 @pytest.mark.parametrize("build", STATEFUL.values(), ids=STATEFUL)
@@ -240,7 +245,7 @@ def test_hidden_state_that_shows_only_after_the_first_batch_raises_a_doubt():
 
 def test_a_stateless_model_has_no_large_tensor_copied_and_no_note():
     model = Net(lambda m, h: h.relu_() + m.table[0], table=large())
-    with Subject(model, "model") as subject:
+    with TorchModel(model, "model") as subject:
         subject.call(Batch((DATA[0],)))
         assert len(subject.state._found.saved) == 1  # the small buffer
     assert not measured(model, flows.dynamic(model), DATA).notes

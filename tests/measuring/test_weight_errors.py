@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nsreport.graph.nests import tensors_in
 from nsreport.graph.weights import Coding, StoredWeight
-from nsreport.measuring.weight_errors import compare_weights
-from nsreport.runtimes.torch.coding import coding_of
+from nsreport.measuring.weights.errors import compare_weights
+from nsreport.runtimes.torch.quantization.coding import coding_of
 from tests.oracle import sqnr
 
 ROWS, WIDTH = 12_000, 256

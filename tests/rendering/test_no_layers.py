@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nsreport.github.annotations import choose_annotations
+from nsreport.github.showing.annotations import choose_annotations
 from nsreport.rendering import render_comment, render_html, render_markdown
 from nsreport.rendering.terminal import print_summary
 from tests.rendering import reports

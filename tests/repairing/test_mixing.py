@@ -10,14 +10,13 @@ from pytest import approx
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, SpecError
 from nsreport.inputs.batch import Batch
-from nsreport.progress import silent
+from nsreport.measuring.loop import Loop
 from nsreport.repairing.knapsack import Frontier
 from nsreport.repairing.layer_groups import find_groups
-from nsreport.repairing.mix_summary import describe_mixing
 from nsreport.repairing.mixing import Mixer
-from nsreport.repairing.result import MixGoal, Trial, Tuning
+from nsreport.repairing.result import Goal, Trial, Tuning
 from nsreport.repairing.summary import describe_tuning
-from nsreport.repairing.trials import Bench
+from nsreport.repairing.trials import Trials
 from tests import flows
 from tests.oracle import measured, outputs, sqnr
 from tests.projects import Project
@@ -53,9 +52,10 @@ TWO_IN_FLOAT = (3 + 2 * 4) * LAYER_BYTES + 100
 def tuned(mix=NAMES["mixed"], together=(), **goal):
     build = NAMES["reference"]
     recipes = {"int8": NAMES["mixed"], "float": build}
-    bench = Bench(build(), Options(), flows.engine(), silent)
     batches = [Batch((x,)) for x in DATA]
-    return Mixer(bench, recipes, batches, together).mix(mix, MixGoal(**goal))
+    return Mixer(Trials(build(), Loop(batches, Options(), flows.engine())), recipes, together).mix(
+        mix, Goal(**goal)
+    )
 
 
 def plain_db(recipe_of, data):
@@ -99,12 +99,12 @@ def test_a_target_takes_the_smallest_mix_that_reaches_it_and_names_its_margin():
     one, two = (plain_db(dict.fromkeys(names, "float"), DATA) for names in ("1", "13"))
     mixing = tuned(target_db=one + 0.3 * (two - one))
     assert (in_float(mixing), mixing.outcome) == (["1", "3"], "confirmed") and len(mixing.trials) <= 3
-    assert "keeps a margin" in describe_mixing(mixing)
+    assert "keeps a margin" in describe_tuning(mixing)
 
 
 def test_a_size_under_the_smallest_recipes_is_unreached():
     mixing = tuned(max_bytes=4 * LAYER_BYTES)
-    assert (mixing.outcome, mixing.trials) == ("unreached", []) and "No mix fits" in describe_mixing(mixing)
+    assert (mixing.outcome, mixing.trials) == ("unreached", []) and "No mix fits" in describe_tuning(mixing)
 
 
 def test_layers_with_one_weight_or_named_together_share_a_recipe():
@@ -131,11 +131,18 @@ def test_a_factory_that_ignores_the_mix_is_found_out():
 
 def test_tune_says_why_it_passed_over_a_smaller_trial_that_reaches_the_target():
     trials = [
-        Trial(keep_float=["a"] * n, weight_bytes=10 + n, sqnr_db=db) for n, db in ((0, 9), (2, 21), (1, 20.1))
+        Trial(name=f"rebuild {3 - n}", keep_float=["a"] * n, weight_bytes=10 + n, sqnr_db=db)
+        for n, db in ((0, 9), (2, 21), (1, 20.1))
     ]
-    samples = {"search_samples": 4, "held_out_samples": 4, "held_out_before_db": 9, "held_out_db": 21}
     tuning = Tuning(
-        outcome="confirmed", target_db=20, margin_db=0.4, trials=trials, chosen=trials[1], **samples
+        outcome="confirmed",
+        goal=Goal(target_db=20),
+        starts=trials[:1],
+        trials=trials[1:],
+        chosen=trials[1],
+        margin_db=0.4,
+        search_samples=8,
+        held_out_samples=8,
     )
     assert "margin of 0.40 dB" in describe_tuning(tuning)
     assert "inside that margin: rebuild 2." in describe_tuning(tuning)

@@ -13,10 +13,10 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import SpecError
 from nsreport.inputs.batch import Batch
-from nsreport.progress import silent
+from nsreport.measuring.loop import Loop
 from nsreport.repairing.suggestion import suggest_repair
 from nsreport.repairing.summary import describe_tuning
-from nsreport.repairing.trials import Bench
+from nsreport.repairing.trials import Trials
 from nsreport.repairing.tuning import tune
 from tests import flows
 from tests.oracle import measured, outputs, sqnr
@@ -75,18 +75,16 @@ def tuned(model, gain_db, apply=True):
         return tq.quantize_dynamic(model, nsreport.keep_float_in_dynamic(model, names if apply else []))
 
     start_db = sqnr(outputs(model, DATA), outputs(rebuild([]), DATA))
-    return tune(
-        Bench(model, Options(), flows.engine(), silent), rebuild, BATCHES, start_db + gain_db
-    ), rebuild
+    return tune(Trials(model, Loop(BATCHES, Options(), flows.engine())), rebuild, start_db + gain_db), rebuild
 
 
 def test_tune_finds_the_layer_and_confirms_it_on_other_batches(starved):
     tuning, rebuild = tuned(starved, 10)
-    assert (tuning.outcome, tuning.chosen.keep_float, len(tuning.trials)) == ("confirmed", ["2"], 2)
-    assert tuning.held_out_db == approx(
+    assert (tuning.outcome, tuning.chosen.keep_float, len(tuning.trials)) == ("confirmed", ["2"], 1)
+    assert tuning.chosen.held_out_db == approx(
         sqnr(outputs(starved, DATA[1::2]), outputs(rebuild(["2"]), DATA[1::2])), abs=0.01
     )
-    assert tuning.chosen.weight_bytes - tuning.trials[0].weight_bytes == approx(3 * 32 * 32, abs=4)
+    assert tuning.chosen.weight_bytes - tuning.starts[0].weight_bytes == approx(3 * 32 * 32, abs=4)
     assert describe_tuning(tuning).endswith("keep_float = ['2']")
 
 
@@ -111,7 +109,7 @@ def test_tune_moves_layers_that_share_a_scale_together():
 
     start_db = sqnr(outputs(model, data), outputs(rebuild([]), data))
     tuning = tune(
-        Bench(model, Options(), flows.engine(), silent), rebuild, [Batch((x,)) for x in data], start_db + 6
+        Trials(model, Loop([Batch((x,)) for x in data], Options(), flows.engine())), rebuild, start_db + 6
     )
     assert (tuning.outcome, tuning.chosen.keep_float) == ("confirmed", ["block:add", "pool", "flatten"])
 
@@ -120,7 +118,7 @@ def test_tune_moves_layers_that_share_a_scale_together():
 def test_a_repair_that_was_not_rebuilt_is_only_an_estimate(starved, rebuild, note):
     current = measured(starved, flows.dynamic(starved), DATA)
     factory = rebuild and (lambda names: rebuild(copy.deepcopy(starved)))
-    repair = suggest_repair(starved, factory, current, ["2"], BATCHES, Options(), backend=flows.engine())
+    repair = suggest_repair(Trials(starved, Loop(BATCHES, Options(), flows.engine())), factory, current, None)
     assert (repair.keep_float, repair.measured_db, note in repair.note) == (["2"], None, True)
     assert repair.estimated_db > repair.before_db + 10
 

@@ -79,7 +79,7 @@ def test_a_reference_that_names_its_dtype_runs_as_it_is():
 def test_the_reference_is_timed_in_its_own_dtype(monkeypatch):
     model, seen = half(), []
     model[0].register_forward_hook(lambda module, args, result: seen.append(result.dtype))
-    monkeypatch.setattr("nsreport.measuring.latency._MOST_CALLS", 1)
+    monkeypatch.setattr("nsreport.measuring.plain.latency._MOST_CALLS", 1)
     result = measured(model, wide(half()), DATA, latency=True)
     assert seen.count(torch.bfloat16) >= result.latency.rounds
     assert not result.doubts and not result.keeps_state

@@ -11,7 +11,8 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
-from nsreport.measuring.comparison import measure_models
+from nsreport.measuring.comparison import Models, measure_models
+from nsreport.measuring.loop import Loop
 from nsreport.report.sums import add
 from tests import flows
 from tests.heads import current, said
@@ -85,12 +86,8 @@ def test_shards_merge_to_the_gap_of_the_whole():
 
     parts = [
         measure_models(
-            MODEL,
-            [INT8],
-            [Batch((x,)) for x in DATA],
-            Options(shard=(i, 2)),
-            backend=flows.engine(),
-            shipped=shipped,
+            Models(MODEL, INT8, shipped=shipped),
+            Loop([Batch((x,)) for x in DATA], Options(shard=(i, 2)), flows.engine()),
         )[0]
         for i in (1, 2)
     ]

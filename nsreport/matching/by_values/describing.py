@@ -15,7 +15,7 @@ from nsreport.matching.by_values.named_graph import NamedGraph
 from nsreport.matching.chains import Chain
 from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.layers import Matching, Pair, matching_of
-from nsreport.matching.pairing import Link
+from nsreport.matching.links import Link
 from nsreport.matching.wiring import Wiring
 from nsreport.wording import listed
 

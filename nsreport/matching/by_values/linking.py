@@ -24,7 +24,7 @@ from nsreport.matching.by_values.smoothing import smoothed_layers
 from nsreport.matching.by_values.tapping import RecurrentTap, Tap
 from nsreport.matching.by_values.weighted_layers import WeightedLayers, recurrent_run
 from nsreport.matching.chains import Chain, chain_of
-from nsreport.matching.pairing import Link, PairedBy
+from nsreport.matching.links import Link, PairedBy
 
 
 @dataclass(frozen=True)

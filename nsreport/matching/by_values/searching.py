@@ -10,7 +10,7 @@ from nsreport.graph import kinds
 from nsreport.graph.ops import Op, same_shape
 from nsreport.matching.by_values.agreement import NEAR_DB, SAME_DB, Agreement
 from nsreport.matching.by_values.frontier import Frontier
-from nsreport.matching.pairing import PairedBy
+from nsreport.matching.links import PairedBy
 
 _SAME_KIND_BONUS_DB = 6
 # Rounding once more costs this much at most.

@@ -13,7 +13,7 @@ from torch import Tensor
 from nsreport.errors import NsreportError, SpecError, describe_user_error
 from nsreport.graph.nests import named_tensors
 from nsreport.measuring.metrics.scored import Scored
-from nsreport.runtimes.torch.copies import copied
+from nsreport.runtimes.torch.state.copies import copied
 
 Figures = dict[str | None, float]
 """By the keys of the mapping that the metric returns; None if it returns one number."""

@@ -17,7 +17,7 @@ from nsreport.measuring.metrics.probes import is_mean, measured_directions
 from nsreport.measuring.metrics.scored import Scored, gathered
 from nsreport.report.schema import MeanSums, Score
 from nsreport.report.sums import add_optional, coarse
-from nsreport.runtimes.torch.copies import held_by
+from nsreport.runtimes.torch.state.copies import held_by
 
 MOST_HELD_BYTES = 256 * 10**6
 

@@ -11,7 +11,7 @@ from nsreport.errors import InputError
 from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
-from nsreport.runtimes.torch.state import modules_in, owners_of_state
+from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
 
 # What another order of float32 sums can move a logit by, relative to the largest.
 _ROUNDING = 1e-6

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from nsreport.errors import NsreportError
-from nsreport.inputs.huggingface import load_tokenizer
+from nsreport.inputs.encoding.huggingface import load_tokenizer
+from nsreport.inputs.encoding.text import find_tokenizer
 from nsreport.inputs.parameters import model_config
-from nsreport.inputs.text import find_tokenizer
 from nsreport.report.schema import Position, TokenSums
 
 

@@ -1,7 +1,6 @@
 """The report, with a run for each backend."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import JsonValue
@@ -182,14 +181,3 @@ class Report(Record):
 
     def with_source(self, role: EarlierRole, source: Base) -> "Report":
         return self.replace(**{"base" if role == "previous" else "anchor": source})
-
-    def save(self, folder: str | Path) -> None:
-        """Writes report.json, report.md, comment.md and report.html."""
-        from nsreport.rendering.folder import write_reports
-
-        write_reports(self, Path(folder))
-
-    def _repr_html_(self) -> str:
-        from nsreport.rendering.html.page import notebook_frame
-
-        return notebook_frame(self)

@@ -11,7 +11,7 @@ import torch
 from nsreport.graph.differences import compare
 from nsreport.matching.layers import Pair
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.graph.lifting import FileGraph
 from nsreport.wording import listed
 
 # Float arithmetic in another order leaves less of the signal than this as error.

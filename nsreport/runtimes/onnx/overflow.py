@@ -15,7 +15,7 @@ from nsreport.graph.tensors import real_values
 from nsreport.graph.trace import Trace
 from nsreport.matching.layers import Pair
 from nsreport.matching.wiring import Wiring
-from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.graph.lifting import FileGraph
 from nsreport.runtimes.onnx.signedness import with_unsigned_weights
 
 # Two products of 255 and this still fit in 16 bits.

@@ -33,12 +33,12 @@ from nsreport.runtimes.interface import Runner, Taps
 from nsreport.runtimes.onnx import load_time, overflow
 from nsreport.runtimes.onnx.feeds import Feed, Feeder
 from nsreport.runtimes.onnx.file import OnnxFile
-from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.node_biases import channel_offsets
+from nsreport.runtimes.onnx.graph.lifting import FileGraph
+from nsreport.runtimes.onnx.graph.node_biases import channel_offsets
+from nsreport.runtimes.onnx.graph.unfusing import unfuse
 from nsreport.runtimes.onnx.sessions import SessionBuilder, open_session, plain_words
 from nsreport.runtimes.onnx.signedness import with_unsigned_activations
 from nsreport.runtimes.onnx.stepping import Stepper
-from nsreport.runtimes.onnx.unfusing import unfuse
 from nsreport.runtimes.runtime import Exported
 
 # Pairing holds every tensor of the file at once, so it takes only the start of a batch.

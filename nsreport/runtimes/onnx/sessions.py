@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from nsreport.errors import SpecError, is_out_of_memory
 from nsreport.runtimes.onnx.file import OnnxFile
-from nsreport.runtimes.onnx.nodes import in_dataflow_order, inputs_of, outputs_of
+from nsreport.runtimes.onnx.graph.nodes import in_dataflow_order, inputs_of, outputs_of
 
 _UNKNOWN_OP = re.compile(
     r"([\w.]*):(\w+)\(-?\d+\) is not a registered|No Op registered for ()(\w+)|implementation for ()(\w+)\("

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import NodeProto
 
-from nsreport.runtimes.onnx.lifting import FileGraph
-from nsreport.runtimes.onnx.nodes import input_at, readers_in
+from nsreport.runtimes.onnx.graph.lifting import FileGraph
+from nsreport.runtimes.onnx.graph.nodes import input_at, readers_in
 
 # For each integer kernel, the inputs that hold a weight and its zero point.
 _WEIGHT_PLACES = {

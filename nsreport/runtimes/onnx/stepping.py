@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nsreport.graph.calls import Call, Listener
 from nsreport.graph.ops import Graph, Op
-from nsreport.runtimes.onnx.lifting import FileGraph
+from nsreport.runtimes.onnx.graph.lifting import FileGraph
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ from nsreport.graph.tensors import is_real, real_values, type_of
 from nsreport.inputs.batch import Batch
 from nsreport.report.sums import SAME_RESULT_DB, figure_db
 from nsreport.runtimes.rejection import explaining_rejection
-from nsreport.runtimes.torch.interceptor import run_pass, without_fast_path
-from nsreport.runtimes.torch.subject import Subject
+from nsreport.runtimes.torch.model import TorchModel
+from nsreport.runtimes.torch.tracing.interceptor import run_pass, without_fast_path
 
 _FEW_VALUES = 4096
 
 
-def first_call(subject: Subject, batch: Batch) -> tuple[Any, str | None]:
+def first_call(subject: TorchModel, batch: Batch) -> tuple[Any, str | None]:
     """A plain call's result, and a doubt if it works only as nsreport calls it. Settles how it is called."""
     with explaining_rejection(subject.role, batch, 0):
         traced = None if subject.scopes else _find_modules(subject, batch)
@@ -50,7 +50,7 @@ def _is_rejection(error: Exception) -> bool:
     return is_from_the_model(error) and not is_out_of_memory(error)
 
 
-def _find_modules(subject: Subject, batch: Batch) -> Any:
+def _find_modules(subject: TorchModel, batch: Batch) -> Any:
     """A plain function's modules must be settled before anything else calls them. Gives its result."""
     try:
         return run_pass(subject, batch, Listener(), {})[0]
@@ -58,7 +58,7 @@ def _find_modules(subject: Subject, batch: Batch) -> Any:
         return None
 
 
-def _call_finding_needs(subject: Subject, batch: Batch) -> Any:
+def _call_finding_needs(subject: TorchModel, batch: Batch) -> Any:
     try:
         return _call_casting_inputs(subject, batch)
     except RuntimeError as error:
@@ -72,7 +72,7 @@ def _lacks_autograd(error: Exception) -> bool:
     return "not require grad" in str(error) or "requires_grad=False" in str(error)
 
 
-def _call_casting_inputs(subject: Subject, batch: Batch) -> Any:
+def _call_casting_inputs(subject: TorchModel, batch: Batch) -> Any:
     doubles = any(tensor.dtype == torch.float64 for tensor in tensors_in((batch.args, batch.kwargs)))
     if not subject.needs_cast(batch):
         return subject.call(batch)
@@ -87,7 +87,7 @@ def _call_casting_inputs(subject: Subject, batch: Batch) -> Any:
         return subject.call(batch)
 
 
-def differs_from_plain(subject: Subject, plain: Any, traced: Any) -> str | None:
+def differs_from_plain(subject: TorchModel, plain: Any, traced: Any) -> str | None:
     if difference := first_difference(plain, traced):
         name, extent = difference
         return (

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from nsreport.runtimes.torch.readers import kinds_of_module
+from nsreport.runtimes.torch.quantization.readers import kinds_of_module
 
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",

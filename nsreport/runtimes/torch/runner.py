@@ -16,19 +16,20 @@ from nsreport.matching.by_scope.common_ground import why_nothing_pairs
 from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.layers import Pair, match
 from nsreport.matching.patterns import Patterns
-from nsreport.runtimes.callable import CallableRunner
 from nsreport.runtimes.interface import SHIPPED, Runner, Taps
 from nsreport.runtimes.rejection import explaining_rejection
-from nsreport.runtimes.torch import custom_modules, opaque
+from nsreport.runtimes.torch.callable import CallableRunner
 from nsreport.runtimes.torch.first_call import differs_from_plain
-from nsreport.runtimes.torch.flows import flow_of
-from nsreport.runtimes.torch.interceptor import run_pass, without_fast_path
-from nsreport.runtimes.torch.kernels import kernel_error
-from nsreport.runtimes.torch.opaque import Sides
-from nsreport.runtimes.torch.readers import READERS
-from nsreport.runtimes.torch.routing import choices_of
-from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.torch.tracer import trace
+from nsreport.runtimes.torch.model import TorchModel
+from nsreport.runtimes.torch.quantization import custom_modules
+from nsreport.runtimes.torch.quantization.flows import flow_of
+from nsreport.runtimes.torch.quantization.kernels import kernel_error
+from nsreport.runtimes.torch.quantization.readers import READERS
+from nsreport.runtimes.torch.tracing import opaque
+from nsreport.runtimes.torch.tracing.interceptor import run_pass, without_fast_path
+from nsreport.runtimes.torch.tracing.opaque import Sides
+from nsreport.runtimes.torch.tracing.routing import choices_of
+from nsreport.runtimes.torch.tracing.tracer import trace
 
 # A larger first result is checked in a pass of its own, so that it is not held through both traces.
 _MOST_VALUES_HELD = 2**25
@@ -42,7 +43,7 @@ class TorchRunner(CallableRunner):
         self._path: tuple[Key, ...] = ()
 
     @property
-    def in_torch(self) -> Subject:
+    def in_torch(self) -> TorchModel:
         return self.subject
 
     def start(self, first: Batch) -> Any:
@@ -127,7 +128,7 @@ def _check_first_result(runner: Runner, watched: Any) -> None:
     subject.first_result = None
 
 
-def _idle_modules(subject: Subject, traced: Trace) -> set[str]:
+def _idle_modules(subject: TorchModel, traced: Trace) -> set[str]:
     """The paths of the modules that have weights and did not run."""
     ran = {op.scope.path for op in traced.graph.ops}
     return {

@@ -13,9 +13,9 @@ from nsreport.graph.tensors import dtype_name, storage_of
 from nsreport.graph.trace import Trace
 from nsreport.graph.weights import Coding, StoredWeight
 from nsreport.inputs.batch import Batch
-from nsreport.runtimes.callable import CallableRunner
+from nsreport.runtimes.torch.callable import CallableRunner
+from nsreport.runtimes.torch.model import TorchModel
 from nsreport.runtimes.torch.runner import TorchRunner
-from nsreport.runtimes.torch.subject import Subject
 
 
 class WideRunner(TorchRunner):
@@ -78,7 +78,7 @@ class WideRunner(TorchRunner):
 
     def _stay_as_stored(self) -> None:
         self.__exit__()
-        self._wide, self.subject = self._stored, Subject(self.subject.model, self.role, self.subject.seed)
+        self._wide, self.subject = self._stored, TorchModel(self.subject.model, self.role, self.subject.seed)
         self.notes = self.subject.notes
         self.__enter__()
 

@@ -9,10 +9,10 @@ import torch
 import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
+from nsreport.measuring.loop import Loop
 from nsreport.models.loading import as_model
-from nsreport.progress import silent
 from nsreport.rendering import render_markdown
-from nsreport.repairing.trials import Bench
+from nsreport.repairing.trials import Trials
 from nsreport.repairing.tuning import tune
 from tests.oracle import causes, measured, outputs, sqnr
 from tests.runtimes.onnx import onnx_files as files
@@ -140,10 +140,9 @@ def test_tune_rebuilds_a_factorys_file_until_the_target_is_met(tmp_path):
         return as_model(files.dynamic(source, file, batches, nodes_to_exclude=nodes), "It is", False)
 
     tuning = tune(
-        Bench(model, Options(), torch.backends.quantized.engine, silent),
+        Trials(model, Loop([Batch((x,)) for x in batches], Options(), torch.backends.quantized.engine)),
         rebuild,
-        [Batch((x,)) for x in batches],
         25,
     )
     assert (tuning.outcome, tuning.chosen.keep_float) == ("confirmed", ["fc3"])
-    assert tuning.held_out_before_db < 20
+    assert tuning.starts[0].held_out_db < 20

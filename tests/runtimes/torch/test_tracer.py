@@ -11,8 +11,8 @@ import nsreport
 from nsreport.errors import InputError
 from nsreport.graph.kinds import kinds_of
 from nsreport.inputs.batch import Batch
-from nsreport.runtimes.torch.subject import Subject
-from nsreport.runtimes.torch.tracer import trace
+from nsreport.runtimes.torch.model import TorchModel
+from nsreport.runtimes.torch.tracing.tracer import trace
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped
 
@@ -20,7 +20,7 @@ DATA = flows.noise(8, 16)
 
 
 def ops_of(model, batch):
-    with Subject(model, "model") as subject:
+    with TorchModel(model, "model") as subject:
         return trace(subject, Batch((batch,)), {}).graph.ops
 
 

@@ -1,0 +1,1 @@
+"""The commits and reports that a job needs, in a shallow checkout."""

@@ -1,0 +1,1 @@
+"""The files that `nsreport init` writes, and what a workflow's text says."""

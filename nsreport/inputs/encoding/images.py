@@ -1,0 +1,104 @@
+"""Image files to batches of pixels."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import default_collate
+
+from nsreport.config.importing import import_object, running_user_code
+from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
+from nsreport.errors import InputError, first_line
+from nsreport.graph.nests import tensors_in
+from nsreport.inputs.cutting import to_tensors
+from nsreport.inputs.encoding.huggingface import load_image_processor
+from nsreport.inputs.files import saved_files
+from nsreport.inputs.parameters import Parameters, read_parameters
+
+Preprocess = Callable[[list[Any]], object]
+
+
+def make_image_encoder(spec: str | None, model: object, example: Path) -> Callable[[list[Path]], object]:
+    """A function from files to a batch, by the value of `--preprocessor`."""
+    if spec is None:
+        raise InputError(
+            "The inputs are images. Pass `--preprocessor` with a Hugging Face name or folder, or with "
+            "`file.py:name` for a function from an image to a tensor."
+        )
+    image = open_image(example)
+    preprocessor = _find_preprocessor(spec)
+    if _is_from_transformers(preprocessor):
+        preprocess: Preprocess = partial(_for_transformers, preprocessor, read_parameters(model))
+    else:
+        preprocess = _for_lists(preprocessor, image, spec)
+
+    def encode(paths: list[Path]) -> object:
+        images = [open_image(path) for path in paths]
+        with running_user_code(f"On the batch that starts at `{paths[0]}`, `{spec}`", InputError):
+            return preprocess(images)
+
+    return encode
+
+
+def open_image(path: Path) -> Any:
+    """Upright and in RGB. An image of more than 8 bits keeps its mode, since RGB would clip it."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        raise InputError("Reading images needs Pillow. Run `pip install 'nsreport[images]'`.") from None
+    saved_files.identify(path, InputError)
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            return image if image.mode.startswith(("I", "F")) else image.convert("RGB")
+    except Exception as problem:
+        raise InputError(
+            f"`{path}` cannot be read as an image: {first_line(problem).rstrip('.')}. Replace or remove it."
+        ) from problem
+
+
+def _find_preprocessor(spec: str) -> Any:
+    parsed = parse_spec(spec)
+    if isinstance(parsed, HubSpec):
+        return load_image_processor(parsed.name, parsed.revision)
+    if not isinstance(parsed, CodeSpec):
+        return load_image_processor(parsed.path, None)
+    found: Any = import_object(parsed)
+    may_build = inspect.isroutine(found) or inspect.isclass(found) or isinstance(found, partial)
+    if may_build and not read_parameters(found).required:
+        with running_user_code(f"Building `{spec}`", InputError):
+            return found()
+    return found
+
+
+def _is_from_transformers(preprocessor: object) -> bool:
+    return hasattr(preprocessor, "save_pretrained")
+
+
+def _for_transformers(processor: Any, parameters: Parameters, images: list[Any]) -> object:
+    return parameters.select(dict(processor(images=images, return_tensors="pt")))
+
+
+def _for_lists(function: Any, example: Any, spec: str) -> Preprocess:
+    """A function may take a list of images, or one image as torchvision's transforms do."""
+    as_list = f"Given a list of images, `{spec}`"
+    try:
+        with running_user_code(as_list, InputError):
+            sizes = [_first_axis(function([example.copy() for _ in range(size)])) for size in (1, 2)]
+        if sizes == [1, 2]:
+            return lambda images: function(images)
+        refusal = f"{as_list} does not return a tensor with a row for each."
+    except InputError as error:
+        refusal = str(error)
+    try:
+        with running_user_code(f"Given one image, `{spec}`", InputError):
+            function(example.copy())
+    except InputError as error:
+        raise InputError(f"{error}\n{refusal}") from error
+    return lambda images: default_collate([to_tensors(function(image)) for image in images])
+
+
+def _first_axis(batch: object) -> int | None:
+    return next((len(tensor) for tensor in tensors_in(to_tensors(batch)) if tensor.ndim), None)

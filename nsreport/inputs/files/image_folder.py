@@ -1,0 +1,87 @@
+"""Lists a folder's images, with their subfolders as labels."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from nsreport.config.options import InputOptions
+from nsreport.errors import InputError
+from nsreport.inputs.files.samples import Samples
+from nsreport.wording import counted, listed
+
+_IMAGE_SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+_SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def list_images(folder: Path, options: InputOptions) -> Samples:
+    """The subfolders take turns, so that the first samples cover the classes."""
+    # macOS and Linux spell accents differently, and must give the same order.
+    found = sorted(_files(folder, ()), key=lambda name: unicodedata.normalize("NFC", name))
+    by_class = defaultdict(list)
+    for name in filter(is_image, found):
+        by_class[_subfolder(name)].append(name)
+    if not by_class:
+        raise InputError(
+            f"`{folder}` is a folder with no images, such as `.jpg` or `.png` files. Give one file of "
+            "inputs, or read the folder in a function: `data.py:batches`."
+        )
+    classes = [name for name in by_class if name]
+    has_labels = bool(classes) and options.labels != "none"
+    if has_labels and len(classes) > 1 and _SPLITS.issuperset(map(str.lower, classes)):
+        raise InputError(
+            f"The subfolders of `{folder}` are {listed(classes)}, which are splits and not classes. "
+            f"Give one of them, such as `{folder / classes[-1]}`, or pass `--labels none`."
+        )
+    names = [name for name in chain.from_iterable(zip_longest(*by_class.values())) if name]
+    others = [name for name in found if not is_image(name)]
+    note = f"Only images are read, which leaves out {counted(len(others), 'file')}: {listed(others)}."
+    return Samples(
+        names=names,
+        labels=[_subfolder(name) for name in names] if has_labels else None,
+        places=[f"`{name}`" for name in names],
+        folder=folder,
+        notes=(note,) if others else (),
+    )
+
+
+def _subfolder(name: str) -> str | None:
+    return unicodedata.normalize("NFC", name.partition("/")[0]) if "/" in name else None
+
+
+def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[str]:
+    """Follows links, except one that leads back to a folder above."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = [(entry.name, entry.is_dir()) for entry in listing]
+    except OSError as problem:
+        raise InputError(f"`{folder}` cannot be read: {problem.strerror}.") from None
+    for name, is_folder in entries:
+        if name.startswith(".") or name in _SYSTEM_FILES:
+            continue
+        if is_folder:
+            yield from (f"{name}/{inner}" for inner in _files(folder / name, (*above, real)))
+        else:
+            yield name

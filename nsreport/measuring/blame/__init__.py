@@ -1,0 +1,1 @@
+"""What each layer's error does to the outputs."""

@@ -1,0 +1,170 @@
+"""Each layer's share of the output error, by integrated gradients along the way from reference to candidate.
+
+The reference runs with `alpha` times its local error added at every layer: at 0 it is the reference, and
+at 1 the candidate. A layer's part of |d|², d being the outputs' difference, is the mean over alpha of
+<gradient of <d, outputs> at that layer, its local error>. The first step also serves the harm.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nsreport.graph.differences import energy
+from nsreport.graph.ops import Key
+from nsreport.measuring.blame.harm import BlamedOutput, Probing, Products, vectors_wanted
+from nsreport.measuring.blame.injection import LocalErrors, Place, Step
+from nsreport.measuring.blame.sample_axis import SampleAxis, find_sample_axis, products_by_sample
+from nsreport.measuring.layers.plan import Plan
+from nsreport.measuring.layers.store import LoggedTensor
+
+# Each grid of midpoints contains the one before, so no step is wasted.
+# With each is how near the parts must sum to the whole; the coarsest has to prove itself.
+_STEPS = {2: 0.04, 6: 0.1, 18: 0.1, 54: 0.1}
+# Two grids that agree this well have converged, and the rest is error that no gradient reaches.
+_CONVERGED = 0.01
+
+
+def why_no_gradient(plan: Plan) -> str | None:
+    if any(op.grid or op.input_grid or op.quantized_weights for op in plan.graph.ops):
+        return "no gradient flows through a quantized reference"
+    if plan.reference.in_torch is None:
+        return "no gradient can be taken through a reference that is no PyTorch model"
+    if plan.subject.scripted:
+        return "no gradient can be taken inside a TorchScript reference"
+    if any(key.kind == "grad" for key in plan.graph.path):
+        return "the model takes a gradient in its forward, whose error cannot be split among the layers"
+    return None
+
+
+@dataclass(frozen=True)
+class Attribution:
+    parts: Mapping[str, float]  # of |d|², by layer
+    harms: Mapping[str, float]  # on the same scale
+    steps: int
+    draws: int
+
+
+class Blamer:
+    """Attributes one batch's error."""
+
+    def __init__(
+        self,
+        errors: LocalErrors,
+        outputs: Mapping[str, BlamedOutput],
+        axes: dict[Place, SampleAxis | None],
+        seed: int,
+    ) -> None:
+        """`axes` keeps, from batch to batch, where each layer has its samples."""
+        self._errors, self._outputs, self._seed = errors, outputs, seed
+        self._samples = errors.batch.size if all(each.per_sample for each in outputs.values()) else 1
+        self._axes = axes if self._samples > 1 else {}
+        self._places = [(name, n) for name, held in errors.by_layer.items() for n in range(len(held))]
+
+    def attribute(self, total: float, reference: Any, rerouted: Counter[Key], batches: int) -> Attribution:
+        """`total` is the weighted |d|². The harm's draws are spread over so many `batches`."""
+        routed, routing_harms = self._routing(reference, rerouted)
+        first = 0.5 / min(_STEPS)
+        probing = self._probe(Step(self._errors, first), batches)
+        sums, done, before = dict(probing.along), {first}, math.inf
+        for steps, tolerance in _STEPS.items():
+            for alpha in (round((i + 0.5) / steps, 12) for i in range(steps)):
+                if alpha not in done:
+                    done.add(alpha)
+                    step = Step(self._errors, alpha)
+                    for name, products in self._products(step, self._directions(), is_last=True).items():
+                        _accumulate(sums, name, products)
+            parts = Counter(routed)
+            parts.update({name: float(products.sum()) / steps for name, products in sums.items()})
+            explained = sum(parts.values()) / total
+            if not math.isfinite(explained):
+                raise ArithmeticError("the gradient is not finite")
+            if abs(explained - 1) <= tolerance or abs(explained - before) <= _CONVERGED:
+                break
+            before = explained
+        harms = Counter(routing_harms)
+        harms.update(probing.harms({name: products / steps for name, products in sums.items()}))
+        if not math.isfinite(sum(harms.values())):
+            raise ArithmeticError("the gradient is not finite")
+        groups = self._samples if self._shared_layers() < 0.5 else 1
+        return Attribution(parts, harms, steps, len(probing.probes) * groups)
+
+    def _probe(self, step: Step, batches: int) -> Probing:
+        if self._samples > 1 and any(place not in self._axes for place in self._places):
+            self._find_axes(step)
+        values = sum(math.prod(op.result.shape) for op in self._errors.plan.graph.ops)
+        generator, probes, overlaps = torch.Generator().manual_seed(self._seed), [], []
+        draws = max(output.draws for output in self._outputs.values())
+        for _ in range(vectors_wanted(draws, self._samples, batches, self._shared_layers(), values)):
+            vectors = {name: output.probe(generator) for name, output in self._outputs.items()}
+            overlaps.append(self._along_error(vectors))
+            probes.append(self._products(step, vectors))
+            del vectors
+        along = self._products(step, self._directions(), is_last=True)
+        return Probing(self._along_error(self._directions()), along, probes, torch.stack(overlaps))
+
+    def _directions(self) -> dict[str, Tensor]:
+        return {name: output.direction() for name, output in self._outputs.items()}
+
+    def _find_axes(self, step: Step) -> None:
+        """Goes back from one sample's outputs, and sees how far the gradient spreads."""
+        # One in the middle, in case the "samples" are steps in time.
+        sample, generator, vectors = self._samples // 2, torch.Generator().manual_seed(0), {}
+        for name, output in self._outputs.items():
+            signs = vectors[name] = output.random_signs(generator)
+            signs[:sample], signs[sample + 1 :] = 0, 0
+        found: dict[Place, SampleAxis | None] = dict.fromkeys(self._places, SampleAxis(0, False))
+
+        def record(place: Place, gradient: Tensor, error: LoggedTensor) -> None:
+            found[place] = found[place] and find_sample_axis(gradient, sample, self._samples)
+
+        step.backpropagate(vectors, record)
+        self._axes.update(found)
+
+    def _shared_layers(self) -> float:
+        shared = sum(self._axes.get(place) is None for place in self._places)
+        return shared / max(len(self._places), 1)
+
+    def _products(self, step: Step, vectors: Mapping[str, Tensor], *, is_last: bool = False) -> Products:
+        found: Products = {}
+
+        def record(place: Place, gradient: Tensor, error: LoggedTensor) -> None:
+            products = products_by_sample(gradient, error.get(), self._axes.get(place), self._samples)
+            _accumulate(found, place[0], products)
+
+        step.backpropagate(vectors, record, is_last=is_last)
+        return found
+
+    def _along_error(self, vectors: Mapping[str, Tensor]) -> Tensor:
+        outputs = self._outputs.items()
+        return torch.stack(
+            [output.along_error(vectors[name], self._samples) for name, output in outputs]
+        ).sum(0)
+
+    def _routing(self, reference: Any, rerouted: Counter[Key]) -> tuple[dict[str, float], dict[str, float]]:
+        """The parts and the harms of the candidate's choices alone, split by the choices that differ."""
+        pairs = self._errors.plan.outputs
+        counts = {pair.name: count for key, count in rerouted.items() for pair in pairs.get(key, ())[:1]}
+        if not counts:
+            return {}, {}
+        pinned, free = self._errors.outputs_of_routing(), self._errors.read_outputs(reference)
+        part = harm = 0.0
+        for name, output in self._outputs.items():
+            moved = (pinned[name].detach() - free[name]).nan_to_num(0, 0, 0)
+            part += float((output.direction() * moved).sum())
+            harm += output.weight * energy(output.gated(moved))
+        fractions = {name: count / sum(counts.values()) for name, count in counts.items()}
+        return {n: part * f for n, f in fractions.items()}, {n: harm * f for n, f in fractions.items()}
+
+
+def _accumulate(sums: Products, name: str, products: Tensor) -> None:
+    before = sums.get(name)
+    if before is not None:
+        products = (
+            before + products if len(before) == len(products) else (before.sum() + products.sum())[None]
+        )
+    sums[name] = products

@@ -1,0 +1,60 @@
+"""Whether a sample's result depends on the rest of its batch, as a scale chosen at run time makes it."""
+
+from typing import Any
+
+from nsreport.errors import NsreportError
+from nsreport.graph.nests import map_tensors, tensors_in
+from nsreport.graph.tensors import is_sparse
+from nsreport.inputs.batch import Batch
+from nsreport.measuring.layers.passes import BatchRun
+from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.report.schema import BatchDependence
+from nsreport.report.sums import coarse
+from nsreport.runtimes.interface import Runner
+
+_PROBED = 3
+# If most of the probed samples have this much less error alone, all the others are run alone too.
+_SUSPICIOUS = 3
+_TWO_BITS = 16
+
+
+def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> BatchDependence | None:
+    """The batch's error, and what it is with each sample run alone. None if it cannot be taken apart."""
+    batch, size = run.batch, run.batch.size
+    has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, run.results))))
+    if size < 2 or has_sparse or not meter.weights:
+        return None
+    probed = range(0, size, max(size // _PROBED, 1))[:_PROBED]
+    errors = [_errors(candidate, run, meter, index) for index in probed]
+    if sum(each[0] > _SUSPICIOUS * each[1] for each in errors if each) > len(probed) / 2:
+        errors += [_errors(candidate, run, meter, index) for index in range(size) if index not in probed]
+    if not all(errors):
+        return None
+    together, alone = (sum(each[side] for each in errors if each) for side in (0, 1))
+    # Samples that were not run alone count, and are credited with no gain.
+    rest = max(meter.peek(run.results, batch).error - together, 0) if len(errors) < size else 0
+    return BatchDependence(
+        samples=size,
+        together=coarse(together + rest),
+        alone=coarse(alone + rest),
+        ruined_samples=sum(each[0] > _TWO_BITS * each[1] for each in errors if each),
+    )
+
+
+def _errors(candidate: Runner, run: BatchRun, meter: OutputMeter, index: int) -> tuple[float, float] | None:
+    """One sample's, inside its batch and alone."""
+    everything = run.batch.args, run.batch.kwargs, *run.results
+    args, kwargs, ours, together = _sample(everything, index, run.batch.size)
+    single = Batch(args, kwargs)
+    try:
+        alone = candidate.run_plain(single, run.index)
+    except NsreportError:  # a fixed batch size, or a first axis that is not the samples
+        return None
+    sums = [meter.peek((ours, theirs), single) for theirs in (together, alone)]
+    return (
+        None if any(each.incomparable or each.non_finite for each in sums) else (sums[0].error, sums[1].error)
+    )
+
+
+def _sample(value: Any, index: int, size: int) -> Any:
+    return map_tensors(lambda t: t[index : index + 1] if t.ndim and len(t) == size else t, value)

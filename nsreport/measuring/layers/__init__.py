@@ -1,0 +1,1 @@
+"""The passes that compare each pair of layers."""

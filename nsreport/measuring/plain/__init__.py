@@ -1,0 +1,1 @@
+"""What is measured on plain calls, beside the outputs."""

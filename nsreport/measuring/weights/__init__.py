@@ -1,0 +1,1 @@
+"""The error and the size of each layer's weights."""

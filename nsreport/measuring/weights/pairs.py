@@ -1,0 +1,97 @@
+"""Compares a pair's weights, once, after folding norms as the other side did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from nsreport.graph.trace import Trace
+from nsreport.graph.weights import StoredWeight
+from nsreport.matching.chains import Chain
+from nsreport.matching.layers import Pair
+from nsreport.measuring.clues.weight_faults import with_evidence
+from nsreport.measuring.weights.errors import compare_weights
+from nsreport.report.schema import Quantization, Weight
+from nsreport.runtimes.interface import Runner
+
+
+@dataclass(frozen=True)
+class WeightPairs:
+    """Each side's weights as the layer applies them."""
+
+    reference: Sequence[StoredWeight]
+    candidate: Sequence[StoredWeight]
+    candidate_bytes: int
+
+    @property
+    def matched(self) -> list[tuple[StoredWeight, StoredWeight]]:
+        shapes = [[weight.matrix_shape for weight in side] for side in (self.reference, self.candidate)]
+        return list(zip(self.reference, self.candidate, strict=True)) if shapes[0] == shapes[1] else []
+
+
+@dataclass(frozen=True)
+class Weighed(WeightPairs):
+    figures: list[Weight]
+    setting: Quantization | None
+
+
+def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
+    return [w for op in chain.ops if op not in chain.folded for w in traced.weights.get(op.index, ())]
+
+
+def pair_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> WeightPairs:
+    ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
+    theirs, stored_bytes = candidate.applied_weights(pair, ours, theirs)
+    ours = _split_to_fit(ours, theirs)
+    if theirs and (factors := traces[1].rescaled.get(pair.candidate.ops[0].index)):
+        theirs = [_rescaled(theirs[0], *factors), *theirs[1:]]
+    return WeightPairs(
+        _folded(ours, pair.reference, traces[0]), _folded(theirs, pair.candidate, traces[1]), stored_bytes
+    )
+
+
+def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed:
+    weights = pair_weights(pair, traces, candidate)
+    compared = [
+        compare_weights(ours.name or f"{pair.name}.weight{number or ''}", ours, theirs)
+        for number, (ours, theirs) in enumerate(weights.matched)
+    ]
+    setting = next((setting for _, setting in compared if setting), None)
+    figures = [
+        with_evidence(figure, *both) for (figure, _), both in zip(compared, weights.matched, strict=True)
+    ]
+    return Weighed(weights.reference, weights.candidate, weights.candidate_bytes, figures, setting)
+
+
+def paired_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> list[list[Tensor]]:
+    """Both sides' real values, as they are compared, in the shape of the reference's."""
+    return [
+        [ours.as_stored(weight.values()).clone() for weight in (ours, theirs)]
+        for ours, theirs in pair_weights(pair, traces, candidate).matched
+    ]
+
+
+def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[StoredWeight]:
+    """Attention keeps query, key and value in one matrix, and its quantized form in three."""
+    if len(theirs) != len(ours) + 2 or not ours or ours[0].count != sum(w.count for w in theirs[:3]):
+        return ours
+    parts = zip("qkv", ours[0].tensor.chunk(3), strict=True)
+    return [*(replace(ours[0], name=f"{ours[0].name}.{n}", tensor=part) for n, part in parts), *ours[1:]]
+
+
+def _rescaled(weight: StoredWeight, outputs: Tensor | None, columns: Tensor | None) -> StoredWeight:
+    if len(weight.shape) == 1 and outputs is not None:  # a norm's gain is one row
+        return weight.times(columns=outputs.reshape(1, -1))
+    return weight.times(outputs, columns)
+
+
+def _folded(weights: list[StoredWeight], chain: Chain, traced: Trace) -> list[StoredWeight]:
+    factors = [traced.factors[op.index] for op in chain.folded if op.index in traced.factors]
+    if not weights or not factors:
+        return weights
+    factor = reduce(torch.mul, factors)
+    if len(factor) not in (1, weights[0].matrix_shape[0]):
+        return weights
+    return [weights[0].times(rows=factor), *weights[1:]]

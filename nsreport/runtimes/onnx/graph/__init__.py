@@ -1,0 +1,1 @@
+"""Reads a file's nodes as a graph of ops with weights."""

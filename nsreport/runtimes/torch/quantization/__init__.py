@@ -1,0 +1,1 @@
+"""Reads how a PyTorch model is quantized."""

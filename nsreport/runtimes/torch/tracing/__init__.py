@@ -1,0 +1,1 @@
+"""Meets each op of a forward pass."""
