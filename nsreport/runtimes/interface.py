@@ -77,6 +77,10 @@ class Runner(ABC):
         """The first batch once more, with other random numbers."""
         return self.run_plain(first, 0)
 
+    def run_unoptimised(self, batch: Batch, index: int) -> Any | None:
+        """The result with the runtime's optimiser off. None if it has none that can be turned off."""
+        return None
+
     def time_plain(self, batch: Batch) -> float:
         """The seconds that one call takes."""
         started = time.perf_counter()

@@ -65,6 +65,9 @@ class OnnxRunner(Runner):
     def run_plain(self, batch: Batch, index: int) -> Any:
         return self._result(self._run(self._session, batch, index))
 
+    def run_unoptimised(self, batch: Batch, index: int) -> Any:
+        return self._result(self._run(open_session(self._source, optimised=False), batch, index))
+
     def describe(
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
