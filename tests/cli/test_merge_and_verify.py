@@ -15,7 +15,7 @@ from nsreport.judging.verify import differing_conditions, differing_figures
 from nsreport.publishing import error_report
 from nsreport.report.file import read_report
 from nsreport.report.schema import Report
-from tests.projects import CONFIG, MODELS, Project
+from tests.projects import CONFIG, MODELS, Project, plain_sqnr_db
 
 
 @pytest.fixture(scope="module")
@@ -168,3 +168,23 @@ def test_reports_of_live_models_and_failed_runs_cannot_be_verified(project, tmp_
         (tmp_path / "report.json").write_text(report.model_dump_json())
         code, printed = invoke("verify", tmp_path / "report.json")
         assert (code, message in printed) == (2, True)
+
+
+def test_a_merge_that_lacks_a_configured_backend_is_an_error(project, tmp_path):
+    (tmp_path / "two.toml").write_text('backends = ["qnnpack", "x86:avx2"]')
+    code, printed = project.run(
+        "merge", "parts", "--config", tmp_path / "two.toml", "--out", tmp_path / "out"
+    )
+    assert code == 2 and "No job has left a report for the backend" in printed
+
+
+def test_shards_with_recipes_merge_to_the_figures_of_plain_calls(tmp_path):
+    project = Project.create(tmp_path, {"models.py": MODELS, "nsreport.toml": CONFIG})
+    for shard in "12":
+        project.run(
+            "build", "--recipe=small=models.py:int4_model", f"--shard={shard}/2", f"--out=parts/{shard}"
+        )
+    code, printed = project.run("merge", "parts")
+    assert code == 0, printed
+    (recipe,) = project.report()["runs"][0]["current"]["recipes"]
+    assert recipe["outputs"][0]["sqnr_db"] == pytest.approx(plain_sqnr_db(4), abs=0.01)

@@ -1,5 +1,6 @@
 import pytest
 
+from nsreport.config.options import Options
 from nsreport.github.workflow.gate import compare_workflows
 
 WORKFLOW = """\
@@ -98,3 +99,19 @@ LINTER = "o/linter@v1, with: {config: lint.toml}"
 def test_only_this_reports_own_step_counts(before, after, inputs, expected):
     changes = compare_workflows(workflow(*before), workflow(*after), "o/nsreport", inputs)
     assert [change.what.split()[0] for change in changes.changes] == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("min-sqnr: 20", "min-sqnr: 5", {"min_sqnr": 20}),
+        ("min-sqnr: 20", "max-drop: 9", {"min_sqnr": 20, "max_drop": 2}),
+        ("            qnnpack\n", "", {"backends": ("x86", "qnnpack")}),
+        ("echo done", "echo finished", {}),
+    ],
+)
+def test_the_bases_inputs_become_flags_that_give_its_limits_back(old, new, expected):
+    flags = compare_workflows(WORKFLOW, WORKFLOW.replace(old, new), "o/nsreport").flags
+    head = Options(min_sqnr=5, max_drop=9, backends=["x86"])
+    given = head.replace(base_options=[flag.removeprefix("--base-option=") for flag in flags])
+    assert given.at_base() == head.replace(**expected)

@@ -244,3 +244,9 @@ def test_a_configured_report_is_found_beside_its_file_and_replacing_it_alters_th
     config = Path("ci/gate.toml")
     changes = gate_changes(check_out(commit, project.temporary, 0), load_options(config, {}), config, False)
     assert [change.what for change in changes] == ["ci/v1.json"]
+
+
+@pytest.mark.parametrize("role", ["previous", "anchor"])
+def test_a_stored_report_of_another_reference_warns(reports, role):
+    found = judged(reports[8], **{role: store(measured(8, seed=1), "other.json")}, max_drop=99)
+    assert codes(found) == {("reference-changed", "warn")}

@@ -1,8 +1,9 @@
-"""The rule itself: however a result is nested, a ruined leaf never passes, and an unchanged model does."""
+"""The rule itself: however a result is nested, a ruined leaf never exits 0, and a healthy model does."""
 
 import collections
 import math
 import random
+import types
 
 import pytest
 import torch
@@ -38,6 +39,9 @@ FORMS = {
     "complex": lambda y: torch.fft.rfft(y),
     "half": lambda y: y.half(),
     "items": lambda y: [{"boxes": row} for row in y],
+    "object": lambda y: types.SimpleNamespace(scores=y),
+    "distribution": lambda y: torch.distributions.Normal(y, 1, validate_args=False),
+    "kelvin": lambda y: y + 290,
     "ragged": lambda y: [row[: 2 + i % 3] for i, row in enumerate(y)],
 }
 NESTS = [
@@ -79,16 +83,18 @@ def generate(seed):
 RUINS = [lambda y: -y, lambda y: y.roll(1, -1), lambda y: -y * 1000, lambda y: y * math.nan]
 
 
+@pytest.mark.parametrize("has_previous", [False, True])
 @pytest.mark.parametrize("seed", range(2 * len(FORMS)))
-def test_a_ruined_leaf_never_passes_and_an_unchanged_model_always_does(seed):
+def test_a_ruined_leaf_never_exits_0_and_a_healthy_model_always_does(seed, has_previous):
     model, batches, choose = generate(seed)
-    previous = int8(model)
 
-    def verdict(candidate):
-        return nsreport.compare(previous, candidate, batches, reference=model, blame_batches=0).verdict
+    def report(candidate):
+        if has_previous:
+            return nsreport.compare(int8(model), candidate, batches, reference=model, blame_batches=0)
+        return nsreport.compare(model, candidate, batches, blame_batches=0)
 
-    assert verdict(int8(model)) == "pass"
+    assert report(int8(model)).reasons == []
     for leaf in range(len(model.forms)):
         candidate = int8(model)
         candidate.ruin = {leaf: choose.choice(RUINS)}
-        assert verdict(candidate) != "pass", model.forms[leaf]
+        assert report(candidate).verdict in ("fail", "error"), model.forms[leaf]

@@ -185,3 +185,61 @@ def test_only_the_figures_of_a_mapping_are_scores():
 def test_a_metric_that_cannot_score_says_what_to_do(metric, labels, message):
     with pytest.raises(SpecError, match=message):
         score(metric, X, labels)
+
+
+def macro_f1(output, labels):
+    return torchmetrics.functional.f1_score(output, labels, "multiclass", num_classes=10, average="macro")
+
+
+def rmse(output, labels):
+    return F.mse_loss(output, F.one_hot(labels, 10).float()).sqrt()
+
+
+@pytest.mark.parametrize("size", [1, 5, 128])
+@pytest.mark.parametrize("metric", [macro_f1, rmse, F.cross_entropy])
+def test_a_function_is_called_once_on_all_samples(metric, size):
+    report = nsreport.compare(
+        MODEL, ruined(MODEL), (X, LABELS), metric=metric, batch_size=size, blame_batches=0
+    )
+    (found,) = current(report).metrics
+    outputs = (torch.cat([side(x) for x in X.split(size)]) for side in (MODEL, ruined(MODEL)))
+    assert [found.reference, found.candidate] == approx([metric(y, LABELS).item() for y in outputs], rel=1e-5)
+
+
+def in_a_shard(metric):
+    scorer = Scorer([(None, metric)], is_shard=True)
+    for x, labels in BATCHES:
+        scorer.add(Scored(len(x), (MODEL(x).detach(),) * 2, labels, labels))
+    return scorer.scores()[0].candidate
+
+
+def test_a_shard_takes_a_mean_over_samples_and_refuses_any_other_function():
+    assert in_a_shard(F.cross_entropy) == approx(F.cross_entropy(MODEL(X), LABELS).item(), rel=1e-5)
+    with pytest.raises(SpecError, match="no mean over samples"):
+        in_a_shard(macro_f1)
+
+
+def test_past_the_limit_on_memory_only_a_mean_is_scored(monkeypatch):
+    monkeypatch.setattr("nsreport.measuring.metrics.scorer.MOST_HELD_BYTES", 100)
+    (found,) = current(nsreport.compare(MODEL, int8(MODEL), BATCHES, metric=top1)).metrics
+    assert found.reference == approx(top1(MODEL(X), LABELS).item())
+    with pytest.raises(SpecError, match="no mean over samples"):
+        nsreport.compare(MODEL, int8(MODEL), BATCHES, metric=macro_f1)
+
+
+@pytest.mark.parametrize("inputs", [BATCHES, X], ids=["labels", "no labels"])
+@pytest.mark.parametrize(
+    ("metric", "higher_is_better"),
+    [(F.cross_entropy, False), (macro_f1, True), (lambda y, labels: -F.cross_entropy(y, labels), True)],
+)
+def test_the_direction_is_measured_and_a_loss_in_it_fails(metric, higher_is_better, inputs):
+    report = nsreport.compare(MODEL, ruined(MODEL), inputs, metric=metric, max_metric_loss=0.02, **NO_FLOORS)
+    assert current(report).metrics[0].higher_is_better is higher_is_better
+    assert ("metric", "fail") in said(report)
+
+
+def test_without_labels_the_references_answers_are_the_labels():
+    (found,) = current(nsreport.compare(MODEL, ruined(MODEL), [X], logits=True, metric=top1)).metrics
+    assert (found.reference, found.candidate) == approx(
+        (1, top1(ruined(MODEL)(X), MODEL(X).argmax(1)).item())
+    )
