@@ -282,7 +282,8 @@ def flags(command):
     """By every spelling. Arguments are by position, since users never type their names."""
     found = {}
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
-    for each in command.get_params(click.Context(command, **command.context_settings)):
+    parent = click.Context(main, **main.context_settings)
+    for each in command.get_params(click.Context(command, parent, **command.context_settings)):
         names = (
             [f"argument {arguments.index(each)}"] if each in arguments else each.opts + each.secondary_opts
         )

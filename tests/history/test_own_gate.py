@@ -52,7 +52,6 @@ def build(project, *words):
     ("base", "head", "code"),
     [
         ("", "max-drop = 99", "dropped"),
-        ("", "accept-drop = true", "dropped"),
         ("max-drop = 99\nmin-sqnr = 30", "max-drop = 99", "below-minimum"),
     ],
 )
@@ -62,6 +61,11 @@ def test_the_bases_stricter_limit_holds_until_the_drop_is_accepted(tmp_path, bas
     )
     assert build(project) == (1, {(code, "fail"), ("gate-changed", "warn")})
     assert build(project, "--accept-drop") == (0, {("accepted", "warn"), ("gate-changed", "warn")})
+
+
+def test_a_change_cannot_accept_itself_in_the_file(tmp_path):
+    project = changed(tmp_path, {}, {"models.py": WORSE, "nsreport.toml": CONFIG + "accept-drop = true"})
+    assert build(project) == (1, {("dropped", "fail"), ("gate-changed", "warn")})
 
 
 def test_a_limit_that_the_base_had_as_a_flag_holds(tmp_path):
@@ -114,14 +118,14 @@ def test_the_base_and_the_anchor_are_built_by_their_own_factories(tmp_path):
         ("PREPROCESS = lambda x: x.flip(1)", 1),
         ("PREPROCESS = lambda x: x * 1.0001", 0),
         (
-            "_float = float_model\ndef float_model():\n    m = _float()\n    m[2].weight.data *= -FLIP\n    return m",
+            "def float_model():\n    m = _labeller()\n    m[2].weight.data *= -1\n    return m",
             1,
         ),
     ],
     ids=["broken preprocessing", "harmless preprocessing", "broken float model"],
 )
 def test_each_commits_accuracy_is_measured_on_its_own_inputs_and_float_model(tmp_path, change, code):
-    source = MODELS + LABELLED.replace("float_model()", "_labeller()") + "_labeller, FLIP = float_model, 1\n"
+    source = MODELS + LABELLED.replace("float_model()", "_labeller()") + "_labeller = float_model\n"
     project = changed(
         tmp_path, {"models.py": source, "nsreport.toml": WITH_LABELS}, {"models.py": source + change}
     )

@@ -57,7 +57,7 @@ def test_agreement_must_be_halfway_from_the_best_constant_to_all(classes, wrong,
 def test_the_floor_of_very_uneven_classes_is_nine_tenths():
     model, (x, _) = identity(2), scores(2, 0, (torch.arange(400) >= 396).long())
     assert alone(model, wrong_on(model, lambda row: row < 20), x, logits=True).verdict == "pass"
-    (reason,) = alone(model, wrong_on(model, lambda row: row < 80), x, logits=True).reasons
+    reason = alone(model, wrong_on(model, lambda row: row < 80), x, logits=True).reasons[0]
     assert (reason.verdict, reason.figure.limit) == ("fail", 0.9)
 
 
@@ -92,6 +92,19 @@ def test_a_segmenters_small_class_cannot_vanish():
     candidate = int8(model, lambda model: model[0].weight[2].fill_(-1))
     (reason,) = alone(model, candidate, x, read={"output": "logits:-1"}).reasons
     assert (reason.verdict, reason.figure.part) == ("fail", "class `2`")
+
+
+def test_a_rare_tag_in_rows_of_labels_cannot_vanish():
+    model = Heads(lambda a, b: b > 0.33)
+    (reason,) = alone(model, int8(model, then=torch.zeros_like), X).reasons
+    assert model(X).float().mean() < 0.1 and (reason.verdict, reason.figure.part) == ("fail", "class `1`")
+    assert alone(model, int8(model), X).reasons == []
+
+
+def test_labels_that_are_no_better_than_a_constant_and_too_few_to_tell_are_an_error():
+    model, (x, _) = identity(2), scores(2, 0, (torch.arange(12) < 4).long())
+    model.register_forward_hook(lambda module, args, y: y.argmax(1))
+    assert said(alone(model, int8(model, then=torch.zeros_like), x)) == [("not-judged", "error")]
 
 
 def test_a_constant_temperature_in_kelvin_fails():

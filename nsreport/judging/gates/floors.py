@@ -14,6 +14,8 @@ FLOOR_DB = 3.0
 _HIGHEST_AGREEMENT_FLOOR = 0.9
 KEPT_ACCURACY = 0.9
 _DEAD_CLASS = 0.1
+# Rows of labels with so few values are tags or decisions, not a vocabulary's tokens.
+_MOST_TAGS = 16
 # A class's pixels in one image go wrong together, so they count as no more answers than this.
 _ANSWERS_IN_A_SAMPLE = 4
 # A part this far under the whole is a dead channel, which nobody reads.
@@ -26,10 +28,13 @@ def floor_db(limits: Limits) -> float:
     return FLOOR_DB if limits.min_sqnr is None else min(limits.min_sqnr, FLOOR_DB)
 
 
+def constant_agreement(output: Output) -> float:
+    return output.answers.constant_agreement if output.answers else 0
+
+
 def agreement_floor(output: Output) -> float:
     """Halfway from the best constant answer to all."""
-    constant = output.answers.constant_agreement if output.answers else 0
-    return min((1 + constant) / 2, _HIGHEST_AGREEMENT_FLOOR)
+    return min((1 + constant_agreement(output)) / 2, _HIGHEST_AGREEMENT_FLOOR)
 
 
 def independent_answers(sums: AnswerSums, count: int, samples: int) -> int:
@@ -53,7 +58,7 @@ def agreement(current: Measurement, limits: Limits) -> Iterator[Reason]:
                 yield breach("left-out", figure, remedy, verdict="error")
             else:
                 yield breach("below-floor", figure, remedy)
-        elif found < 0.5 and not output.has_sqnr:
+        elif not output.has_sqnr and (found < 0.5 or found <= constant_agreement(output) < least):
             text = f"Only {found:.0%} of {name(output.name)} agrees, and its answers are too few to judge."
             yield Reason.of("not-judged", "error", text, "Give more inputs.")
 
@@ -65,12 +70,12 @@ def dead_class(current: Measurement, limits: Limits) -> Iterator[Reason]:
         sums = output.sums.answers
         if (
             sums is None
-            or sums.kind == "token"
+            or (sums.kind == "token" and (not output.is_labels or len(sums.classes) > _MOST_TAGS))
             or (output.agreement or 0) < (limits.min_agreement or agreement_floor(output))
         ):
             continue
         tallies = [
-            (1 - wrong / count, independent_answers(sums, count, samples), label)
+            (1 - wrong / count, min(count, _ANSWERS_IN_A_SAMPLE * samples), label)
             for label, (count, wrong, samples) in sums.classes.items()
             if count
         ]

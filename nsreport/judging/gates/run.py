@@ -25,7 +25,7 @@ def run_reasons(run: Run, limits: Limits, of_base: Limits, is_accepted: bool) ->
                 each.replace(text=f"{each.text} {held}", remedy=held) if not is_accepted else each,
                 is_accepted,
             )
-            for each in _under(run, of_base, is_accepted)
+            for each in _under(run, of_base, is_accepted=False)
             if each.verdict in ("fail", "error")
         ]
         reasons = stricter + [each for each in reasons if not any(_same_figure(each, k) for k in stricter)]
@@ -78,7 +78,7 @@ def _same_figure(left: Reason, right: Reason) -> bool:
         each.figure and (each.figure.kind, each.figure.name, each.figure.part, each.against)
         for each in (left, right)
     ]
-    return keys[0] is not None and keys[0] == keys[1]
+    return left == right or (keys[0] is not None and keys[0] == keys[1])
 
 
 def _few(reasons: Iterable[Reason]) -> Iterator[Reason]:
