@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nsreport.inputs.batch import Batch
-from nsreport.measuring.outputs.accuracy import are_next_tokens
+from nsreport.measuring.outputs.answers.accuracy import are_next_tokens
 from nsreport.measuring.outputs.leaves import fields_of
 from nsreport.measuring.outputs.reader import OutputPair
 

@@ -9,13 +9,13 @@ from typing import Any
 from nsreport.config.options import MeasuringOptions
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.measuring.outputs import accuracy
-from nsreport.measuring.outputs.labels import label_sums
-from nsreport.measuring.outputs.next_token import find_next_token
+from nsreport.measuring.outputs.answers import accuracy
+from nsreport.measuring.outputs.answers.labels import label_sums
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.slices import Layout
-from nsreport.measuring.outputs.token_text import TokenText
+from nsreport.measuring.outputs.tokens.next_token import find_next_token
+from nsreport.measuring.outputs.tokens.token_text import TokenText
 from nsreport.measuring.outputs.values import value_sums
 from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.masks import NEAREST_MASK, is_mask_constant, left_out
-from nsreport.measuring.outputs.answers import choice_sums, decision_sums
-from nsreport.measuring.outputs.distributions import RowFigures, distribution_sums, row_figures
+from nsreport.measuring.outputs.answers.choices import choice_sums, decision_sums
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.slices import Layout, axis_sums, sample_sums
+from nsreport.measuring.outputs.tokens.distributions import RowFigures, distribution_sums, row_figures
 from nsreport.measuring.outputs.variation import Sketches
 from nsreport.report.schema import AnswerSums, OutputSums, Reading, Sums
 from nsreport.report.sums import add, coarse

@@ -10,9 +10,9 @@ from torch import Tensor
 from nsreport.errors import ComparisonError, first_line
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import model_config
-from nsreport.measuring.outputs.distributions import CONTEXT_TOKENS
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.measuring.outputs.tokens.distributions import CONTEXT_TOKENS
 from nsreport.measuring.plain.prompts import Prompt, first_prompts
 from nsreport.progress import Progress
 from nsreport.report.schema import Generation

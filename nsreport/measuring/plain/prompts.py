@@ -13,8 +13,8 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.cutting import cut
 from nsreport.inputs.parameters import model_config
 from nsreport.measuring.outputs import padding
-from nsreport.measuring.outputs.next_token import input_tokens
 from nsreport.measuring.outputs.reader import OutputReader
+from nsreport.measuring.outputs.tokens.next_token import input_tokens
 from nsreport.report.schema import Mask
 
 MOST_PROMPTS = 8

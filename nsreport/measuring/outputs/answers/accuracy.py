@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.measuring.outputs.answers import batch_answers
+from nsreport.measuring.outputs.answers.choices import batch_answers
 from nsreport.measuring.outputs.leaves import Leaf, as_leaf
 from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.measuring.outputs.reader import OutputPair

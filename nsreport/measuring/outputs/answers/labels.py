@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from nsreport.measuring.outputs.answers import batch_answers, class_sums
+from nsreport.measuring.outputs.answers.choices import batch_answers, class_sums
 from nsreport.measuring.outputs.leaves import Leaf, filled
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.slices import Layout

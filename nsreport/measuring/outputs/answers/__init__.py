@@ -1,0 +1,1 @@
+"""Counts each kind of answer against the reference's, and against the labels."""

@@ -1,0 +1,1 @@
+"""What is measured of a model that scores or writes tokens."""
