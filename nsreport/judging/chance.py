@@ -1,13 +1,18 @@
-"""Whether counts differ by more than chance. Every p-value is exact and two-sided."""
+"""Whether counts differ by more than chance. Every p-value is two-sided."""
 
 import math
 from collections.abc import Callable, Sequence
+
+import numpy
 
 from nsreport.report.schema import BatchAnswers
 
 SIGNIFICANT = 0.01
 # With fewer samples, a test over them could miss a loss that every one of them shows.
 _ENOUGH_SAMPLES = 32
+# Past so many samples that changed, a binomial of the same variance stands in for counting.
+_MOST_COUNTED_CHANGES = 256
+_MOST_SIZES = 100
 
 
 def binomial_tail(count: int, total: int, probability: float) -> float:
@@ -45,13 +50,27 @@ def paired_test(
     by_answer = fisher_test(total, *wrong)
     if len(before) != len(after) or not before:
         return by_answer
-    changes = [b - a for a, b in zip(before, after, strict=True)]
-    # So many independent answers would vary as much as the samples do. With one answer each, it is theirs.
-    independent = sum(map(abs, changes)) / (sum(change**2 for change in changes) or 1)
-    worse, better = (round(independent * sum(max(sign * c, 0) for c in changes)) for sign in (1, -1))
-    by_sample = sign_test(worse, better)
+    by_sample = _sign_flip_test([b - a for a, b in zip(before, after, strict=True) if a != b])
     is_one_each = len(after) >= total
     return by_sample if is_one_each or len(after) >= _ENOUGH_SAMPLES else min(by_sample, by_answer)
+
+
+def _sign_flip_test(changes: Sequence[int]) -> float:
+    """The chance of so large a sum, if each change could as well have gone the other way."""
+    if len(changes) > _MOST_COUNTED_CHANGES:
+        # So many independent answers would vary as much as the samples do.
+        independent = sum(map(abs, changes)) / sum(change**2 for change in changes)
+        worse, better = (round(independent * sum(max(sign * c, 0) for c in changes)) for sign in (1, -1))
+        return sign_test(worse, better)
+    # Coarser sizes bound the work. The test stays exact, since they do not depend on the signs.
+    unit = math.ceil(max(map(abs, changes), default=1) / _MOST_SIZES)
+    rises, falls = ([math.ceil(sign * c / unit) for c in changes if sign * c > 0] for sign in (1, -1))
+    chance_of_sum = numpy.zeros(min(sum(rises), sum(falls)) + 1)
+    chance_of_sum[0] = 1
+    for size in rises + falls:
+        chance_of_sum[size:] += chance_of_sum[:-size].copy()
+        chance_of_sum /= 2
+    return _two_sided(float(chance_of_sum.sum()))
 
 
 def _log_choices(total: int, count: int) -> float:
