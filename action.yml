@@ -35,6 +35,8 @@ inputs:
     description: Fail if the weights take more than this many percent more bytes than the previous model's
   generate:
     description: Show both models' next so many greedy tokens after the first prompts
+  explain:
+    description: "`true` to measure the layers even if the run passes. The default outside pull requests"
   latency:
     description: "`true` to time plain calls of both models. It never gates"
   recipes:

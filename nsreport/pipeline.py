@@ -1,7 +1,7 @@
-"""A run's stages: load -> trace -> match -> measure -> explain -> judge -> render -> publish.
+"""A run's stages: gate the head, gate the earlier models, judge, and explain where there is a question.
 
-The first five need the models, so they run in a worker for each backend and commit. `build` ends with the
-judged report, which `publishing` renders and publishes.
+The models are loaded, traced, matched and measured in a worker for each backend and commit. `build` ends with
+the judged report, which `publishing` renders and publishes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +14,14 @@ from nsreport.config.file import config_notes
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, describe_failure
 from nsreport.history.commits import Commits
-from nsreport.history.earlier import History
+from nsreport.history.earlier import COMMIT_ROLES, History
+from nsreport.judging.change.questions import batches_to_explain
 from nsreport.judging.verdict import judge
 from nsreport.progress import Progress, silent
 from nsreport.rendering.notes import read_notes
 from nsreport.report.provenance import blank_report
-from nsreport.report.schema import Inputs, MeasuredRun, Report
-from nsreport.workers.jobs import MeasureHead, SuggestRepair
+from nsreport.report.schema import Inputs, MeasuredEarlier, MeasuredRun, Report, Run
+from nsreport.workers.jobs import Explain, MeasureHead, SuggestRepair
 from nsreport.workers.processes import WorkerError, Workers, open_workers
 from nsreport.workers.shared_files import SharedFiles
 
@@ -54,10 +55,20 @@ def _build(workers: Workers, commits: Commits, config: Path | None) -> Report:
         runs = [_measure_head(workers, backend) for backend in workers.backends]
         report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
         report, runs = history.add_to(report, runs, workers, commits)
+        judged = judge(report, runs, options)
+        if all(run.current is None or run.current.is_explained for run in runs) and not options.suggest:
+            return judged
+        runs = [
+            _explain(run, judged, workers, backend)
+            for run, backend in zip(judged.runs, workers.backends, strict=True)
+        ]
+        workers.release()
         if options.suggest and not options.shard:
             runs = _suggest_repairs(judge(report, runs, options), workers)
     except Exception as error:
         report = report.replace(error=describe_failure(error))
+    finally:
+        workers.release()
     return judge(report, runs, options)
 
 
@@ -82,14 +93,41 @@ def _add_notes(report: Report, options: Options, config: Path | None) -> Report:
 
 
 def _measure_head(workers: Workers, backend: str | None) -> MeasuredRun:
-    """Loads, traces, matches, measures and explains."""
-    has_commit = workers.options.base_ref or workers.options.anchor
-    sketches = SharedFiles(workers.folder).sketches(backend) if has_commit else None
+    options = workers.options
+    has_commit = options.base_ref or options.anchor
+    has_previous = options.base_ref or options.previous or options.reference
+    explains = options.asks_for_layers or options.suggest or not has_previous
+    results_folder = SharedFiles(workers.folder).results_folder(backend) if has_commit else None
     try:
-        run = workers.run(MeasureHead(sketches), backend)
+        run = workers.run(
+            MeasureHead(results_folder, explains), backend, keep_as=None if explains else "head"
+        )
     except WorkerError as error:
         run = MeasuredRun(backend=UNNAMED, current=None, error=str(error))
     return run.replace(backend=backend or run.backend)
+
+
+def _explain(run: Run, judged: Report, workers: Workers, backend: str | None) -> MeasuredRun:
+    """The workers that gated still hold their models. If one of them fails now, the gate's figures stay."""
+    batches = batches_to_explain(run, judged.reasons)
+    if not (batches and run.current):
+        return run
+    explained = MeasuredRun(**{name: getattr(run, name) for name in MeasuredRun.model_fields})
+    try:
+        for role, earlier in reversed(list(run.earlier.items())):
+            if earlier.measurement and (COMMIT_ROLES[role], backend) in workers.kept:
+                # An earlier model's blame adds little to its local errors, and costs most where batches are
+                # few.
+                job = Explain(batches, is_blamed=len(batches) > 1)
+                (found,) = workers.follow_up(COMMIT_ROLES[role], backend, job)
+                found = found.replace(metrics=earlier.measurement.metrics)  # the head's code scored them
+                explained = explained.with_earlier(
+                    role, MeasuredEarlier(**vars(earlier) | {"measurement": found})
+                )
+        current, *baseline = workers.follow_up("head", backend, Explain(batches, is_blamed=True))
+    except WorkerError as error:
+        return run.replace(error=f"The layers could not be measured. {error}")
+    return explained.replace(current=current, previous=next(iter(baseline), explained.previous))
 
 
 def _suggest_repairs(judged: Report, workers: Workers) -> Sequence[MeasuredRun]:

@@ -221,6 +221,8 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
         )
     if plan.mode == "merge":
         return
+    if event.name not in ("pull_request", "merge_group") and "explain" not in inputs:
+        plan.flags.append("--explain")  # its report may be stored, to explain a later pull request
     # Unchecked, since the build says what is wrong with the inputs.
     given = {key: inputs[key] for key in ("reference", "previous", "anchor") if key in inputs}
     models = [each.model_copy(update=given) for each in models]

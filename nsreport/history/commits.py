@@ -168,16 +168,16 @@ def _measure(workers: Workers, checkout: Checkout, backend: str | None, head: Me
         if (spec := getattr(options, key))
     }
     options = options.replace(**moved, threads=head.machine.threads or options.threads)
-    sketches = SharedFiles(workers.folder).sketches(backend)
-    job = MeasureBase(checkout, head.current, head.backend, sketches)
+    results_folder = SharedFiles(workers.folder).results_folder(backend)
+    job = MeasureBase(checkout, head.current, head.backend, results_folder)
     try:
-        result = dataclasses.replace(workers, options=options).run(job, backend)
+        result = dataclasses.replace(workers, options=options).run(job, backend, keep_as=checkout.role)
     except WorkerError as error:
         return BaseResult(error=str(error))
     if result.previous is None or not result.has_saved_results:
         return result
     try:
-        scores = workers.run(ScoreSavedResults(sketches), backend)
+        scores = workers.run(ScoreSavedResults(results_folder), backend)
     except WorkerError as error:
         note = f"The head's metric could not score the {checkout.role} commit. {error}"
         return result.replace(notes=(*result.notes, note))

@@ -20,7 +20,7 @@ _DEPENDENCY_FILE = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|(poetry|uv|pdm|pixi)\.lock|pylock[^/]*\.toml"
     r"|pixi\.toml|(environment|conda-lock)[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in))"
 )
-_COMMIT_ROLES: dict[EarlierRole, CommitRole] = {"previous": "base", "anchor": "anchor"}
+COMMIT_ROLES: dict[EarlierRole, CommitRole] = {"previous": "base", "anchor": "anchor"}
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class History:
         workers: Workers,
         commits: Commits,
     ) -> tuple[Report, list[MeasuredRun], list[MeasuredEarlier]]:
-        workers.progress(f"Checking out the {_COMMIT_ROLES[role]} commit", 0, 0)
-        checkout, options = commits.checkout(source.commit, _COMMIT_ROLES[role]), workers.options
+        workers.progress(f"Checking out the {COMMIT_ROLES[role]} commit", 0, 0)
+        checkout, options = commits.checkout(source.commit, COMMIT_ROLES[role]), workers.options
         own = options.at_base() if role == "previous" else options_at(checkout, self.asked, self.config)
         results = commits.measure(workers, checkout, own, heads)
         source = source.replace(

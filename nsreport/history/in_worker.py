@@ -17,7 +17,8 @@ from nsreport.history.checkout.audit import Audit
 from nsreport.history.result import BaseResult
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
-from nsreport.measuring import comparison
+from nsreport.measuring.comparison import Comparison, Models, open_comparison
+from nsreport.measuring.earlier import measure_earlier
 from nsreport.measuring.metrics.scorer import SavedResults
 from nsreport.models.loading import SpecNotFound
 from nsreport.report.schema import Measured
@@ -30,11 +31,11 @@ _Extra = TypeVar("_Extra")
 
 
 def measure_base(
-    loader: Loader, audit: Audit, head: Measured, head_backend: str, sketches: Path
+    loader: Loader, audit: Audit, head: Measured, head_backend: str, results_folder: Path
 ) -> BaseResult:
     role = audit.checkout.role
     try:
-        result = _measure(loader, audit, head, sketches)
+        result = _measure(loader, audit, head, results_folder)
     except SpecNotFound as error:
         is_sure = not audit.checkout.missing_submodules or not _may_be_in_submodule(loader, audit)
         result = (
@@ -56,7 +57,7 @@ def measure_base(
     return result
 
 
-def _measure(loader: Loader, audit: Audit, head: Measured, sketches: Path) -> BaseResult:
+def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path) -> BaseResult:
     spec, checkout, role = str(loader.options.candidate), audit.checkout, audit.checkout.role
     parsed = parse_spec(spec)
     started = time.time()
@@ -78,13 +79,17 @@ def _measure(loader: Loader, audit: Audit, head: Measured, sketches: Path) -> Ba
         return BaseResult(error=_loads_the_heads(names, loader.options, role))
     with audit.paused():
         batches, other_inputs = _batches(loader, reference, role, notes)
-    saved = SavedResults(sketches)
-    previous, drift = comparison.measure_base(
-        comparison.Models(reference, candidate, shipped=shipped),
-        loader.loop(batches, _if_present(loader.backend_config, "backend configuration", role, notes)),
-        head,
-        None if other_inputs == "preprocessing" else sketches,
-        saved if loader.options.metric else None,
+    saved = SavedResults(results_folder)
+    models = Models(reference, candidate, shipped=shipped)
+    loop = loader.loop(batches, _if_present(loader.backend_config, "backend configuration", role, notes))
+
+    def opened() -> Comparison:
+        return loader.keep_open(
+            open_comparison(models, loop, [saved if loader.options.metric else None], head.outputs)
+        )
+
+    previous, drift = measure_earlier(
+        opened, head, None if other_inputs == "preprocessing" else results_folder
     )
     if pointers := audit.wanted(audit.checkout.lfs_pointers):
         raise SpecError(f"The {role} read {listed(pointers)} without its content.")
@@ -98,7 +103,7 @@ def _measure(loader: Loader, audit: Audit, head: Measured, sketches: Path) -> Ba
         )
     if saved.problem:
         notes.append(f"The head's metric could not score the {role} commit. {saved.problem}")
-    is_saved = bool(loader.options.metric) and previous is not head and not saved.problem
+    is_saved = bool(loader.options.metric) and not saved.problem
     # Outside the repository, each commit may name a file of its own.
     is_alike = shipped is not None or previous.fingerprint == head.fingerprint
     outside = sorted(str(path) for path in files if is_alike and _is_shared(path, audit, started))

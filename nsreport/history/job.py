@@ -16,7 +16,7 @@ class MeasureBase(Job[BaseResult]):
     checkout: Checkout
     head: Measured
     head_backend: str
-    sketches: Path
+    results_folder: Path
 
     def place(self) -> Place:
         checkout = self.checkout
@@ -29,4 +29,4 @@ class MeasureBase(Job[BaseResult]):
         isolate(self.checkout)
         from nsreport.history.in_worker import measure_base
 
-        return lambda loader: measure_base(loader, audit, self.head, self.head_backend, self.sketches)
+        return lambda loader: measure_base(loader, audit, self.head, self.head_backend, self.results_folder)

@@ -1,5 +1,6 @@
 """Every global generator that a user's code may draw from."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,3 +26,14 @@ def seeded(seed: int) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def has_drawn(seed: int) -> bool:
+    """Whether anything has drawn from them since `seed_all`."""
+
+    def states() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+    now = states()
+    seed_all(seed)
+    return now != states()

@@ -29,49 +29,68 @@ class Candidate:
         self._loop, self._scorer = loop, scorer
         self._twin: TwinMeter | None = None
 
-    def start(self, watcher: Watcher | None, spread: Spread, head: Sequence[MeasuredOutput] | None) -> None:
-        """The reference has been started. Without a watcher, only the outputs are measured."""
+    def start(
+        self,
+        watcher: Watcher | None,
+        spread: Spread,
+        head: Sequence[MeasuredOutput] | None,
+        of_reference: Any,
+    ) -> Any:
+        """Takes the reference's first result, and gives its own. Without a watcher there are no layers."""
         reference, batches, options = self._runners[0], self._loop.batches, self._loop.options
         first, description = batches[0], None
-        self.runner.start(first)
+        own = self.runner.start(first)
         try:
             description = watcher.describe(first, 0) if watcher else None
         except NoLayers as why:
             self.why_no_layers = str(why)
+        is_apart = self.gated is not self.runner
+        plain = self.gated.start(first) if is_apart else own
+        if self.runner.taps_change_results and not is_apart and self.runner.in_torch:
+            plain = self.runner.run_plain(first, 0)  # its first call was not compiled
+        self.outputs = watched = OutputMeter(reference, (of_reference, plain), batches, options, head)
+        if is_apart or (description and self.runner.taps_change_results):
+            watched = OutputMeter(reference, (of_reference, own), batches, options, head)
+            self._twin = TwinMeter(watched)
         if watcher and description:
             # Only a trace finds the weights of a plain function.
             watcher.store.make_room_for(each for traced in description.traces for each in traced.constants)
-            results = description.traces[0].result, description.traces[1].result
-            self.outputs = OutputMeter(reference, results, batches, options, head)
-            self.layers = LayerMeter(watcher, description, self.outputs, spread, first.size)
-        else:
-            # Keeping the first results for this case would hold a language model's logits twice more.
-            results = reference.run_plain(first, 0), self.runner.run_plain(first, 0)
-            self.outputs = OutputMeter(reference, results, batches, options, head)
-        is_apart = self.gated is not self.runner
-        if is_apart or (self.layers and self.runner.taps_change_results):
-            self._twin = TwinMeter(self.outputs)
-            plain = self.gated.start(first) if is_apart else self.runner.run_plain(first, 0)
-            self.outputs = OutputMeter(reference, (results[0], plain), batches, options, head)
+            self.layers = LayerMeter(watcher, description, watched, spread, first.size)
+        return own if is_apart else plain
 
     def add(self, run: BatchRun) -> tuple[Any, Any]:
         """Gives the results that are judged: the reference's, and that of what ships."""
         results = run.results
-        outputs = (self._twin.outputs if self._twin else self.outputs).add(results, run.batch, run.index)
+        twin = self._twin if run.tapped or self.gated is not self.runner else None
+        outputs = (twin.outputs if twin else self.outputs).add(results, run.batch, run.index)
         for pair, sums in outputs:
             self.errors.add(run.index, pair.name, sums)
         if self.layers and run.tapped:
             self.layers.add(run, run.tapped, outputs)
-        if self._twin:
+        elif self.layers:
+            self.layers.watcher.find_new_layers(run.batch, run.index)
+        if twin:
             results = results[0], self.gated.run_plain(run.batch, run.index)
             watched, outputs = outputs, self.outputs.add(results, run.batch, run.index)
-            self._twin.add_gaps([pair for pair, _ in watched], [pair for pair, _ in outputs])
+            twin.add_gaps([pair for pair, _ in watched], [pair for pair, _ in outputs])
         if self._scorer:
             self._scorer.add(Scored.of(results, run.batch, [pair for pair, _ in outputs]))
         return results
 
-    def measured(self, sampling: Sampling) -> Measured:
-        outputs, runners = self.outputs, self._runners
+    def explain(self, run: BatchRun) -> None:
+        """A batch whose outputs have been summed, now with its layers."""
+        assert self.layers and run.tapped
+        watched = (self._twin.outputs if self._twin else self.outputs).summed(
+            run.results, run.batch, run.index
+        )
+        if self._twin and self.gated is self.runner:
+            self._twin.outputs.add(run.results, run.batch, run.index)
+            plain = run.results[0], self.gated.run_plain(run.batch, run.index)
+            self._twin.add_gaps([pair for pair, _ in watched], self.outputs.reader.pairs(*plain, run.batch))
+        self.layers.add(run, run.tapped, watched)
+
+    def measured(self, sampling: Sampling | None) -> Measured:
+        outputs = self.outputs
         measured = Measured(
             samples=outputs.samples,
             batches=outputs.batches,
@@ -83,10 +102,20 @@ class Candidate:
             metrics=self._scorer.scores() if self._scorer and outputs.batches else [],
             layers=[],
             why_no_layers=self.why_no_layers,
-            notes=[*(note for runner in runners for note in runner.notes), *outputs.notes],
-            observed_doubts=[doubt for runner in runners for doubt in runner.doubts],
-            keeps_state=any(runner.keeps_state for runner in runners),
-            is_own_reference=runners[0].model is self.gated.model,
-            twin=self._twin.measured() if self._twin else None,
+            notes=list(outputs.notes),
+            keeps_state=any(runner.keeps_state for runner in self._runners),
+            is_own_reference=self._runners[0].model is self.gated.model,
         )
-        return self.layers.complete(measured, sampling) if self.layers else measured
+        return self.with_layers(measured, sampling)
+
+    def with_layers(self, measured: Measured, sampling: Sampling | None) -> Measured:
+        """Without `sampling`, no batch's layers have been measured."""
+        measured = measured.replace(
+            observed_doubts=[doubt for runner in self._runners for doubt in runner.doubts],
+            twin=self._twin.measured() if self._twin and self._twin.outputs.batches else None,
+        )
+        if self.layers:
+            measured = self.layers.complete(measured, sampling or Sampling())
+            measured = measured.replace(sampling=sampling, is_explained=sampling is not None)
+        notes = [*(note for runner in self._runners for note in runner.notes), *measured.notes]
+        return measured.replace(notes=list(dict.fromkeys(notes)))

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from typing import Any, Literal
 
 from torch import nn
 
 from nsreport.errors import InputError
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
-from nsreport.measuring import digests
 from nsreport.measuring.candidate import Candidate
-from nsreport.measuring.layers.passes import Watcher, run_batch
+from nsreport.measuring.layers.passes import BatchRun, Watcher, run_batch
 from nsreport.measuring.layers.sampling import Spread, choose_sample
 from nsreport.measuring.layers.store import Store
 from nsreport.measuring.loop import Loop
@@ -21,8 +20,8 @@ from nsreport.measuring.metrics.scorer import Scorer
 from nsreport.measuring.outputs.randomness import is_random, unshared_randomness
 from nsreport.measuring.plain.extras import with_plain_runs
 from nsreport.measuring.plain.recipes import RecipeMeter, naming
-from nsreport.report.schema import Measured, MeasuredOutput, Sampling, Sums
-from nsreport.report.sums import add
+from nsreport.measuring.reference_results import ReferenceResults
+from nsreport.report.schema import Measured, MeasuredOutput, Sampling
 from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.opening import reference_runner, runner_for
 from nsreport.runtimes.runtime import Model
@@ -39,19 +38,54 @@ class Models:
     recipes: Mapping[str, Model] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+Detail = Literal["outputs", "settings", "layers"]
+
+
+@dataclass
 class Comparison:
     reference: Runner
     candidates: Sequence[Candidate]
     recipes: Sequence[RecipeMeter]
     loop: Loop
     spread: Spread
+    first_results: list[Any]
+    """The reference's and each candidate's, from the calls that started them."""
+    results: list[Measured] = field(default_factory=list)
 
-    def measure(self, sketches: Path | None = None, sampling: Sampling | None = None) -> list[Measured]:
-        """All candidates are sampled alike: as `sampling` says, or else by the first one's error."""
-        own = [runner for each in self.candidates for runner in (each.runner, each.gated)]
-        runners = [self.reference, *own, *(each.runner for each in self.recipes)]
-        self.loop.drive("Measuring", runners, partial(self._add, sketches))
+    def gate(self, shared: ReferenceResults | None = None) -> list[Measured]:
+        """One plain call of each model on each batch."""
+        self.loop.drive("Measuring", self._runners, partial(self._add_plain, shared))
+        self.results = [candidate.measured(None) for candidate in self.candidates]
+        return self.results
+
+    def explain(self, batches: Sequence[int], blamed: Sequence[int]) -> list[Measured]:
+        """What `gate` gave, with the layers' figures on these batches."""
+        self.spread.local, self.spread.blamed = frozenset(batches), frozenset(blamed)
+        watched = [each for each in self.candidates if each.layers]
+
+        def add(batch: Batch, index: int) -> None:
+            watchers = [each.layers.watcher for each in watched if each.layers]
+            runs = run_batch(self.reference, watchers, batch, index, index in blamed)
+            for candidate in watched:
+                candidate.explain(next(runs))
+
+        runners = [self.reference, *(each.runner for each in watched)]
+        self.loop.drive("Measuring the layers", runners, add, sorted(batches) if watched else ())
+        sampling = Sampling(batches=sorted(batches), is_by_error=True)
+        return [
+            each.with_layers(measured, sampling)
+            for each, measured in zip(self.candidates, self.results, strict=True)
+        ]
+
+    def measure(
+        self, shared: ReferenceResults | None = None, sampling: Sampling | None = None
+    ) -> list[Measured]:
+        """The gate and the layers at once.
+
+        All are sampled as `sampling` says, or by the first one's error.
+        """
+        self.first_results.clear()
+        self.loop.drive("Measuring", self._runners, partial(self._add_watched, shared))
         first = self.candidates[0]
         if sampling is None:
             other_paths = first.layers.other_paths() if first.layers else []
@@ -59,19 +93,42 @@ class Comparison:
         if watched := [each.runner for each in self.candidates if each.layers]:
             label = "Measuring the batches that stand out"
             self.loop.drive(label, [self.reference, *watched], self._add_again, sampling.added)
-        for runner in dict.fromkeys([self.reference, *own]):
+        for runner in self._runners:
             runner.finish(self.loop.batches)
-        return [candidate.measured(sampling) for candidate in self.candidates]
+        self.results = [candidate.measured(sampling) for candidate in self.candidates]
+        return self.results
 
-    def _add(self, sketches: Path | None, batch: Batch, index: int) -> None:
+    def with_extras(self) -> list[Measured]:
+        """Adds what only the head is asked for."""
+        self.results[0] = with_plain_runs(
+            self.results[0], self.reference, self.candidates[0], self.recipes, self.loop
+        )
+        return self.results
+
+    @property
+    def _runners(self) -> list[Runner]:
+        own = (runner for each in self.candidates for runner in (each.runner, each.gated))
+        return list(dict.fromkeys([self.reference, *own, *(each.runner for each in self.recipes)]))
+
+    def _add_plain(self, shared: ReferenceResults | None, batch: Batch, index: int) -> None:
+        known = self.first_results if index == 0 else []
+        result = known.pop(0) if known else shared.stand_in(index) if shared else None
+        result = self.reference.run_plain(batch, index) if result is None else result
+        own = (known.pop(0) if known else each.runner.run_plain(batch, index) for each in self.candidates)
+        self._add((BatchRun(batch, index, (result, each), None) for each in own), shared)
+
+    def _add_watched(self, shared: ReferenceResults | None, batch: Batch, index: int) -> None:
         watched = [each.layers.watcher if each.layers else each.runner for each in self.candidates]
-        runs = run_batch(self.reference, watched, batch, index, index in self.spread.blamed)
-        results = self.candidates[0].add(next(runs))
-        if sketches is not None:
-            digests.save_sketches(sketches, index, batch.size, *results)
+        self._add(run_batch(self.reference, watched, batch, index, index in self.spread.blamed), shared)
+
+    def _add(self, runs: Iterator[BatchRun], shared: ReferenceResults | None) -> None:
+        run = next(runs)
+        batch, index, result = run.batch, run.index, self.candidates[0].add(run)[0]
+        del run
+        if shared:
+            shared.add(result, batch, index)
         for recipe in self.recipes:
-            recipe.add(results[0], batch, index)
-        del results
+            recipe.add(result, batch, index)
         for candidate in self.candidates[1:]:
             candidate.add(next(runs))
 
@@ -85,60 +142,16 @@ class Comparison:
 
 
 def measure_models(
-    models: Models,
-    loop: Loop,
-    metrics: Sequence[tuple[str | None, object]] = (),
-    sketches: Path | None = None,
-    has_layers: bool = True,
+    models: Models, loop: Loop, metrics: Sequence[tuple[str | None, object]] = (), detail: Detail = "layers"
 ) -> list[Measured]:
     """Raw sums for the candidate, and then for the baseline if there is one."""
-    loop.progress("Tracing", 0, 0)
-    scorers = [Scorer(metrics, loop.options.is_partial) if metrics else None for _ in range(2)]
-    with open_comparison(models, loop, scorers, has_layers=has_layers) as opened:
-        current, *previous = opened.measure(sketches)
-        return [
-            with_plain_runs(current, opened.reference, opened.candidates[0], opened.recipes, loop),
-            *previous,
-        ]
+    with open_comparison(models, loop, scorers_for(metrics, loop), has_layers=detail != "outputs") as opened:
+        (opened.measure if detail == "layers" else opened.gate)()
+        return opened.with_extras()
 
 
-def measure_base(
-    models: Models, loop: Loop, head: Measured, sketches: Path | None, scorer: Scorer | None = None
-) -> tuple[Measured, Sums | None]:
-    """The base commit's measurement, and how far the head's reference is from its own.
-
-    `sketches` are of the head's outputs. There are none to compare with if the batches are the base's own.
-    """
-    loop.progress("Tracing the base", 0, 0)
-    with open_comparison(models, loop, [scorer], head.outputs) as opened:
-        if sketches is None:
-            return opened.measure()[0], None
-        reference, gated, drift = opened.reference, opened.candidates[0].gated, Sums()
-        is_unchanged = _same_models(opened.candidates[0].measured(Sampling()), head)
-
-        def compare(batch: Batch, index: int) -> None:
-            nonlocal drift, is_unchanged
-            results = (
-                reference.run_plain(batch, index),
-                gated.run_plain(batch, index) if is_unchanged else None,
-            )
-            distance, is_same = digests.compare_sketches(sketches, index, batch.size, *results)
-            drift, is_unchanged = add(drift, distance), is_unchanged and is_same
-
-        loop.drive("Comparing the base's outputs", [reference, gated][: 1 + is_unchanged], compare)
-        return head if is_unchanged else opened.measure(sampling=head.sampling)[0], drift
-
-
-def _same_models(base: Measured, head: Measured) -> bool:
-    def identity(measurement: Measured) -> tuple[object, ...]:
-        return (
-            measurement.fingerprint,
-            measurement.reference_fingerprint,
-            measurement.reference_ops,
-            measurement.twin is None,
-        )
-
-    return identity(base) == identity(head)
+def scorers_for(metrics: Sequence[tuple[str | None, object]], loop: Loop) -> list[Scorer | None]:
+    return [Scorer(metrics, loop.options.is_partial) if metrics else None for _ in ("candidate", "baseline")]
 
 
 @contextmanager
@@ -151,6 +164,7 @@ def open_comparison(
 ) -> Iterator[Comparison]:
     if not loop.batches:
         raise InputError("The inputs have no batches. Give at least one.")
+    loop.progress("Tracing", 0, 0)
     options, first = loop.options, loop.batches[0]
     spread = Spread(len(loop.batches), first.size, options)
     compared = [models.candidate, *([] if models.baseline is None else [models.baseline])]
@@ -171,14 +185,18 @@ def open_comparison(
 
         runners = [*map(opened, compared, ("candidate", "baseline"))]
         shipped = None if models.shipped is None else opened(models.shipped, SHIPPED)
-        has_noise = is_random(reference, reference.start(first), first)
+        results = [reference.start(first)]
         candidates = [
             Candidate(reference, runner, ships, loop, scorer)
             for runner, ships, scorer in zip(runners, (shipped, None), scorers, strict=False)
         ]
         for each in candidates:
-            each.start(Watcher(reference, each.runner, loop, store) if has_layers else None, spread, head)
-            if has_noise:
+            watcher = Watcher(reference, each.runner, loop, store) if has_layers else None
+            results.append(each.start(watcher, spread, head, results[0]))
+        # A trace has called the reference a second time, and would have raised a doubt.
+        is_steady = candidates[0].layers and not (reference.may_draw or reference.doubts)
+        if not is_steady and is_random(reference, results[0], first):
+            for each in candidates:
                 each.outputs.randomness_db = dict(
                     unshared_randomness(reference, each.gated, each.outputs.reader, first)
                 )
@@ -186,4 +204,4 @@ def open_comparison(
         for name, model in models.recipes.items():
             with naming(name):
                 recipes.append(RecipeMeter(name, opened(model, "recipe"), reference, candidates[0], loop))
-        yield Comparison(reference, candidates, recipes, loop, spread)
+        yield Comparison(reference, candidates, recipes, loop, spread, results)

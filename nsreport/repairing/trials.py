@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 from nsreport.errors import ComparisonError, InputError
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
-from nsreport.measuring.comparison import Models, measure_models
+from nsreport.measuring.comparison import Detail, Models, measure_models
 from nsreport.measuring.loop import Loop
 from nsreport.repairing.result import Trial
 from nsreport.report.schema import Measurement
@@ -18,6 +18,7 @@ Rebuild = Callable[[list[str]], Model]
 
 # A search aims this far past the target, so that other batches reach it too.
 MARGIN_DB = 0.25
+_DETAILS: dict[str, Detail] = {"outputs": "outputs", "layers": "settings", "blame": "layers"}
 IGNORED = (
     "The factory ignores `keep_float`: the layers that it was given are still quantized. Apply the list with "
     "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
@@ -62,9 +63,7 @@ class Trials:
         blamed = (self.loop.options.blame_batches or None) if detail == "blame" else 0
         options = self.loop.options.replace(blame_batches=blamed, shard=None, generate=None, latency=False)
         models, loop = Models(self.reference, candidate), replace(self.loop, options=options)
-        return judge_measurement(
-            measure_models(models, loop, has_layers=detail != "outputs")[0], options.seed
-        )
+        return judge_measurement(measure_models(models, loop, detail=_DETAILS[detail])[0], options.seed)
 
     def confirmed(self, trial: Trial, model: Model) -> Trial:
         return trial.replace(held_out_db=gated_db(self.measure(model, "outputs")))

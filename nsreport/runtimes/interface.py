@@ -50,6 +50,8 @@ class Runner(ABC):
 
     taps_change_results = False
     """Then the plain run is gated, the tapped run is its twin, and the report shows the gap between them."""
+    may_draw = True
+    """Unless its first call is known to have drawn no random numbers."""
     why_unwatched = "The model's runtime cannot be watched."
 
     def __init__(self, model: object, role: str) -> None:

@@ -4,19 +4,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nsreport.repairing.result import Goal, Tuning
-from nsreport.report.schema import MeasuredRun, Repair, Run, Score
+from nsreport.report.schema import Measured, MeasuredRun, Repair, Run, Score
 from nsreport.workers.job import Job, Work
 
 
 @dataclass(frozen=True)
 class MeasureHead(Job[MeasuredRun]):
-    sketches: Path | None
-    """Where to leave digests of the outputs, for another commit's worker."""
+    folder: Path | None
+    """Where to leave the reference's results, for another commit's worker."""
+    explains: bool
 
     def load(self) -> Work[MeasuredRun]:
         from nsreport.workers.build_jobs import measure_head
 
-        return lambda loader: measure_head(loader, self.sketches)
+        return lambda loader: measure_head(loader, self.folder, self.explains)
+
+
+@dataclass(frozen=True)
+class Explain(Job[list[Measured]]):
+    batches: list[int]
+    is_blamed: bool
+
+    def load(self) -> Work[list[Measured]]:
+        from nsreport.workers.build_jobs import explain
+
+        return lambda loader: explain(loader, self.batches, self.is_blamed)
 
 
 @dataclass(frozen=True)

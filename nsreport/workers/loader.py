@@ -1,6 +1,7 @@
 """What a job has to hand inside a worker: the run's models and batches, built the same way everywhere."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import load_batches
 from nsreport.inputs.identity import inputs_key
 from nsreport.inputs.seeding import seed_all
+from nsreport.measuring.comparison import Comparison
 from nsreport.measuring.loop import Loop
 from nsreport.models import loading
 from nsreport.progress import Progress
@@ -26,6 +28,8 @@ class Loader:
         self.files = SharedFiles(folder)
         self.progress = progress
         self._asked_engine = asked_engine
+        self.comparison: Comparison | None = None
+        self._open = ExitStack()
         self._hold_threads()
 
     @property
@@ -78,6 +82,12 @@ class Loader:
 
     def loop(self, batches: Sequence[Batch], backend_config: object | None = None) -> Loop:
         return Loop(batches, self.options, self.engine, self.progress, backend_config)
+
+    def keep_open(self, opening: AbstractContextManager[Comparison]) -> Comparison:
+        """For the next job, in place of any earlier one."""
+        self._open.close()
+        self.comparison = self._open.enter_context(opening)
+        return self.comparison
 
     def own_batches(self, model: Model) -> Iterator[Batch]:
         """As this worker's commit makes them."""

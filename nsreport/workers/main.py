@@ -1,20 +1,23 @@
-"""A worker's side of the conversation: one request on stdin, then marked lines of JSON on stdout."""
+"""A worker's side of the conversation: requests on stdin, then marked lines of JSON on stdout."""
 
 import faulthandler
+import gc
 import json
 import logging
 import os
 import pickle
+import queue
 import re
 import shutil
 import signal
 import sys
 import threading
 import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NoReturn
+from typing import IO, Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
 from nsreport.progress import Progress
@@ -42,18 +45,23 @@ def main() -> NoReturn:
         answers.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
         answers.flush()
 
-    request = pickle.load(requests)
-    threading.Thread(target=_die_with_parent, args=(requests.fileno(), request.folder), daemon=True).start()
+    request, later = pickle.load(requests), queue.SimpleQueue[Request[Any]]()
+    threading.Thread(target=_listen, args=(requests, later, request.folder), daemon=True).start()
     _hide_deprecations()
     try:
-        send(result=_run(request, lambda *step: send(progress=step)))
+        for result in _results(request, later.get, lambda *step: send(progress=step)):
+            send(result=result, held_bytes=_held_bytes())
     except BaseException as error:
         send(error=describe_failure(error))
     # Tearing torch down takes longer than many jobs, and a user's thread could block it.
     os._exit(0)
 
 
-def _run(request: Request[Result], progress: Progress) -> object:
+def _results(
+    request: Request[Any], next_request: Callable[[], Request[Any]], progress: Progress
+) -> Iterator[object]:
+    """Later jobs get the first one's options, and what it has left in the loader."""
+    gc.disable()  # imports make millions of objects, and next to no garbage
     work = request.job.load()
 
     from nsreport.config.options import Options
@@ -63,15 +71,30 @@ def _run(request: Request[Result], progress: Progress) -> object:
 
     options = Options.model_validate(json.loads(request.options_json))
     hold_to_avx2_if_asked()
+    gc.freeze()
+    gc.enable()
     with use_engine(request.engine):
-        result = work(Loader(options, request.folder, progress, request.engine))
-    return request.job.result_adapter().dump_python(result, mode="json")
+        loader = Loader(options, request.folder, progress, request.engine)
+        while True:
+            yield request.job.result_adapter().dump_python(work(loader), mode="json")
+            request = next_request()
+            work = request.job.load()
 
 
-def _die_with_parent(requests: int, folder: Path) -> None:
+def _held_bytes() -> int | None:
+    """At its peak. Unknown on Windows."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _listen(requests: IO[bytes], later: "queue.SimpleQueue[Request[Any]]", folder: Path) -> None:
     """The parent holds the pipe open while it lives. Killed outright, it could not clean up."""
-    with suppress(OSError):
-        os.read(requests, 1)
+    with suppress(OSError, EOFError):
+        while True:
+            later.put(pickle.load(requests))
     shutil.rmtree(folder, ignore_errors=True)
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)

@@ -20,7 +20,7 @@ from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Place
 from nsreport.workers.processes import DRAIN_SECONDS, Workers, kill_with_children
 from nsreport.workers.tokens import without_tokens
-from nsreport.workers.volatile import without_accidents
+from nsreport.workers.volatile import without_volatile
 
 _SHOWN_LINES = 30
 _SHOWN_CHARACTERS = 2500
@@ -69,7 +69,7 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
         printed = _as_shown(list(tail), command)
         rest = f"Its last lines follow.\n{printed}" if printed else "It printed nothing."
         message = json.dumps(f"The command of `--prepare` {failure}. {rest}")
-        raise PrepareError(json.loads(without_accidents(message, workers.folder, place.root)))
+        raise PrepareError(json.loads(without_volatile(message, workers.folder, place.root)))
 
 
 def _environment(scratch: str) -> dict[str, str]:

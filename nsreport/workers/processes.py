@@ -16,8 +16,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +28,7 @@ from nsreport.progress import Progress, silent
 from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Job, Place, Result
 from nsreport.workers.main import MARK, Request
-from nsreport.workers.volatile import without_accidents
+from nsreport.workers.volatile import without_volatile
 
 # Loads this very copy of nsreport, whatever the working directory or a base commit holds by that name.
 _BOOTSTRAP = """
@@ -41,6 +41,8 @@ if "nsreport" not in sys.modules:
 from nsreport.workers.main import main
 main()
 """
+# A runner with 7 GB has room for a worker of this size beside another.
+_MOST_IDLE_BYTES = 2_750_000_000
 _POLL_SECONDS = 0.05
 DRAIN_SECONDS = 2
 
@@ -55,23 +57,80 @@ class Workers:
     folder: Path
     """Shared by the run's workers, and removed when the run ends."""
     progress: Progress = silent
+    kept: dict[tuple[str, str | None], "_Worker"] = field(default_factory=dict)
 
     @property
     def backends(self) -> Sequence[str | None]:
         """Each gets a worker of its own. None leaves the engine to torch and the user's code."""
         return self.options.backends or [None]
 
-    def run(self, job: Job[Result], backend: str | None = None) -> Result:
+    def run(self, job: Job[Result], backend: str | None = None, keep_as: str | None = None) -> Result:
+        """With `keep_as`, `follow_up` can give the same worker another job."""
+        if earlier := self.kept.pop((str(keep_as), backend), None):
+            earlier.close()
+        self._make_room(_MOST_IDLE_BYTES)
+        worker = _Worker(self, job, backend)
+        if keep_as:
+            self.kept[keep_as, backend] = worker
+        try:
+            return worker.ask(job)
+        finally:
+            if not keep_as or worker.held_bytes > _MOST_IDLE_BYTES:
+                worker.close()
+
+    def follow_up(self, name: str, backend: str | None, job: Job[Result]) -> Result:
+        """A worker that was too large to keep does its first job again."""
+        worker = self.kept.pop((name, backend))
+        try:
+            if worker.process is None:
+                self._make_room(_MOST_IDLE_BYTES)
+                worker.ask(worker.first_job)
+            return worker.ask(job)
+        finally:
+            worker.close()
+
+    def release(self) -> None:
+        self._make_room(-1)
+        self.kept.clear()
+
+    def _make_room(self, most_bytes: int) -> None:
+        for worker in reversed(self.kept.values()):
+            if sum(each.held_bytes for each in self.kept.values() if each.process) > most_bytes:
+                worker.close()
+
+
+class _Worker:
+    def __init__(self, workers: Workers, first_job: Job[Any], backend: str | None) -> None:
+        self.options, self.folder, self.progress = workers.options, workers.folder, workers.progress
+        self.first_job, self._backend = first_job, backend
+        self.process: subprocess.Popen[bytes] | None = None
+        self.held_bytes = 0
+        self._running = ExitStack()
+
+    def ask(self, job: Job[Result]) -> Result:
+        backend, place = self._backend, self.first_job.place()
+        if self.process is None:
+            self.process = self._running.enter_context(self._process(backend, place))
+            self._messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+            self._reader = threading.Thread(
+                target=_read_messages, args=(self.process.stdout, self._messages), daemon=True
+            )
+            self._reader.start()
         options_json = json.dumps(self.options.model_dump(mode="json", exclude_defaults=True))
         request = Request(job, options_json, engine_of(backend) if backend else None, self.folder)
-        place = job.place()
-        label = ", ".join(filter(None, [backend, place.label]))
-        with self._process(backend, place) as process:
-            answer = self._converse(process, pickle.dumps(request), label)
-        answer = json.loads(without_accidents(json.dumps(answer), self.folder, place.root))
+        answer = self._converse(
+            self.process, pickle.dumps(request), ", ".join(filter(None, [backend, place.label]))
+        )
+        answer = json.loads(without_volatile(json.dumps(answer), self.folder, place.root))
         if "error" in answer:
+            self.close()
             raise WorkerError(answer["error"])
+        self.held_bytes = answer["held_bytes"] or _MOST_IDLE_BYTES
         return job.result_adapter().validate_python(answer["result"])
+
+    def close(self) -> None:
+        self.process = None
+        self._running.close()
 
     @contextmanager
     def _process(self, backend: str | None, place: Place) -> Iterator["subprocess.Popen[bytes]"]:
@@ -100,9 +159,7 @@ class Workers:
 
     def _converse(self, process: "subprocess.Popen[bytes]", request: bytes, label: str) -> dict[str, Any]:
         assert process.stdin is not None
-        messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        reader = threading.Thread(target=_read_messages, args=(process.stdout, messages), daemon=True)
-        reader.start()
+        messages, reader = self._messages, self._reader
         with suppress(OSError):
             process.stdin.write(request)
             process.stdin.flush()

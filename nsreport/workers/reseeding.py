@@ -27,7 +27,7 @@ def measure_seeds(options: Options, count: int, progress: Progress) -> dict[str,
             seeded = replace(workers, options=options.replace(seed=seed))
             run_prepare(seeded)
             for backend in workers.backends:
-                run = seeded.run(MeasureHead(None), backend)
+                run = seeded.run(MeasureHead(None, explains=False), backend)
                 if run.current is None:
                     raise ComparisonError(f"With seed {seed}, the models could not be measured. {run.error}")
                 found[backend or run.backend][seed] = judge_measurement(run.current, options.seed)

@@ -15,9 +15,9 @@ class SharedFiles:
     def spool(self) -> Path:
         return self.folder / "spool"
 
-    def sketches(self, backend: str | None) -> Path:
-        """Digests of the outputs, from the head's worker for the base's."""
-        folder = self.folder / f"sketches-{backend}".replace(":", "-")
+    def results_folder(self, backend: str | None) -> Path:
+        """The reference's results, from the head's worker for the base's."""
+        folder = self.folder / f"results-{backend}".replace(":", "-")
         folder.mkdir(exist_ok=True)
         return folder
 
@@ -49,5 +49,5 @@ class SharedFiles:
             kept.mkdir()
             for name in ("spool", "inputs.json"):
                 (self.folder / name).rename(kept / name)
-        for folder in (self.spool, *self.folder.glob("sketches-*")):
+        for folder in (self.spool, *self.folder.glob("results-*")):
             shutil.rmtree(folder, ignore_errors=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,}")
 
 
-def without_accidents(text: str, temporary: Path, root: Path | None = None) -> str:
+def without_volatile(text: str, temporary: Path, root: Path | None = None) -> str:
     """JSON text without what differs from run to run: temporary paths and objects' addresses."""
 
     def escaped(path: object) -> str:

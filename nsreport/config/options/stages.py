@@ -83,6 +83,7 @@ class MeasuringOptions(InputOptions):
     patterns: tuple[str, ...] = option(
         (), "PATTERN", "An extra fusion pattern.", COMPARE | TUNE | TRACE, flag="pattern"
     )
+    explain: bool = option(False, "", "Measure the layers even if the run passes.", ACTION)
     local_batches: int | Literal["all"] | None = option(
         None,
         "N|all",
@@ -102,6 +103,11 @@ class MeasuringOptions(InputOptions):
         le=1024,
     )
     latency: bool = option(False, "", "Time plain calls of what ships. It never gates.", ACTION | COMPARE)
+
+    @property
+    def asks_for_layers(self) -> bool:
+        """A shard cannot know whether the merged run will pass."""
+        return bool(self.explain or self.local_batches or self.blame_batches or self.is_partial)
 
 
 class LimitOptions(CommonOptions):

@@ -1,13 +1,13 @@
 """How far each output fell from the previous model's: whole, in parts, and in what is left out of it."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal
 
 from nsreport.judging.chance import SIGNIFICANT, fisher_test, paired_test
 from nsreport.judging.figures import parts
 from nsreport.judging.figures.outputs import left_out_sums
+from nsreport.report.renaming import renamed
 from nsreport.report.schema import Drop, LeftOutKind, Output, Sums
 from nsreport.report.sums import IDENTICAL_DB, drop_db, figure_db
 
@@ -18,31 +18,17 @@ _LARGE_RISE = 0.25
 def previous_outputs(previous: Sequence[Output], current: Sequence[Output]) -> dict[str, str]:
     """Each output's earlier name. The reference's values tell most: removing one renumbers a tuple."""
 
-    def content(output: Output) -> Hashable:
-        return (output.sums.raw.signal, output.sums.raw.count) if output.sums.raw.signal else id(output)
+    def marks(output: Output) -> list[Hashable]:
+        content = (output.sums.raw.signal, output.sums.raw.count) if output.sums.raw.signal else id(output)
+        found: list[Hashable] = [
+            (output.name, content),
+            content,
+            output.name,
+            (output.is_labels, tuple(output.shape[1:])),
+        ]
+        return [*found, output.is_labels] if len(previous) == len(current) else found
 
-    def form(output: Output) -> Hashable:
-        return output.is_labels, tuple(output.shape[1:])
-
-    names: dict[str, str] = {}
-    keys: list[Callable[[Output], Hashable]] = [
-        lambda o: (o.name, content(o)),
-        content,
-        lambda o: o.name,
-        form,
-    ]
-    if len(previous) == len(current):
-        keys.append(lambda output: output.is_labels)
-    for key in keys:
-        taken = set(names.values())
-        old, new = [o for o in previous if o.name not in taken], [o for o in current if o.name not in names]
-        counts = [Counter(map(key, side)) for side in (old, new)]
-        waiting: dict[Hashable, list[str]] = {}
-        for output in reversed(old):
-            waiting.setdefault(key(output), []).append(output.name)
-        # With another number of like outputs on each side, order cannot tell which is which.
-        names |= {o.name: waiting[key(o)].pop() for o in new if counts[0][key(o)] == counts[1][key(o)]}
-    return {output.name: names[output.name] for output in current if output.name in names}
+    return renamed(*({output.name: marks(output) for output in side} for side in (previous, current)))
 
 
 def drops_of(before: Output, after: Output) -> Iterator[Drop]:

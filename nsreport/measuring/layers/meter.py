@@ -20,8 +20,6 @@ from nsreport.measuring.layers.sampling import Spread
 from nsreport.measuring.layers.tally import SampledSums, Tally, trusted
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.outputs.reader import OutputPair
-from nsreport.measuring.outputs.slices import Layout
-from nsreport.measuring.outputs.values import value_sums
 from nsreport.report.schema import (
     BatchDependence,
     Measured,
@@ -75,8 +73,7 @@ class LayerMeter:
     def add_again(self, run: BatchRun) -> None:
         """A batch that was chosen after the first phase."""
         assert run.tapped is not None
-        pairs = self._outputs.reader.pairs(*run.results, run.batch) if self._spread.blamed else []
-        outputs = [(p, value_sums(p, run.index, Layout())) for p in pairs if p.name in self._outputs.weights]
+        outputs = self._outputs.summed(run.results, run.batch, run.index) if self._spread.blamed else []
         self._add_sample(run, run.tapped, outputs, is_new=run.index not in self._spread.local)
 
     def other_paths(self) -> list[int]:

@@ -1,11 +1,14 @@
 """Runs every model on a batch: each candidate with taps, then the reference once against them all."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nsreport.errors import ComparisonError
+from nsreport.graph.calls import Listener
 from nsreport.graph.ops import Key
+from nsreport.graph.tensors import storage_of
 from nsreport.inputs.batch import Batch
 from nsreport.matching.description import Description, NoLayers
 from nsreport.measuring.clues.evidence import Gatherer
@@ -49,6 +52,8 @@ class Watcher:
         self.keeps_errors = True
         self._moved = MovedScales(candidate)
         self.plan: Plan
+        self.has_idle_weights = False
+        self._paths: set[tuple[Key, ...]] = set()
         self._reference, self._loop = reference, loop
 
     def describe(self, batch: Batch, index: int) -> Description:
@@ -60,7 +65,24 @@ class Watcher:
             description = self._moved.take_out(self._reference, description, batch, index)
         self.plan = Plan(self._reference, description)
         self.inventory.extend(description)
+        if (model := self._reference.in_torch) and self.candidate.in_torch:
+            read = {storage_of(each) for each in description.traces[0].constants}
+            weights = (each for module in model.scopes for each in module.parameters(recurse=False))
+            self.has_idle_weights = any(storage_of(each) not in read for each in weights)
+        self._paths.add(description.traces[1].graph.path)
         return replace(description, flow=self.inventory.flow)
+
+    def find_new_layers(self, batch: Batch, index: int) -> None:
+        """For a batch that is only run plain.
+
+        It may reach weights that no batch has read, which have a size.
+        """
+        if self.has_idle_weights and index:
+            path = self.candidate.run(batch, index, Listener(), self.candidate.opaque)[1]
+            with suppress(NoLayers):
+                if path not in self._paths:
+                    self.describe(batch, index)
+            self.has_idle_weights = True
 
     def tap(self, batch: Batch, index: int, is_blamed: bool, *, afresh: bool = False) -> Tapped:
         try:

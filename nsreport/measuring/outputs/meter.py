@@ -95,6 +95,13 @@ class OutputMeter:
             self.notes[_UNFIT_LABELS] = None
         return summed
 
+    def summed(
+        self, results: tuple[Any, Any], batch: Batch, index: int
+    ) -> list[tuple[OutputPair, OutputSums]]:
+        """Of the blamed outputs, on a batch that has been added already."""
+        pairs = self.reader.pairs(*results, batch)
+        return [(p, value_sums(p, index, Layout())) for p in pairs if p.name in self.weights]
+
     def peek(self, results: tuple[Any, Any], batch: Batch) -> Sums:
         """The first blamed output's gated sums on an extra batch, which leaves no trace."""
         pairs = [pair for pair in self.reader.copy().pairs(*results, batch) if pair.name in self.weights]

@@ -16,6 +16,7 @@ from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
 from nsreport.measuring.outputs.pretrained import pretrained_of
+from nsreport.report.renaming import renamed
 from nsreport.report.schema import MeasuredOutput, Reading, Role, SkippedOutput
 from nsreport.wording import listed
 
@@ -157,11 +158,9 @@ class OutputReader:
     def _name_at_head(self, name: str, ours: Leaves) -> str:
         """An output that the head renamed is read as the head reads it."""
         assert self._head is not None
-        at_head = {output.name: output.shape[1:] for output in self._head}
-        shapes = {n: list(leaf.values.shape[1:]) for n, leaf in ours.items() if isinstance(leaf, Leaf)}
-        old = [n for n, shape in shapes.items() if n not in at_head and shape == shapes.get(name)]
-        new = [n for n, shape in at_head.items() if n not in ours and shape == shapes.get(name)]
-        return dict(zip(old, new, strict=False)).get(name, name)
+        at_head = {output.name: (output.name, tuple(output.shape[1:])) for output in self._head}
+        own = {n: (n, tuple(leaf.values.shape[1:])) for n, leaf in ours.items() if isinstance(leaf, Leaf)}
+        return renamed(at_head, own).get(name, name)
 
     def _check_names(self, ours: Leaves) -> None:
         if not ours:

@@ -176,6 +176,8 @@ class Measured(Record):
     unmatched: Annotated[list[Unmatched], by_key(lambda each: (each.name, each.side))] = []
     batches: Count = 0
     flow: Flow = "custom"
+    is_explained: bool = True
+    """If not, the layers have their settings, weights and sizes, and no figures of their values."""
     sampling: Sampling | None = None
     """Null without layers, and in a stored report whose local figures cover every batch."""
     blame: MeasuredBlame | None = None

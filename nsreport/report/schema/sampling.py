@@ -18,5 +18,7 @@ class Sampling(Record):
     """Those that the local pass took. `Blame.batches` are among them."""
     added: Annotated[list[int], first_by(int)] = []
     """Those that were run again after the first phase, for their error or for layers that few batches run."""
+    is_by_error: bool = False
+    """The batches were chosen for their error, and the cumulative figures cover only them."""
     weights: Annotated[list[BatchWeight], in_batch_order()] = []
     """A batch that is not listed has the weight 1."""

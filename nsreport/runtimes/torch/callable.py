@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.seeding import has_drawn
 from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.torch.first_call import first_call
@@ -68,6 +69,7 @@ class CallableRunner(Runner):
     def start(self, first: Batch) -> Any:
         result, doubt = first_call(self.subject, first)
         self.doubts |= dict.fromkeys(filter(None, [doubt]))
+        self.may_draw = has_drawn(self.subject.seed)
         # Every shard runs the first batch, so all of them know of the state that it changes.
         self._is_proven_shardable = self.subject.state.changes_at_once
         if self.role != "reference":

@@ -1,0 +1,52 @@
+"""Measures another commit's candidate as the head's was measured, without running a reference twice."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from nsreport.measuring.comparison import Comparison
+from nsreport.measuring.reference_results import HeadsResults
+from nsreport.report.schema import Measured, Sums
+
+
+def measure_earlier(
+    opened: Callable[[], Comparison], head: Measured, folder: Path | None
+) -> tuple[Measured, Sums | None]:
+    """With how far the head's reference is from its own. There is no `folder` if its batches are its own."""
+    comparison, results = opened(), HeadsResults(folder) if folder else None
+    if head.is_explained and head.layers:
+        return comparison.measure(results, head.sampling if results else None)[
+            0
+        ], results.drift if results else None
+    if results:
+        results.is_shared = _is_alike(comparison, head) and results.equals(comparison.first_results[0], 0)
+    (measured,) = comparison.gate(results)
+    if folder and results and results.is_shared and not _holds_where_worst(comparison, measured, results):
+        results = HeadsResults(folder)
+        (measured,) = opened().gate(results)
+    return measured, results.drift if results else None
+
+
+def _is_alike(comparison: Comparison, head: Measured) -> bool:
+    """The same ops on the same weights, with none left for other batches."""
+    candidate = comparison.candidates[0]
+    if candidate.layers is None or candidate.layers.watcher.has_idle_weights or comparison.reference.doubts:
+        return False
+    own = candidate.measured(None)
+    is_same = (own.reference_fingerprint, own.reference_ops) == (
+        head.reference_fingerprint,
+        head.reference_ops,
+    )
+    return is_same and not (own.keeps_state or head.keeps_state)
+
+
+def _holds_where_worst(comparison: Comparison, measured: Measured, results: HeadsResults) -> bool:
+    """A reference that differs on some batches would look like error there, and so hide the head's."""
+    errors = [
+        (sum(each.error) / (sum(each.signal) or 1), each.batch)
+        for output in measured.outputs
+        for each in output.sums.batches
+    ]
+    index = max(errors, default=(0, 0))[1]
+    return index == 0 or results.equals(
+        comparison.reference.run_plain(comparison.loop.batches[index], index), index
+    )
