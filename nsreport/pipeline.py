@@ -122,7 +122,7 @@ def _explain(run: Run, judged: Report, workers: Workers, backend: str | None) ->
                 (found,) = workers.follow_up(COMMIT_ROLES[role], backend, job)
                 found = found.replace(metrics=earlier.measurement.metrics)  # the head's code scored them
                 explained = explained.with_earlier(
-                    role, MeasuredEarlier(**vars(earlier) | {"measurement": found})
+                    role, MeasuredEarlier(measurement=found, reference_drift=earlier.reference_drift)
                 )
         current, *baseline = workers.follow_up("head", backend, Explain(batches, is_blamed=True))
     except WorkerError as error:

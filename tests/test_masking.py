@@ -12,6 +12,7 @@ from nsreport.config.options import Options
 from nsreport.config.withheld import restored
 from nsreport.errors import NsreportError, describe_user_error, first_line
 from nsreport.masking import mask
+from nsreport.rendering.saving import savable
 from nsreport.report.file import report_json
 from nsreport.report.masked import masked
 from nsreport.workers.prepare import PrepareError, run_prepare
@@ -122,6 +123,7 @@ def test_save_and_a_notebook_mask_before_they_escape(monkeypatch, tmp_path):
     report = world.report(
         run, notes=[f"Read {AWKWARD}."], team_notes=f"See {AWKWARD}", options={"inputs": AWKWARD}
     )
+    report = savable(report)
     report.save(tmp_path)
     assert not leaks(report._repr_html_(), *((tmp_path / name).read_text("utf-8") for name in FILES))
     assert nsreport.read_report(tmp_path / "report.json").notes == ["Read ***."]

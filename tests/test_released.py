@@ -432,25 +432,3 @@ def test_templates_in_the_released_style_render(name, tmp_path):
     assert f"<p>{report['name']}: ask the inference team.</p>" in documents["report.html"]
     for file, document in documents.items():
         assert [word for word in story(report) if word not in plain(document)] == [], file
-
-
-@pytest.mark.parametrize(
-    ("flow", "variant", "passages"),
-    [
-        ("fx", "", ["fx-or-eager", "default"]),
-        ("eager", "fixed", ["fx-or-eager"]),
-        ("pt2e", "", ["pt2e", "default"]),
-        ("pt2e", "fixed", ["pt2e", "fixed-and-pt2e"]),
-        ("qat", "fixed", []),
-    ],
-)
-def test_advice_passages_are_picked_by_their_conditions(flow, variant, passages, tmp_path):
-    report = read_json(stored("base"))
-    current = report["runs"][0]["current"]
-    clipping = next(finding for finding in current["findings"] if finding["cause"] == "clipping")
-    current.update(flow=flow, findings=[{**clipping, "variant": variant}])
-    (tmp_path / "edited.json").write_text(json.dumps(report))
-    for file, document in render(tmp_path / "edited.json", tmp_path, RELEASED / "templates").items():
-        assert re.findall(r"Passage ([\w-]+)", document) == ["opening", *passages, "closing"], file
-        assert "{{ braces }} and {% signs %}" in document, file
-        assert "when flow" not in document, file

@@ -12,6 +12,9 @@ class Report(schema.Report):
         """Writes report.json, report.md, comment.md and report.html."""
         write_reports(self, Path(folder))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, schema.Report) and vars(self) == vars(other)
+
     def _repr_html_(self) -> str:
         return notebook_frame(self)
 

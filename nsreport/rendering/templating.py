@@ -1,12 +1,11 @@
 """Finds and runs templates: the user's first, then ours."""
 
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.ext import Extension
 
 from nsreport.errors import ReportError
 
@@ -22,10 +21,9 @@ class Templates:
         self,
         filters: Mapping[str, Callable[..., Any]],
         finalize: Callable[[object], object] | None = None,
-        extensions: Sequence[type[Extension]] = (),
         overrides: Path | None = None,
     ) -> None:
-        self._filters, self._finalize, self._extensions = filters, finalize, extensions
+        self._filters, self._finalize = filters, finalize
         if overrides and not Path(overrides).is_dir():
             raise ReportError(f"There is no folder `{overrides}`. Give --templates a folder of templates.")
         ours = jinja2.FileSystemLoader(templates_folder())
@@ -35,7 +33,6 @@ class Templates:
             loader=self._loader,
             autoescape=True,
             finalize=finalize,
-            extensions=extensions,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -46,7 +43,7 @@ class Templates:
 
     def overridden_by(self, folder: Path | None) -> "Templates":
         """Without a folder, the templates that are already compiled."""
-        return Templates(self._filters, self._finalize, self._extensions, folder) if folder else self
+        return Templates(self._filters, self._finalize, folder) if folder else self
 
     def source(self, template: str) -> str:
         try:

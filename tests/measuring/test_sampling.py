@@ -17,7 +17,9 @@ from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.verify import differing_figures, options_to_repeat
 from nsreport.measuring import comparison
 from nsreport.measuring.comparison import Models
+from nsreport.measuring.earlier import measure_earlier
 from nsreport.measuring.loop import Loop
+from nsreport.measuring.reference_results import ReferenceResults
 from nsreport.rendering.markdown.documents import render_comment
 from nsreport.report.sums import add
 from tests import flows
@@ -138,8 +140,10 @@ def test_a_report_from_before_sampling_is_verified_on_every_batch(tmp_path):
 def test_the_base_commit_takes_the_heads_batches(tmp_path):
     model, faulty, data = rare_fault(40, [21])
     loop = Loop([Batch((x,)) for x in data], Options(), flows.engine())
-    (head,) = comparison.measure_models(Models(model, faulty), loop, sketches=tmp_path)
-    base, _ = comparison.measure_base(Models(model, flows.dynamic(model)), loop, head, tmp_path)
+    with comparison.open_comparison(Models(model, faulty), loop) as opened:
+        (head,) = opened.measure(ReferenceResults(tmp_path))
+    with comparison.open_comparison(Models(model, flows.dynamic(model)), loop) as opened:
+        base, _ = measure_earlier(lambda: opened, head, tmp_path)
     assert base.sampling == head.sampling and 21 in base.blame.batches
 
 

@@ -16,8 +16,10 @@ from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring import comparison
 from nsreport.measuring.comparison import Models
+from nsreport.measuring.earlier import measure_earlier
 from nsreport.measuring.layers.loggers import Log
 from nsreport.measuring.loop import Loop
+from nsreport.measuring.reference_results import ReferenceResults
 from nsreport.runtimes.torch.model import TorchModel
 from tests import flows
 from tests.oracle import layers, measured, outputs, sqnr, tapped, total_share
@@ -197,15 +199,14 @@ def test_state_that_only_a_later_batch_changes_is_followed_and_cannot_be_sharded
     assert not models[0].slots.any()
 
 
-def test_the_base_commit_runs_its_batches_in_order_in_both_loops(tmp_path):
-    build = STATEFUL["buffer in place"]
-    (head,) = raw(comparison.measure_models, (build(), [flows.dynamic(build())]), sketches=tmp_path)
-    same, drift = raw(
-        comparison.measure_base, (build(), flows.dynamic(build())), head=head, sketches=tmp_path
-    )
-    assert same is head and not drift.error
+@pytest.mark.parametrize("phase", ["gate", "measure"])
+def test_the_base_commit_runs_its_batches_in_order(tmp_path, phase):
+    build, loop = STATEFUL["buffer in place"], Loop([Batch((x,)) for x in DATA], Options(), flows.engine())
     halved = build().half()
-    other, drift = raw(comparison.measure_base, (build(), halved), head=head, sketches=tmp_path)
+    with comparison.open_comparison(Models(build(), flows.dynamic(build())), loop) as opened:
+        (head,) = getattr(opened, phase)(ReferenceResults(tmp_path))
+    with comparison.open_comparison(Models(build(), halved), loop) as opened:
+        other, drift = measure_earlier(lambda: opened, head, tmp_path)
     expected = sqnr(outputs(build(), DATA), outputs(halved, [x.half() for x in DATA]))
     assert figure(judge_measurement(other, 0)) == approx(expected, abs=0.01) and not drift.error
 

@@ -3,6 +3,7 @@
 import math
 import random
 
+from nsreport import Report
 from nsreport.report import schema as s
 
 HOSTILE = [
@@ -176,7 +177,7 @@ def regression(**fields) -> s.Report:
         "base": s.Base(ref="main", commit="2e" * 20),
         "inputs": s.Inputs(sha256="3d" * 32, batches=8, samples=64),
     }
-    return s.Report(**usual | fields)
+    return Report(**usual | fields)
 
 
 def steady_run(backend: str = "x86", **fields) -> s.Run:
@@ -275,7 +276,7 @@ def with_text_everywhere(text: str) -> s.Report:
             return [spoil(item) for item in value]
         return f"{text} {value}" if isinstance(value, str) else value
 
-    return s.Report.model_validate(spoil(report.model_dump()) | {"options": {text: text}})
+    return Report.model_validate(spoil(report.model_dump()) | {"options": {text: text}})
 
 
 WHY_NO_LAYERS = "The model is a plain function, whose layers cannot be watched."

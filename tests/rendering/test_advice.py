@@ -52,8 +52,7 @@ def own_advice(folder, source):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("Set ${{ secrets.KEY }} {# é #} {% signs %} 'a' \\n <b>", None),
-        ("{{ flow }}\n<!-- when flow=fx -->\n{% if %}\n<!-- when a-b=c -->\nNo.", "{{ flow }}\n\n{% if %}"),
+        ("Ask <b>us</b> in '#é'.", None),
         ('{% if flow == "fx" %}{{ variant }}: {{ layers|join(", ") }}{% endif %}', "default: `a`, `b`"),
         ('{% include "nsreport/advice/clipping.md" %}', ADVICE("clipping", AdviceFacts("fx"))),
     ],

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from nsreport import Report
 from nsreport.cli import main
 from nsreport.errors import ReportError
 from nsreport.rendering import render_comment, render_html, write_reports
 from nsreport.report.file import read_report
-from nsreport.report.schema import Report
 from tests.rendering import reports
 
 FILES = {"report.json", "report.md", "comment.md", "report.html"}
@@ -101,7 +101,7 @@ def test_a_user_overrides_one_block_and_what_it_prints_is_escaped(tmp_path):
 
 def test_a_users_advice_reaches_the_comment_and_the_page(tmp_path):
     (tmp_path / "advice").mkdir()
-    (tmp_path / "advice/per-tensor-weights.md").write_text("<!-- when flow=fx -->\nAsk **us**.\n")
+    (tmp_path / "advice/per-tensor-weights.md").write_text("{% if flow == 'fx' %}Ask **us**.{% endif %}")
     assert "Ask **us**." in render_comment(reports.regression(), templates=tmp_path)
     assert "Ask <strong>us</strong>." in render_html(reports.regression(), tmp_path)
 

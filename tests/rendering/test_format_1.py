@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jsonschema
 
-from nsreport.report.file import read_report
+from nsreport import read_report
 from tests.rendering.markup import Parsed, on_github
 
 ROOT = Path(__file__).parents[2]

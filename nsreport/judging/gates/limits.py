@@ -1,34 +1,24 @@
 """The options that the gate's rules read."""
 
-from dataclasses import dataclass, fields, replace
-
-from nsreport.config.options import Options
+from nsreport.config.options import LimitOptions
+from nsreport.config.options.common import CommonOptions
 from nsreport.report.schema import EarlierRole, Measurement, Score
 
 
-@dataclass(frozen=True)
-class Limits:
-    min_sqnr: float | None
-    min_agreement: float | None
-    max_drop: float
-    max_answer_loss: float
-    max_drift: float | None
-    max_kl: float | None
-    max_growth: float | None
-    min_metric: float | None
-    max_metric_drop: float | None
-    max_metric_loss: float | None
-
+class Limits(LimitOptions):
     @classmethod
-    def of(cls, options: Options) -> "Limits":
-        return cls(**{field.name: getattr(options, field.name) for field in fields(cls)})
+    def of(cls, options: LimitOptions) -> "Limits":
+        names = LimitOptions.model_fields.keys() - CommonOptions.model_fields.keys()
+        return cls.model_construct(**{name: getattr(options, name) for name in names})
 
     def against(self, role: EarlierRole) -> "Limits":
         """The anchor has a limit of its own, and those on size and metrics are for one change at a time."""
         if role == "previous":
             return self
         drop = self.max_drop if self.max_drift is None else self.max_drift
-        return replace(self, max_drop=drop, max_growth=None, max_metric_drop=None, max_metric_loss=None)
+        return self.model_copy(
+            update={"max_drop": drop} | dict.fromkeys(["max_growth", "max_metric_drop", "max_metric_loss"])
+        )
 
     def judge_a_metric(self, current: Measurement, previous: Measurement | None) -> bool:
         scores = scores_of(current)

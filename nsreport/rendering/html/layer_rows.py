@@ -23,8 +23,6 @@ class LayerRow:
     weight_sqnr: str
     local: str
     cumulative: str
-    share: str
-    share_percent: float | None
     harm: str
     """The share, in a report without harms."""
     harm_percent: float | None
@@ -107,8 +105,6 @@ def layer_rows(
                 weight_sqnr=notation.weight_sqnr(layer),
                 local=local,
                 cumulative=cumulative,
-                share=notation.percent(layer.share, 1),
-                share_percent=None if layer.share is None else round(100 * layer.share, 3),
                 harm=notation.percent(harm, 1),
                 harm_percent=None if harm is None else round(100 * harm, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
-from jinja2.ext import Extension
 from markupsafe import Markup
 
 from nsreport.rendering.markdown import gfm
@@ -16,32 +14,6 @@ from nsreport.wording import clip
 _UNSAFE = re.compile(r"[^\w.:#/-]|(?<=[:#])[:#]")
 # A recipe must not crowd the rest out of a comment.
 _MOST_NAMES, _LONGEST_NAME = 50, 200
-_MARKER = re.compile(r"^<!-- *(?:when|always)\b(.*?)--> *$", re.MULTILINE)
-_FACTS = "|".join(field.name for field in fields(AdviceFacts))
-_JINJA = re.compile(r"\{%[-+]?\s*(if|for|set|include|extends)\b|\{\{[^}]*\b(" + _FACTS + r")\b")
-
-
-class _PlainAdvice(Extension):
-    """Translates advice that has `<!-- when flow=fx,eager -->` markers, or no Jinja. Its text stays text."""
-
-    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
-        if _JINJA.search(source) and not _MARKER.search(source):
-            return source
-        parts = ["", *map(str.strip, _MARKER.split(source))]
-        return "".join(
-            f"{{% if {_condition(when)} %}}{{{{ {text!r}|safe }}}}\n\n{{% endif %}}"
-            for when, text in zip(parts[::2], parts[1::2], strict=True)
-            if text
-        )
-
-
-def _condition(when: str) -> str:
-    tests = (test.partition("=") for test in when.split())
-    terms = [
-        f"{key} in {among.split(',')}" if key in ("topic", "flow", "variant") else "false"
-        for key, _, among in tests
-    ]
-    return " and ".join(terms) or "true"
 
 
 def _python(value: float | Sequence[str]) -> Markup:
@@ -62,9 +34,7 @@ def _modules(names: Sequence[str]) -> Markup:
     return _python(list(dict.fromkeys(re.split("[#:]", name)[0] for name in names)))
 
 
-_TEMPLATES = Templates(
-    {"python": _python, "modules": _modules}, finalize=gfm.inline, extensions=[_PlainAdvice]
-)
+_TEMPLATES = Templates({"python": _python, "modules": _modules}, finalize=gfm.inline)
 
 
 def load_advice(overrides: Path | None = None) -> Advice:

@@ -1,0 +1,86 @@
+"""A pull request is gated on plain calls, and its layers are measured only for a question."""
+
+import pytest
+from pytest import approx
+
+from nsreport.config.options import Options
+from nsreport.pipeline import build
+from tests.projects import MODELS, SPECS, Project, plain_sqnr_db
+
+WORSE = MODELS.replace("BITS = 8", "BITS = 4")
+COUNTED = """
+import os
+
+plain_model = float_model
+
+def float_model():
+    model = plain_model()
+    model.register_forward_hook(count)
+    return model
+
+def count(model, inputs, result):
+    if type(model[0]) is nn.Linear:
+        with open(os.environ["CALLS"], "a") as file:
+            file.write(".")
+
+def batches():
+    return [torch.randn(8, 16) for _ in range(30)]
+"""
+# The float model changes on one batch alone, which the first batch cannot show.
+RARE = """
+class Rare(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) * (FACTOR if x.max() > 50 else 1)
+
+def float_model():
+    return Rare(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 8)).eval()
+
+def batches():
+    return [torch.randn(8, 16) * (100 if index == 3 else 1) for index in range(5)]
+"""
+
+
+def built(tmp_path, base, head, *words, **variables):
+    project = Project.create(tmp_path, {"models.py": base})
+    project.commit()
+    project.commit({"models.py": head})
+    code, printed = project.run("build", *SPECS, "--base-ref", "HEAD~1", *words, **variables)
+    assert not project.leftovers()
+    return code, project.report(), project.files()["comment.md"].decode() + printed
+
+
+def test_a_pass_runs_a_shared_reference_about_once_and_still_lists_the_settings(tmp_path):
+    finer = MODELS.replace("{nn.Linear})", "{nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig})")
+    code, report, text = built(tmp_path, MODELS + COUNTED, finer + COUNTED, CALLS=str(tmp_path / "calls"))
+    (run,) = report["runs"]
+    assert (code, report["verdict"]) == (0, "pass")
+    assert 30 <= len((tmp_path / "calls").read_text()) < 40
+    assert all(layer["local_sqnr_db"] is None for layer in run["current"]["layers"])
+    assert "per-tensor to per-channel" in text and "--explain" in text
+
+
+@pytest.mark.parametrize("words", [("--explain",), ("--local-batches", "2"), ("--blame-batches", "1")])
+def test_a_pass_has_layers_when_they_are_asked_for(tmp_path, words):
+    code, report, _ = built(tmp_path, MODELS, MODELS, *words)
+    assert code == 0
+    assert all(report["runs"][0][side]["layers"][-1]["local_sqnr_db"] for side in ("current", "previous"))
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_drop_is_explained_and_keeps_the_figures_of_plain_calls(tmp_path, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("nsreport.workers.processes._MOST_IDLE_BYTES", 0)
+    project = Project.create(tmp_path)
+    project.commit()
+    project.commit({"models.py": WORSE})
+    monkeypatch.chdir(project.root)
+    specs = {flag[2:]: spec for flag, spec in zip(SPECS[::2], SPECS[1::2], strict=True)}
+    (run,) = build(Options(**specs, base_ref="HEAD~1")).runs
+    figures = [each.outputs[0].sqnr_db for each in (run.previous, run.current)]
+    assert figures == approx([plain_sqnr_db(8), plain_sqnr_db(4)], abs=0.01)
+    assert (run.verdict, set(run.change.culprits), run.current.samples) == ("fail", {"0", "2"}, 40)
+
+
+def test_a_reference_that_differs_on_a_later_batch_is_not_shared(tmp_path):
+    code, report, _ = built(tmp_path, f"FACTOR = 1\n{MODELS}{RARE}", f"FACTOR = 2\n{WORSE}{RARE}")
+    assert code == 1 and {"dropped", "reference-changed"} <= {each["code"] for each in report["reasons"]}
