@@ -1,5 +1,6 @@
 """The reference's results, from the head's worker to those of other commits."""
 
+import math
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.graph.differences import INCOMPARABLE, compare
+from nsreport.graph.differences import INCOMPARABLE, compare, energy
 from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
@@ -36,7 +37,9 @@ class ReferenceResults:
         path = self._folder / f"reference-{index}.pt"
         if self._room_bytes > 0:
             try:
-                torch.save(result, path)
+                torch.save(
+                    result, path, _use_new_zipfile_serialization=False
+                )  # no checksum, so twice as fast
                 self._room_bytes -= path.stat().st_size
             except Exception:  # a user's class may refuse in any way
                 self._room_bytes = 0
@@ -63,6 +66,8 @@ class HeadsResults(ReferenceResults):
         return list(both[0]) == list(both[1]) and bool(left) and all(map(torch.equal, left, right))
 
     def add(self, result: Any, batch: Batch, index: int) -> None:
+        if self.is_shared and (self._folder / f"reference-{index}.pt").exists():
+            return
         of_head, own = (
             torch.load(self._folder / f"sketch-{index}.pt", weights_only=True),
             _sketch(result, batch.size),
@@ -75,7 +80,7 @@ class HeadsResults(ReferenceResults):
     def _saved(self, index: int) -> Any:
         # This run wrote the file. A class that this commit lacks only means that the reference is run.
         with suppress(Exception):
-            return torch.load(self._folder / f"reference-{index}.pt", weights_only=False, mmap=True)
+            return torch.load(self._folder / f"reference-{index}.pt", weights_only=False)
         return None
 
 
@@ -84,9 +89,12 @@ def _sketch(result: Any, batch_size: int) -> dict[str, Tensor]:
     sketches = {}
     for name, leaf in LeafFinder().find(result, batch_size).items():
         if isinstance(leaf, Leaf):
-            flat = leaf.values.detach().reshape(-1).float().nan_to_num(0, 0, 0)
-            flat = flat.masked_fill(flat.abs() > 1e30, 0)
-            rows = torch.nn.functional.pad(flat, (0, -len(flat) % _SKETCH_WIDTH)).reshape(-1, _SKETCH_WIDTH)
-            signs = torch.randint(2, (len(rows),), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
-            sketches[name] = (signs @ rows)[: len(flat)].clone()
+            flat = leaf.values.detach().reshape(-1).float()
+            if not math.isfinite(energy(flat)):
+                flat = flat.nan_to_num(0, 0, 0)
+                flat = flat.masked_fill(flat.abs() > 1e30, 0)
+            count = len(flat) // _SKETCH_WIDTH
+            rows, rest = flat.split([count * _SKETCH_WIDTH, len(flat) % _SKETCH_WIDTH])
+            signs = torch.randint(2, (count,), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+            sketches[name] = torch.cat([signs @ rows.view(count, -1), rest]) if count else rest.clone()
     return sketches

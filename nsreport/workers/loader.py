@@ -1,5 +1,6 @@
 """What a job has to hand inside a worker: the run's models and batches, built the same way everywhere."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -120,6 +121,7 @@ class Loader:
             recipe_of=recipe_of,
             allow_pickle=self.options.allow_pickle,
         )
+        gc.collect(1)  # the factory's copies of the model
         self._hold_threads()
         self._check_engine(spec)
         return model

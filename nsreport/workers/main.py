@@ -61,7 +61,8 @@ def _results(
     request: Request[Any], next_request: Callable[[], Request[Any]], progress: Progress
 ) -> Iterator[object]:
     """Later jobs get the first one's options, and what it has left in the loader."""
-    gc.disable()  # imports make millions of objects, and next to no garbage
+    # Importing the libraries makes millions of objects and next to no garbage.
+    gc.set_threshold(100_000, 5, 20)
     work = request.job.load()
 
     from nsreport.config.options import Options
@@ -71,8 +72,6 @@ def _results(
 
     options = Options.model_validate(json.loads(request.options_json))
     hold_to_avx2_if_asked()
-    gc.freeze()
-    gc.enable()
     with use_engine(request.engine):
         loader = Loader(options, request.folder, progress, request.engine)
         while True:

@@ -61,7 +61,9 @@ class OutputMeter:
         )
         self._scored = self._choose_scored(pairs, first)
         # In the blame, outputs count by relative error, so that the largest does not drown the rest.
-        signals = {pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs}
+        signals = {
+            pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs if len(pairs) > 1 or options.shard
+        }
         blamed = [
             p.name
             for p in pairs
