@@ -13,15 +13,15 @@ from rich.text import Text
 
 from nsreport.judging.news import has_news
 from nsreport.progress import Progress, silent
-from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
-from nsreport.rendering.sections.headline import headline
-from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections import overview
+from nsreport.rendering.sections.headline import Headline
 from nsreport.rendering.sections.models import models_headline, models_table, models_worst_first
 from nsreport.rendering.sections.section import Bar, Cell, Section, cut_all, listing
 from nsreport.rendering.text import pieces, plain, visible_lines, without_workflow_commands
+from nsreport.rendering.view import view_of
 from nsreport.report.report_set import ReportSet
-from nsreport.report.schema import Report, Run
-from nsreport.wording import name, visible
+from nsreport.report.schema import Report
+from nsreport.wording import visible
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
 _ROWS = 5
@@ -60,27 +60,31 @@ def show_progress() -> Iterator[Progress]:
 
 
 def print_summary(report: Report, out: Path | None = None) -> None:
-    top = headline(report)
-    title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
-    _print(_sentence(title), bold=True, colour=_COLOURS[report.verdict])
-    _print_section(Section("", bullets=overview.reasons(report)).cut(2 * _ROWS))
-    sections = [*overview.errors(report), *cut_all(overview.backends(report), 4 * _ROWS)]
-    run = next((run for run in worst_first(report) if run.current), None)
-    if run:
-        sections += [Section(f"On {name(run.backend)}")] if len(report.runs) > 1 else []
-        sections += cut_all(_diagnosis(run), _ROWS) + tradeoffs.in_brief(run, None)
-    sections += cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), _ROWS)
-    sections += cut_all(
-        listing("Notes", overview.notes(report) + (run.current.notes if run and run.current else [])), _ROWS
-    )
-    for section in sections:
+    view = view_of(report, most=_ROWS)
+    _print_headline(view.headline)
+    _print_section(replace(view.reasons, title=""))
+    sections = [*overview.errors(report), *view.backends]
+    notes = overview.notes(report)
+    for run in view.runs[:1]:
+        sections += [Section(f"On {run.backend}")] if view.backends else []
+        rest = [] if run.run.change and run.run.change.culprits else run.changes
+        sections += [
+            *run.figures,
+            *run.culprits,
+            *run.leaders,
+            *run.findings[:3],
+            *run.repair,
+            *rest,
+            *run.tradeoffs,
+        ]
+        notes += run.run.current.notes if run.run.current else []
+    for section in [*sections, *view.doubts, *cut_all(listing("Notes", notes), _ROWS)]:
         _print("")
         _print_section(section)
-    closing = [_sentence(results.key_figures(run)), _sentence(results.coverage(run))] if run else []
-    if out:
-        closing.append(f"Report: {visible(str(Path(out) / 'report.html'))}")
+    closing = [_sentence(run.coverage) for run in view.runs[:1]]
+    closing += [f"Report: {visible(str(Path(out) / 'report.html'))}"] if out else []
     if closing:
-        _print("\n" + "\n".join(filter(None, closing)))
+        _print("\n" + "\n".join(closing))
 
 
 def print_summary_of_all(reports: ReportSet, out: Path) -> None:
@@ -91,17 +95,14 @@ def print_summary_of_all(reports: ReportSet, out: Path) -> None:
         if has_news(report):
             print_summary(report, out / model)
             _print("")
-    top = models_headline(reports)
-    title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
-    _print(_sentence(title), bold=True, colour=_COLOURS[top.verdict])
+    _print_headline(models_headline(reports))
     _print_section(replace(models_table(reports), title=""))
     return _print(f"\nReport: {visible(str(out / 'index.html'))}")
 
 
-def _diagnosis(run: Run) -> list[Section]:
-    assert run.current
-    findings = diagnosis.findings(diagnosis.leading_findings(run)[:3], run.current.flow)
-    return [*diagnosis.culprits(run), *findings, *diagnosis.repair(run), *diagnosis.instead_of_culprits(run)]
+def _print_headline(top: Headline) -> None:
+    title = " · ".join(filter(None, [f"{top.word}: {top.sentence}", *top.qualifiers, top.report_name]))
+    _print(_sentence(title), bold=True, colour=_COLOURS[top.verdict])
 
 
 def _print_section(section: Section) -> None:

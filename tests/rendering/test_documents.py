@@ -35,16 +35,14 @@ def test_rendered_text_matches_the_golden_files():
 def test_the_comment_leads_with_verdict_culprit_cause_and_repair():
     in_order = [
         "Fail: centred SQNR fell by 6.0 dB, from 24.0 dB to 18.0 dB",
+        "f1",
+        "Accuracy",
+        "−6.0 dB",
         "body.0.conv",
         "weights: per-channel to per-tensor",
         "models.py:42",
         "(new)",
         "from 18.0 dB to 24.5 dB",
-        "The estimate was 25.0 dB",
-        "−7.0 to −4.5 dB",
-        "Accuracy: 87.5%, reference 93.8%, 8 predictions flipped",
-        "f1: 0.5, reference 0.75",
-        "Compared 5 of 6 layers and 99% of the weights",
     ]
     assert re.search(".*".join(map(re.escape, in_order)), unfolded(), re.DOTALL)
 
@@ -62,11 +60,14 @@ def test_what_did_not_change_is_folded():
         assert folded not in comment.unfolded
 
 
-def test_a_steady_model_gets_a_headline_and_its_coverage_only():
-    comment = on_github(render_comment(s.Report(verdict="pass", runs=[reports.steady_run()])))
-    assert comment.unfolded.split("\n")[0] == "✅ Pass: centred SQNR holds at 24.0 dB"
-    assert "Compared 5 of 6 layers" in comment.unfolded
-    assert "body" not in comment.unfolded
+def test_a_pass_shows_five_lines_at_most():
+    runs = [reports.steady_run(), reports.steady_run("qnnpack", doubts=["Two shares cancel."])]
+    text = render_comment(
+        s.Report(verdict="pass", runs=runs, notes=["A note."]), artifact_url="https://example.org/a"
+    )
+    shown = [line for line in re.sub("(?s)</summary>.*?</details>", "", text).splitlines() if line]
+    assert shown[0].startswith("### ✅ Pass: top-1 agreement holds at 87.5%") and len(shown) <= 5
+    assert "Compared 5 of 6 layers" in text
 
 
 @pytest.mark.parametrize(
@@ -89,12 +90,12 @@ def test_the_headline_says_when_there_is_no_previous_model():
     reasons = [s.Reason(code="no-previous", verdict="warn", text="Why.", against="previous")]
     base = s.Base(ref="main", missing="No spec yet.")
     report = s.Report(verdict="warn", runs=[run], base=base, reasons=reasons)
-    assert headline(report).endswith("Warning: centred SQNR is 24.0 dB · no previous figure")
+    assert headline(report).endswith("no previous figure; top-1 agreement is 87.5% (centred SQNR 24.0 dB)")
 
 
 def test_the_headline_is_about_the_worst_backend_and_hides_no_failure():
     runs = [reports.steady_run("qnnpack"), reports.regression_run("x86")]
-    assert "fell by 6.0 dB on x86" in headline(reports.regression(runs=runs))
+    assert "to 18.0 dB on x86" in headline(reports.regression(runs=runs))
     assert headline(reports.three_backends()).endswith("could not be measured on onednn · fails on x86")
 
 
@@ -110,7 +111,9 @@ def test_the_headline_names_the_output_that_dropped_not_the_lowest():
 
 def test_the_headline_shows_the_drop_that_was_judged_when_an_output_was_renamed():
     previous = reports.measurement(None, [], outputs=[s.Output(name="scores", sqnr_db=34)])
-    assert "centred SQNR fell by 6.0 dB, to 18.0 dB" in unfolded(previous=previous)
+    drop = s.Drop(output="logits", kind="whole", before=34, after=28, drop_db=6)
+    change = s.Change(drop_db=6, output="logits", leading=drop)
+    assert "SQNR fell by 6.0 dB, from 34.0 dB to 28.0 dB" in unfolded(previous=previous, change=change)
 
 
 def test_the_comment_says_why_a_drop_has_no_culprit():
@@ -145,9 +148,10 @@ def test_an_error_report_shows_its_traceback_once():
     assert comment.text.count("KeyError") == 1
 
 
-def test_doubts_about_any_backend_are_never_folded():
+def test_doubts_about_any_backend_reach_the_headline():
     runs = [reports.regression_run(), reports.steady_run("qnnpack", doubts=["Two shares cancel."])]
-    assert "qnnpack: Two shares cancel." in on_github(render_comment(reports.regression(runs=runs))).unfolded
+    comment = on_github(render_comment(reports.regression(runs=runs)))
+    assert "in doubt" in comment.unfolded and "qnnpack: Two shares cancel." in comment.text
 
 
 def test_a_repair_that_was_not_rebuilt_is_called_an_estimate():

@@ -1,7 +1,5 @@
 """Moving about a large model's page in Chromium: history, focus, the pointer and a phone's screen."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
@@ -223,5 +221,5 @@ def test_a_headlines_drop_agrees_with_its_rounded_figures(visit, before_db, afte
     report = between(before_db, after_db)
     page = visit(report)
     expect(page.locator("h1")).to_contain_text(sentence)
-    expect(page.locator(".tiles div", has_text=re.compile("^Change")).locator(".value")).to_have_text(change)
+    expect(page.locator(".tiles div", has_text="SQNR")).to_contain_text("−6.1 dB from 24.1 dB")
     assert sentence in render_comment(report).splitlines()[0]

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from markupsafe import Markup, escape
@@ -15,19 +15,15 @@ from nsreport.rendering.html.from_markdown import markdown_to_html
 from nsreport.rendering.html.prose import prose
 from nsreport.rendering.html.recipe_chart import RecipeChart, recipe_chart
 from nsreport.rendering.html.share_chart import ShareChart, share_chart
-from nsreport.rendering.html.tiles import Tile, tiles
 from nsreport.rendering.markdown.advice import load_advice
-from nsreport.rendering.sections import diagnosis, overview, results, tradeoffs
-from nsreport.rendering.sections.diagnosis import Advice
-from nsreport.rendering.sections.headline import VERDICT_WORDS, headline
-from nsreport.rendering.sections.leading import worst_first
-from nsreport.rendering.sections.outputs import outputs
-from nsreport.rendering.sections.section import Section, cut_all, listing
+from nsreport.rendering.sections import diagnosis
+from nsreport.rendering.sections.section import cut_all
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible_lines
+from nsreport.rendering.view import RunView, view_of
 from nsreport.report.masked import masked
 from nsreport.report.ranking import has_harms
-from nsreport.report.schema import Report, Run
+from nsreport.report.schema import Report
 from nsreport.wording import visible
 
 # The deciding backend lists every layer. The others share what it leaves of this many, to bound the page.
@@ -39,18 +35,10 @@ TEMPLATES = Templates({"prose": prose, "plain": plain, "lines": visible_lines, "
 
 
 @dataclass(frozen=True)
-class RunPage:
+class RunPage(RunView):
     id: str
-    backend: str
-    verdict_word: str
     anchors: dict[str, str]
-    tiles: list[Tile]
-    coverage: str
     culprit_line: str
-    culprits: list[Section]
-    findings: list[Section]
-    repair: list[Section]
-    changes: list[Section]
     shares: ShareChart | None
     depth: DepthChart | None
     layers: list[layer_rows.LayerRow]
@@ -60,34 +48,22 @@ class RunPage:
     has_harms: bool
     was_blamed: bool
     outputs_only: bool
-    outputs: list[Section]
-    samples: list[Section]
-    gaps: list[Section]
-    tradeoffs: list[Section]
     recipe_chart: RecipeChart | None
 
 
 def render_html(report: Report, templates: Path | None = None) -> str:
-    loaded, advice = TEMPLATES.overridden_by(templates), load_advice(templates)
-    runs = [run for run in worst_first(report) if run.current]
-    spare = _PAGE_LAYERS - sum(len(run.current.layers) for run in runs[:1] if run.current)
-    most = max(spare // max(len(runs) - 1, 1), _MIN_LAYERS)
+    loaded, view = TEMPLATES.overridden_by(templates), view_of(report, load_advice(templates), _SECTION_ROWS)
+    spare = _PAGE_LAYERS - sum(len(each.run.current.layers) for each in view.runs[:1] if each.run.current)
+    most = max(spare // max(len(view.runs) - 1, 1), _MIN_LAYERS)
     script = loaded.source("page/script.js")
-    return loaded.render(
-        "report.html.j2",
-        report=report,
-        headline=headline(report),
-        reasons=overview.reasons(report),
-        alerts=overview.errors(report) + listing("Some layer figures are in doubt", overview.doubts(report)),
-        backends=overview.backends(report),
-        notes=listing("Notes", overview.notes(report)),
-        command=[shlex.quote(word) for word in report.command],
-        provenance=overview.provenance(report),
-        runs=[_run_page(run, index, most if index else None, advice) for index, run in enumerate(runs)],
-        style=Markup(loaded.source("page/style.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    own = {
+        "command": [shlex.quote(word) for word in report.command],
+        "runs": [_run_page(each, index, most if index else None) for index, each in enumerate(view.runs)],
+        "style": Markup(loaded.source("page/style.css")),
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+    return loaded.render("report.html.j2", **vars(view) | own)
 
 
 def notebook_frame(report: Report) -> str:
@@ -99,25 +75,18 @@ def notebook_frame(report: Report) -> str:
     )
 
 
-def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage:
-    current = run.current
+def _run_page(view: RunView, index: int, most: int | None) -> RunPage:
+    run, current = view.run, view.run.current
     assert current
     prefix = f"backend{index + 1}-" if index else ""
     layers = layer_rows.listed_layers(run, most)
     anchors = layer_rows.anchors_of(layers, f"{prefix}layer-")
     before = layer_rows.previous_layers(run)
     return RunPage(
+        **vars(replace(view, changes=cut_all(view.changes, _CHANGED_ROWS))),
         id=prefix,
-        backend=visible(run.backend),
-        verdict_word=VERDICT_WORDS[run.verdict],
         anchors=anchors,
-        tiles=tiles(run),
-        coverage=results.coverage(run),
         culprit_line=culprit_line(run),
-        culprits=diagnosis.culprits(run),
-        findings=diagnosis.findings(current.findings, current.flow, advice),
-        repair=diagnosis.repair(run, advice) + diagnosis.how_to_keep_float(run, advice),
-        changes=cut_all(diagnosis.other_changes(run), _CHANGED_ROWS),
         shares=share_chart(run, anchors),
         depth=depth_chart(run, before, anchors),
         layers=layer_rows.layer_rows(run, layers, before, anchors),
@@ -127,9 +96,5 @@ def _run_page(run: Run, index: int, most: int | None, advice: Advice) -> RunPage
         has_harms=has_harms(current.layers),
         was_blamed=current.blame is not None,
         outputs_only=bool(current.why_no_layers),
-        outputs=cut_all(outputs(run), _SECTION_ROWS),
-        samples=cut_all(results.samples(current), _SECTION_ROWS),
-        tradeoffs=cut_all(tradeoffs.in_full(run), _SECTION_ROWS),
         recipe_chart=recipe_chart(current),
-        gaps=cut_all(results.gaps(run), _SECTION_ROWS),
     )

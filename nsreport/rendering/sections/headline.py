@@ -1,17 +1,16 @@
 """The verdict in a sentence."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nsreport.judging.gates.breaches import claim
-from nsreport.rendering.sections import notation
-from nsreport.rendering.sections.leading import gated_label, lead, worst_first
-from nsreport.report.schema import Reason, ReasonCode, Report, Run, Verdict
-from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
+from nsreport.rendering.sections.figures import Line, figure_lines
+from nsreport.rendering.sections.leading import worst_first
+from nsreport.report.schema import WORST_FIRST, Reason, ReasonCode, Report, Run, Verdict
 from nsreport.wording import listed, name
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
 EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
-_QUALIFIERS: dict[ReasonCode, str] = {
+_TAGS: dict[ReasonCode, str] = {
     "base-failed": "base not built",
     "below-minimum": "minimum not met",
     "non-finite": "not finite",
@@ -51,83 +50,67 @@ class Headline:
     """Empty for the default name."""
 
 
+def tags(reasons: Iterable[Reason]) -> list[str]:
+    return list(dict.fromkeys(_TAGS[each.code] for each in reasons if each.code in _TAGS))
+
+
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
-    leading = _leading_reason(report)
-    others = (reason for reason in report.reasons if not (leading and reason.code == leading.code))
-    qualifiers = [_QUALIFIERS[reason.code] for reason in others if reason.code in _QUALIFIERS]
-    if failing := [run.backend for run in runs if run.verdict == "fail" and run is not runs[0]]:
-        qualifiers.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
-    if any(run.current and run.current.doubts for run in runs):
-        qualifiers.append("some layer figures in doubt")
-    if leading and leading.figure:
-        where = f" on {name(leading.backend)}" if leading.backend and len(runs) > 1 else ""
-        sentence = claim(leading.figure, leading.against) + where
-    elif runs and not report.error:
-        sentence = _sentence(runs[0], names_backend=len(runs) > 1)
-    else:
+    run = runs[0] if runs else None
+    lines = figure_lines(report, run) if run else []
+    deciding = [each for each in report.reasons if each.verdict == report.verdict]
+    # A broken limit is told by its figure, and any other reason by its tag.
+    told = {
+        k.code for k in deciding if k.figure and k.against != "anchor" and run and k.backend == run.backend
+    }
+    told |= {each.code for each in deciding if each.code == "non-finite"}
+    told -= {"accepted", "reference-changed", "left-out"}
+    others = tags(each for each in report.reasons if each.code not in told)
+    if run is None or report.error:
         sentence = "the run could not be finished" if runs else "the comparison could not be made"
+    else:
+        where = f" on {name(run.backend)}" if len(runs) > 1 else ""
+        sentence = _sentence(
+            run,
+            lines,
+            where,
+            is_by_sqnr=not told and any(k.code in ("dropped", "below-minimum") for k in deciding),
+        )
+        if not told and deciding and deciding[0].code in _TAGS and run.current:
+            sentence = f"{others.pop(0)}; {sentence}"
+    if failing := [each.backend for each in runs[1:] if each.verdict == "fail"]:
+        others.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
+    if any(each.current and each.current.doubts for each in runs):
+        others.append("some layer figures in doubt")
     return Headline(
         verdict=report.verdict,
         word=VERDICT_WORDS[report.verdict],
         emoji=EMOJI[report.verdict],
         sentence=sentence,
-        qualifiers=list(dict.fromkeys(qualifiers)),
+        qualifiers=others,
         report_name="" if report.name == "nsreport" else name(report.name),
     )
 
 
-def _leading_reason(report: Report) -> Reason | None:
-    """What fails the run, where the SQNR of a whole output does not."""
-    failing = [each for each in report.reasons if each.figure and each.verdict == report.verdict == "fail"]
-    is_sqnr = any(
-        each.code in ("dropped", "below-minimum") and each.figure and each.figure.kind == "sqnr"
-        for each in failing
-    )
-    return None if is_sqnr else next((each for each in failing if each.against != "anchor"), None)
-
-
-def _sentence(run: Run, names_backend: bool) -> str:
-    where = f" on {name(run.backend)}" if names_backend else ""
+def _sentence(run: Run, lines: list[Line], where: str, is_by_sqnr: bool) -> str:
+    """The figure that decides, or else the task's, and beside it the other of the task's and the SQNR."""
     if run.current is None:
         return f"the models could not be measured{where}"
-    shown = lead(run)
-    if run.current.metrics and (
-        shown is None or (shown.output.sums.unlike_batches and not shown.output.sums.raw.non_finite)
-    ):
-        score = run.current.metrics[0]
-        now, reference = (notation.significant(value, 4) for value in (score.candidate, score.reference))
-        return f"{name(score.name)} is {now}{where}, and the reference's {reference}"
-    if shown is None:
-        return f"no output could be compared{where}"
-    output, before = shown.output, shown.before
-    subject = gated_label(output) + (f" of {name(output.name)}" if len(run.current.outputs) > 1 else "")
-    if output.sums.raw.non_finite:
+    if any(output.sums.raw.non_finite for output in run.current.outputs):
         return f"the candidate gives inf or NaN{where}"
-    if output.disagreement is not None and output.is_labels:
-        was = f", from {notation.percent(before.disagreement, 1)}" if before and before.is_labels else ""
-        share = notation.percent(output.disagreement, 1)
-        return f"{share} of the labels in {name(output.name)} differ{where}{was}"
-    if part := shown.drop:
-        return f"a part of {name(output.name)} {_moved(part.drop_db, part.before, part.after, where)}"
-    if output.gated_db is None:
-        return f"{subject} could not be told{where}"
-    if shown.drop_db is None:
-        return f"{subject} is {_level(output.gated_db)}{where}"
-    return f"{subject} {_moved(shown.drop_db, before.gated_db if before else None, output.gated_db, where)}"
-
-
-def _moved(drop_db: float, before_db: float | None, after_db: float, where: str) -> str:
-    drop_db = notation.rounded_drop(drop_db, before_db, after_db)
-    if not drop_db:
-        return f"holds at {_level(after_db)}{where}"
-    verb = "fell" if drop_db > 0 else "rose"
-    levels = ("" if before_db is None else f"from {_level(before_db)} ") + f"to {_level(after_db)}"
-    if max(before_db or 0, after_db) > EXACT_DB:
-        # The gate counts from EXACT_DB, so its drop is not the difference of these two.
-        return f"{verb}{where} {levels}"
-    return f"{verb} by {notation.number(abs(drop_db))} dB{where}, {levels}"
-
-
-def _level(sqnr_db: float) -> str:
-    return f"{notation.number(sqnr_db)} dB" + (" (identical)" if sqnr_db >= IDENTICAL_DB else "")
+    quality = [line for line in lines if line.kind != "size" or line.verdict != "pass"]
+    if not quality:
+        return f"no output could be compared{where}"
+    first = min(quality, key=lambda k: (WORST_FIRST.index(k.verdict), is_by_sqnr and k.kind != "sqnr"))
+    is_sqnr = first.kind.endswith("sqnr")
+    beside = next((k for k in quality if k.kind.endswith("sqnr") != is_sqnr and k.value is not None), None)
+    sentence = first.clause + where
+    if first.verdict != "pass" and first.limits[0].startswith("at "):
+        sentence += f", and must be {first.limits[0]}"
+    elif first.verdict != "pass" and first.limits[0].endswith("reference"):
+        sentence += f", against the reference's {first.written(first.reference)}"
+    if beside is None:
+        return sentence
+    return (
+        f"{sentence} ({beside.label} {beside.change if beside.was not in ('', beside.now) else beside.now})"
+    )

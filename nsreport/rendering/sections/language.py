@@ -19,25 +19,6 @@ def language_output(measurement: Measurement | None) -> Output | None:
     return next((each for each in measurement.outputs if each.sums.tokens), None) if measurement else None
 
 
-def key_figures(run: Run) -> list[str]:
-    output, parts = language_output(run.current), []
-    before = previous_output(run, output) if output else None
-    if output and output.perplexity:
-        now = perplexity(output.perplexity.candidate)
-        was = perplexity(before.perplexity.candidate) if before and before.perplexity else now
-        parts.append(
-            f"Perplexity: {_with_was(now, was)}, reference {perplexity(output.perplexity.reference)}"
-        )
-    if output and output.kl_percentiles:
-        now = notation.significant(output.kl)
-        was = notation.significant(before.kl) if before and before.kl is not None else now
-        tail = notation.significant(output.kl_percentiles.get("99"))
-        parts.append(f"KL: mean {_with_was(now, was)}, 99th percentile {tail}")
-    if run.current and run.current.generations:
-        parts.append(f"Same text: {same_text(run.current.generations)}")
-    return parts
-
-
 def perplexity(value: float) -> str:
     return notation.number(value, 2) if value < 1e6 else notation.significant(value)
 
@@ -134,7 +115,3 @@ def _start(text: str, length: int) -> str:
 
 def _end(text: str, length: int) -> str:
     return name(text if len(text) <= length else f"…{text[1 - length :]}")
-
-
-def _with_was(now: str, was: str) -> str:
-    return now if was == now else f"{now} (was {was})"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from nsreport.rendering.sections.notation import rounded_drop
 from nsreport.report.schema import Drop, Interval, Output, Report, Run, Verdict
 from nsreport.report.sums import IDENTICAL_DB, drop_db
 
@@ -17,12 +16,6 @@ class Lead:
     drop_interval: Interval | None = None
     drop: Drop | None = None
     """Set where a part of the output, or its labels, decide."""
-
-    @property
-    def rounded_drop_db(self) -> float | None:
-        if self.drop_db is None:
-            return None
-        return rounded_drop(self.drop_db, self.before.gated_db if self.before else None, self.output.gated_db)
 
 
 def worst_first(report: Report) -> list[Run]:

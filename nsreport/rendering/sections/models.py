@@ -3,10 +3,10 @@
 from collections import Counter
 
 from nsreport.judging.news import has_news
-from nsreport.rendering.sections import notation
-from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, headline
-from nsreport.rendering.sections.leading import lead, worst_first
-from nsreport.rendering.sections.section import Cell, Column, Section, figure, table
+from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, tags
+from nsreport.rendering.sections.leading import worst_first
+from nsreport.rendering.sections.overview import SUMMARY_COLUMNS, summary_cells
+from nsreport.rendering.sections.section import Cell, Section, table
 from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import WORST_FIRST, Report, Verdict
 from nsreport.wording import clip, name
@@ -19,7 +19,7 @@ _VERBS: dict[Verdict, tuple[str, str]] = {
     "pass": ("passes", "pass"),
 }
 _MOST_QUALIFIERS = 2
-_LONGEST_CULPRIT = 60
+_LONGEST_NOTE = 160
 
 
 def models_worst_first(reports: ReportSet) -> dict[str, Report]:
@@ -49,34 +49,19 @@ def models_headline(reports: ReportSet) -> Headline:
 
 def models_table(reports: ReportSet) -> Section:
     """Each row is of the model's worst backend."""
-    columns: list[Column | str] = [
-        "Model",
-        "Verdict",
-        *map(figure, ("Previous", "SQNR", "Change")),
-        "First culprit",
-        "Note",
+    rows: list[list[Cell]] = [
+        [
+            name(model),
+            VERDICT_WORDS[report.verdict],
+            *summary_cells(report, next(iter(worst_first(report)), None)),
+            clip(_note(report), _LONGEST_NOTE),
+        ]
+        for model, report in models_worst_first(reports).items()
     ]
-    return table("Models", columns, [_row(*item) for item in models_worst_first(reports).items()])[0]
+    return table("Models", ["Model", "Verdict", *SUMMARY_COLUMNS, "Note"], rows)[0]
 
 
-def _row(model: str, report: Report) -> list[Cell]:
-    row: list[Cell] = [name(model), VERDICT_WORDS[report.verdict]]
-    note = ", ".join(headline(report).qualifiers[:_MOST_QUALIFIERS])
-    run = next(iter(worst_first(report)), None)
-    shown = lead(run) if run else None
-    if run is None or shown is None:
-        return [*row, "", "not measured", "", "", clip(note, 120)]
-    culprits = run.change.culprits[:1] if run.change else []
-    if part := shown.drop:
-        note = ", ".join(filter(None, ["labels" if part.kind == "labels" else "a part of an output", note]))
-    before, after = shown.before.gated_db if shown.before else None, shown.output.gated_db
-    if part and part.kind != "labels":
-        before, after = part.before, part.after
-    return [
-        *row,
-        "" if before is None else notation.decibels(before),
-        notation.decibels(after),
-        "" if shown.drop_db is None else notation.gain(shown.drop_db),
-        "".join(name(clip(culprit, _LONGEST_CULPRIT)) for culprit in culprits),
-        clip(note, 120),
-    ]
+def _note(report: Report) -> str:
+    if report.verdict == "error" and report.reasons:
+        return report.reasons[0].text
+    return ", ".join(tags(report.reasons)[:_MOST_QUALIFIERS])

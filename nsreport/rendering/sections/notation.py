@@ -33,13 +33,6 @@ def gain(drop_db: float | None) -> str:
     return MISSING if drop_db is None else f"{number(-drop_db, sign='+')} dB"
 
 
-def rounded_drop(drop_db: float, before_db: float | None, after_db: float | None) -> float:
-    """The drop to show beside its two figures: their difference after rounding, so that the three agree."""
-    if before_db is None or after_db is None or abs(before_db - after_db - drop_db) > 0.01:
-        return round(drop_db, 1)
-    return round(round(before_db, 1) - round(after_db, 1), 1)
-
-
 def interval(bounds: Interval | None) -> str:
     return f"{number(bounds.low)} to {number(bounds.high)} dB" if bounds else MISSING
 

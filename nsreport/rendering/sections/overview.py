@@ -2,23 +2,34 @@
 
 import json
 
-from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.figures import figure_lines, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS
 from nsreport.rendering.sections.history import history
-from nsreport.rendering.sections.leading import lead
-from nsreport.rendering.sections.section import Cell, Section, figure, table
-from nsreport.report.schema import Report, Run
-from nsreport.wording import counted, listed, name
+from nsreport.rendering.sections.section import Cell, Column, Section, figure, table
+from nsreport.report.schema import WORST_FIRST, Report, Run
+from nsreport.wording import clip, counted, listed, name
+
+SUMMARY_COLUMNS: list[Column | str] = [
+    "Answers",
+    *map(figure, ("Previous", "SQNR", "Change")),
+    "First culprit",
+]
+_LONGEST_CULPRIT = 60
 
 
-def reasons(report: Report) -> list[str]:
-    """Why the verdict is what it is, and what else limits it."""
+def reasons(report: Report, beside_figures: bool = False) -> list[str]:
+    """Why the verdict is what it is. Beside the tables of figures, only what they do not say."""
     # An error is shown whole, so the reason that only quotes its start is left out.
     starts = tuple(section.block.strip().split("\n")[0][:100] for section in errors(report))
     lines = [
-        _on(report, reason.backend) + reason.text
+        _on(report, reason.backend) + text
         for reason in report.reasons
         if not (reason.code == "not-measured" and reason.text.startswith(starts))
+        if (
+            text := reason.remedy
+            if beside_figures and reason.figure and reason.against != "anchor"
+            else reason.text
+        )
     ]
     base = report.base
     if base and base.changed_dependency_files:
@@ -26,7 +37,7 @@ def reasons(report: Report) -> list[str]:
             f"{listed(base.changed_dependency_files, 4)} changed, but both commits ran in one environment: "
             "the effect of other package versions was not measured."
         )
-    return lines + history(report)
+    return list(dict.fromkeys(lines)) + history(report)
 
 
 def notes(report: Report) -> list[str]:
@@ -60,12 +71,26 @@ def errors(report: Report) -> list[Section]:
 def backends(report: Report) -> list[Section]:
     if len(report.runs) < 2:
         return []
-    titles = ("Previous", "SQNR", "Change", "Top-1 agreement", "Accuracy", "Weights quantized")
-    return table(
-        "Backends side by side",
-        ["Backend", "Verdict", *map(figure, titles), "First culprit"],
-        [_backend_row(run) for run in report.runs],
+    rows = [
+        [name(run.backend), VERDICT_WORDS[run.verdict], *summary_cells(report, run)] for run in report.runs
+    ]
+    return table("Backends side by side", ["Backend", "Verdict", *SUMMARY_COLUMNS], rows)
+
+
+def summary_cells(report: Report, run: Run | None) -> list[Cell]:
+    """One run in a row of `SUMMARY_COLUMNS`."""
+    lines = figure_lines(report, run) if run else []
+    worst = min(
+        (k for k in lines if k.kind.endswith("sqnr")),
+        key=lambda k: WORST_FIRST.index(k.verdict),
+        default=None,
     )
+    task = [line for line in lines if line.kind in ("metric", "accuracy", "agreement")][:1]
+    if run is None or not (worst or task):
+        return ["", "", "not measured", "", ""]
+    culprits = run.change.culprits[:1] if run.change else []
+    decibels = [worst.was, worst.now, worst.change] if worst else [""] * 3
+    return [in_one_line(task), *decibels, "".join(name(clip(each, _LONGEST_CULPRIT)) for each in culprits)]
 
 
 def provenance(report: Report) -> list[Section]:
@@ -98,26 +123,6 @@ def provenance(report: Report) -> list[Section]:
 
 def _on(report: Report, backend: str | None) -> str:
     return f"{name(backend)}: " if backend and len(report.runs) > 1 else ""
-
-
-def _backend_row(run: Run) -> list[Cell]:
-    row: list[Cell] = [name(run.backend), VERDICT_WORDS[run.verdict]]
-    shown, current = lead(run), run.current
-    if not (shown and current):
-        return [*row, "", "not measured", "", "", "", "", ""]
-    output, accuracy, covered = shown.output, current.accuracy, current.coverage
-    return [
-        *row,
-        notation.decibels(shown.before.gated_db) if shown.before else "",
-        notation.decibels(output.gated_db),
-        "" if shown.drop_db is None else notation.gain(shown.rounded_drop_db),
-        "" if output.top1_agreement is None else notation.percent(output.top1_agreement, 1),
-        notation.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
-        "not measured"
-        if current.why_no_layers
-        else notation.portion(covered.quantized_weights, covered.weights),
-        listed(run.change.culprits[:1]) if run.change else "",
-    ]
 
 
 def _run_facts(run: Run) -> list[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """The table of recipes: each one's size, quality and speed beside the candidate's."""
 
 from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
-from nsreport.rendering.sections import costs, language, notation
+from nsreport.rendering.sections import language, notation, speed
 from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report.schema import Measurement, Recipe
 from nsreport.wording import name
@@ -55,5 +55,5 @@ def _row(recipe: Recipe, measurement: Measurement) -> list[str]:
         language.perplexity(output.perplexity.candidate) if output and output.perplexity else "",
         notation.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
         language.same_text(recipe.generations) if recipe.generations else "",
-        costs.relative_time(recipe.latency) if recipe.latency else "",
+        speed.relative_time(recipe.latency) if recipe.latency else "",
     ]

@@ -1,55 +1,12 @@
 """Sections of one backend's figures, and of what they leave out."""
 
-from nsreport.rendering.sections import costs, language, notation
-from nsreport.rendering.sections.leading import Lead, lead
+from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.outputs import reading_line, sample_name
 from nsreport.rendering.sections.runtime_gap import gap_line
 from nsreport.rendering.sections.sampling import sampling_line
 from nsreport.rendering.sections.section import Section, figure, listing, table
 from nsreport.report.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted, listed, name
-
-_METRICS_IN_A_LINE = 4
-
-
-def key_figures(run: Run) -> str:
-    """What a reviewer wants beside the headline's figure, on one line."""
-    if run.current is None:
-        return ""
-    shown = lead(run)
-    parts = _output_figures(shown) if shown else []
-    parts += language.key_figures(run)
-    if accuracy := run.current.accuracy:
-        was = candidate_accuracy(run.previous.accuracy) if run.previous and run.previous.accuracy else ""
-        parts.append(
-            f"Accuracy: {_now_and_was(candidate_accuracy(accuracy), was)}, reference "
-            f"{reference_accuracy(accuracy)}, {_flipped(accuracy)}"
-        )
-    earlier = (
-        {s.name: notation.significant(s.candidate, 4) for s in run.previous.metrics} if run.previous else {}
-    )
-    for score in run.current.metrics[:_METRICS_IN_A_LINE]:
-        now, reference = (notation.significant(value, 4) for value in (score.candidate, score.reference))
-        parts.append(
-            f"{name(score.name)}: {_now_and_was(now, earlier.get(score.name, ''))}, reference {reference}"
-        )
-    return " · ".join(filter(None, [*parts, *costs.key_figures(run), gap_line(run.current)]))
-
-
-def _output_figures(shown: Lead) -> list[str]:
-    output, before = shown.output, shown.before
-    parts = []
-    if shown.drop_interval:
-        parts.append(f"95% interval of the change: {notation.gain_interval(shown.drop_interval)}")
-    elif output.interval and not shown.drop:
-        parts.append(f"95% interval: {notation.interval(output.interval)}")
-    if output.top1_agreement is not None:
-        was = notation.percent(before.top1_agreement, 1) if before else ""
-        parts.append(f"Top-1 agreement: {_now_and_was(notation.percent(output.top1_agreement, 1), was)}")
-    if output.disagreement is not None and not output.is_labels:
-        was = notation.percent(before.disagreement, 1) if before else ""
-        parts.append(f"Decisions flipped: {_now_and_was(notation.percent(output.disagreement, 1), was)}")
-    return parts
 
 
 def _flipped(accuracy: Accuracy) -> str:
@@ -58,14 +15,6 @@ def _flipped(accuracy: Accuracy) -> str:
         return flipped
     counts = f"{accuracy.right_to_wrong:,} right to wrong, {accuracy.wrong_to_right:,} wrong to right"
     return f"{flipped} ({counts}; McNemar's p = {notation.significant(accuracy.mcnemar_p, 2)})"
-
-
-def candidate_accuracy(accuracy: Accuracy) -> str:
-    return notation.portion(accuracy.candidate_correct, accuracy.labelled, 1)
-
-
-def reference_accuracy(accuracy: Accuracy) -> str:
-    return notation.portion(accuracy.reference_correct, accuracy.labelled, 1)
 
 
 def coverage(run: Run) -> str:
@@ -87,7 +36,10 @@ def coverage(run: Run) -> str:
     covering = f"Compared {compared} {where}. Quantized: {quantized}{sizes}."
     if run.current.why_no_layers:
         covering = f"Compared only the outputs, {where}."
-    return " ".join(filter(None, [covering, sampling_line(run.current), reading_line(run.current)]))
+    bounds = run.change.interval if run.change else None
+    chance = f"The SQNR's change has a 95% interval of {notation.gain_interval(bounds)}." if bounds else ""
+    rest = [chance, sampling_line(run.current), reading_line(run.current), gap_line(run.current)]
+    return " ".join(filter(None, [covering, *rest]))
 
 
 def samples(measurement: Measurement) -> list[Section]:
@@ -112,7 +64,7 @@ def samples(measurement: Measurement) -> list[Section]:
             ]
             for flip in accuracy.flips
         ]
-        footnote = f"{accuracy.flipped:,} of {counted(accuracy.labelled, 'labelled prediction')} flipped."
+        footnote = f"Of {accuracy.labelled:,} labelled, {_flipped(accuracy)}."
         titles = ["Batch", "Index", "Label", "Reference", "Candidate", "Sample"]
         sections += table("Flipped predictions", titles, flips, footnote)
     return sections
@@ -148,7 +100,3 @@ def layers(measurement: Measurement) -> list[Section]:
 
 def _label(value: int | str) -> str:
     return name(value) if isinstance(value, str) else str(value)
-
-
-def _now_and_was(now: str, was: str) -> str:
-    return f"{now} (was {was})" if was and was != now else now

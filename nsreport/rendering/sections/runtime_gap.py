@@ -19,8 +19,8 @@ def gap_line(measurement: Measurement) -> str:
         return ""
     gap_db = measurement.runtime_gap_db
     if gap_db is not None and gap_db >= EXACT_DB:
-        return "Runtime gap: none"
-    return f"Runtime gap: {'cannot be told' if gap_db is None else notation.decibels(gap_db)}"
+        return "Runtime gap: none."
+    return f"Runtime gap: {'cannot be told' if gap_db is None else notation.decibels(gap_db)}."
 
 
 def gap_as_culprit(run: Run) -> list[Section]:

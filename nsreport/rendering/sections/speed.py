@@ -1,4 +1,4 @@
-"""What a model costs beside its quality: its size and its speed."""
+"""How fast a model is."""
 
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.section import Section
@@ -7,14 +7,6 @@ from nsreport.wording import counted
 
 # Run by PyTorch itself, these flows only simulate their integer kernels.
 _SIMULATED = ("pt2e", "qat")
-
-
-def key_figures(run: Run) -> list[str]:
-    before, after = (each.coverage.weight_bytes if each else 0 for each in (run.previous, run.current))
-    if not (before and after):
-        return []
-    change = f"was {notation.size(before)}, {notation.growth(after / before)}"
-    return [f"Size: {notation.size(after)} ({'unchanged' if after == before else change})"]
 
 
 def speed(run: Run) -> list[Section]:
