@@ -221,5 +221,5 @@ def test_a_headlines_drop_agrees_with_its_rounded_figures(visit, before_db, afte
     report = between(before_db, after_db)
     page = visit(report)
     expect(page.locator("h1")).to_contain_text(sentence)
-    expect(page.locator(".tiles div", has_text="SQNR")).to_contain_text("−6.1 dB from 24.1 dB")
+    expect(page.locator(".tiles div", has_text="SQNR")).to_contain_text(f"{change} from {before_db:.1f} dB")
     assert sentence in render_comment(report).splitlines()[0]
