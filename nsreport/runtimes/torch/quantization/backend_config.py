@@ -36,7 +36,7 @@ def rules_for(engine: str, config: object | None = None) -> BackendRules:
     try:
         importlib.import_module("torch.ao.quantization.backend_config.utils")  # a cold import fails without
         module = importlib.import_module(f"torch.ao.quantization.backend_config.{engine}")
-    except ImportError:
+    except (ImportError, AttributeError):  # the package is gone, or the dtypes that it names
         return BackendRules(engine)
     return read_rules(getattr(module, f"get_{engine}_backend_config")())
 
