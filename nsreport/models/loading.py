@@ -14,7 +14,7 @@ from nsreport.models.huggingface import load_pretrained
 from nsreport.models.saved import load_saved_model
 from nsreport.models.sharing import guarding_earlier_models, remember_model
 from nsreport.models.state_dicts import load_state_into
-from nsreport.runtimes.registry import recognise
+from nsreport.runtimes.registry import RUNTIMES, recognise
 from nsreport.runtimes.runtime import Exported, Model
 
 __all__ = [
@@ -41,6 +41,8 @@ def load_model(
 ) -> Model:
     """Set the engine first: building and loading both pack weights for it."""
     parsed = parse_spec(spec)
+    for runtime in RUNTIMES:
+        runtime.watch()
     if isinstance(parsed, HubSpec):
         return load_pretrained(parsed.name, parsed.revision, allow_pickle=allow_pickle)
     if not isinstance(parsed, CodeSpec):
@@ -113,6 +115,8 @@ def _required(parameters: Mapping[str, inspect.Parameter]) -> list[str]:
 def _is_factory(found: object) -> bool:
     """A class, or a function that does not need a batch."""
     if isinstance(getattr(found, "__self__", found), torch.nn.Module | torch.export.ExportedProgram):
+        return False
+    if type(found).__name__ == "CompiledModel":  # OpenVINO's can be called without arguments
         return False
     parameters = _named_parameters(found)
     if inspect.isclass(found) or parameters is None:

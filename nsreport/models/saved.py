@@ -27,7 +27,10 @@ _FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     sys.audit(LOAD_EVENT, path)
     if path.is_dir():
-        return load_pretrained(str(path), None, allow_pickle=allow_pickle)
+        # A checkpoint's folder often has an export beside it.
+        is_checkpoint = any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*.bin"))
+        exported = None if is_checkpoint else recognise(path)
+        return exported or load_pretrained(str(path), None, allow_pickle=allow_pickle)
     if path.suffix == ".py":
         raise SpecError(f"`{path}` needs the name of a model or factory in it: `{path}:name`.")
     kind = saved_files.identify(path, SpecError)
@@ -44,7 +47,8 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
     if kind == "other":
         raise SpecError(
             f"`{path}` is not a saved PyTorch model. Expected the work of `torch.export.save`, "
-            "`torch.jit.save` or `torch.save`, a `.onnx`, `.pte` or `.gguf` file, or a Hugging Face folder."
+            "`torch.jit.save` or `torch.save`, a `.onnx`, `.xml`, "
+            "`.pte` or `.gguf` file, or a Hugging Face folder."
         )
     search_working_directory()
     content = saved_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)

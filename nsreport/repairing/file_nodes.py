@@ -15,9 +15,9 @@ from nsreport.runtimes.runtime import Exported
 
 
 def keep_float_nodes(model: object, file: object, batch: object, names: Iterable[str]) -> list[str]:
-    """The `nodes_to_exclude` that leave these layers of `model` in float.
+    """The names of the nodes that a quantizer must skip, to leave these layers of `model` in float.
 
-    `file` is the float ONNX model that the quantizer gets, as a path or a `ModelProto`. Its nodes are paired
+    `file` is the float ONNX or OpenVINO model that the quantizer gets, or its path. Its nodes are paired
     with the model's layers on `batch`.
     """
     # The step that quantizes an input has no node of its own in a float file.
@@ -26,7 +26,7 @@ def keep_float_nodes(model: object, file: object, batch: object, names: Iterable
         return []
     reference, exported = as_model(model, "`model` is", False), as_model(file, "`file` is", False)
     if not isinstance(exported, Exported):
-        raise ConfigError("`keep_float_nodes` takes the PyTorch model first, and then its float ONNX file.")
+        raise ConfigError("`keep_float_nodes` takes the PyTorch model first, and then its float export.")
     options = Options()
     first = next(iter(as_batches([batch], options, reference)), None)
     if first is None:

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from nsreport.runtimes.onnx.runtime import Onnx
+from nsreport.runtimes.openvino.runtime import OpenVino
 from nsreport.runtimes.programs.runtime import ExecuTorch
 from nsreport.runtimes.runtime import Exported, Runtime
 
-RUNTIMES: tuple[Runtime, ...] = (ExecuTorch(), Onnx())
+RUNTIMES: tuple[Runtime, ...] = (ExecuTorch(), Onnx(), OpenVino())
 
 
 def recognise(source: object) -> Exported | None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nsreport.runtimes.graphs.parts import Parts, parts_at
+
 if TYPE_CHECKING:
     from nsreport.inputs.parameters import Parameters
     from nsreport.runtimes.interface import Runner
@@ -30,13 +32,25 @@ Model = Callable[..., Any] | Exported
 class Runtime(ABC):
     suffixes: tuple[str, ...] = ()
 
+    def watch(self) -> None:
+        """Called before the user's code builds a model."""
+        return
+
     def recognise(self, source: object) -> Exported | None:
         """`source` is a path or any object.
 
         Types are told by name, so that no runtime has to be installed.
         """
-        is_known = isinstance(source, Path) and source.suffix.lower() in self.suffixes
+        is_known = isinstance(source, Path) and not source.is_dir() and source.suffix.lower() in self.suffixes
         return Exported(self, source) if is_known else None
+
+    def parts_at(self, source: object) -> Parts[Any] | None:
+        """The files of one model, if `source` is the path of this runtime's file or of a folder of them."""
+        if not isinstance(source, Path):
+            return None
+        paths = sorted(source.glob("[!.]*")) if source.is_dir() else [source]
+        files = [path for path in paths if path.suffix.lower() in self.suffixes and not path.is_dir()]
+        return parts_at(source, files) if files else None
 
     @abstractmethod
     def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":

@@ -11,7 +11,7 @@ from torch import Tensor
 from nsreport.graph import kinds
 from nsreport.graph.ops import Op
 from nsreport.graph.trace import Trace
-from nsreport.graph.weights import StoredWeight
+from nsreport.graph.weights import StoredWeight, WeightRows
 from nsreport.matching.by_values.frontier import Frontier
 
 # Weights rounded to two bits are more alike than this, and unrelated ones far less.
@@ -164,6 +164,11 @@ def recurrent_run(side: Frontier, first: Op, weights: Sequence[StoredWeight], tr
 def sampled_rows(weight: StoredWeight) -> Tensor:
     values = weight.values()
     return values[:: -(-len(values) // _SAMPLED_ROWS)].float().clone()
+
+
+def are_alike(ours: StoredWeight, theirs: StoredWeight) -> bool:
+    rows = [WeightRows(each).applied(slice(_TELLING_LENGTH)).float() for each in (ours, theirs)]
+    return max(_mean_cosine(*rows), _mean_cosine(rows[0].T, rows[1].T)) >= _ALIKE
 
 
 def _mean_cosine(ours: Tensor, theirs: Tensor) -> float:

@@ -77,6 +77,9 @@ Flow = Literal[
     "onnx-dynamic",
     "onnx-blocks",
     "onnx-float16",
+    "openvino-static",
+    "openvino-weights",
+    "openvino-float16",
 ]
 
 

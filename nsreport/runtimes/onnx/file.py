@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,6 +90,15 @@ def read_onnx(source: Any) -> OnnxFile:
     for tensor in external:
         file.load(tensor)
     return OnnxFile(name, proto)
+
+
+def in_one_folder(models: Sequence[tuple[Any, Path | None]]) -> Path | None:
+    """Points the external tensors of these protos, each in its folder, at their files from one folder."""
+    external = [(k, folder) for proto, folder in models if folder for k in _tensors(proto) if _is_external(k)]
+    for tensor, folder in external:
+        for entry in (each for each in tensor.external_data if each.key == "location"):
+            entry.value = str(folder / entry.value)
+    return _follow_links([tensor for tensor, _ in external], Path()) if external else None
 
 
 def _follow_links(external: list[Any], folder: Path) -> Path:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nsreport.runtimes.graphs.parts import Parts
 from nsreport.runtimes.onnx.file import read_onnx
 from nsreport.runtimes.runtime import Exported, Runtime, mapped
 
@@ -25,8 +26,8 @@ class Onnx(Runtime):
     suffixes = (".onnx",)
 
     def recognise(self, source: object) -> Exported | None:
-        is_onnx = super().recognise(source) or type(source).__name__ == "ModelProto"
-        return Exported(self, source, read_onnx(source)) if is_onnx else None
+        parts = Parts(source) if type(source).__name__ == "ModelProto" else self.parts_at(source)
+        return None if parts is None else Exported(self, source, parts.map(read_onnx))
 
     def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
         from nsreport.runtimes.onnx.runner import OnnxRunner

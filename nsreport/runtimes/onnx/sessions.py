@@ -10,6 +10,7 @@ import torch
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from nsreport.errors import SpecError, is_out_of_memory
+from nsreport.runtimes.graphs.session import Arrays, Input
 from nsreport.runtimes.onnx.file import OnnxFile
 from nsreport.runtimes.onnx.graph.nodes import in_dataflow_order, inputs_of, outputs_of
 
@@ -39,6 +40,26 @@ def open_session(file: OnnxFile, proto: ModelProto | None = None, *, optimised: 
         if is_out_of_memory(error):
             raise
         raise SpecError(_why_refused(file.name, error)) from error
+
+
+class OnnxSession:
+    holds_cache = False
+
+    def __init__(self, session: Any, file: OnnxFile) -> None:
+        self._session, graph = session, file.proto.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        self.inputs: Sequence[Input] = [_input(each) for each in graph.input if each.name not in stored]
+
+    def run(self, feed: Mapping[str, Any], continues: bool = False) -> Arrays:
+        names = (each.name for each in self._session.get_outputs())
+        return dict(zip(names, self._session.run(None, feed), strict=True))
+
+
+def _input(declared: ValueInfoProto) -> Input:
+    kind = declared.type.tensor_type
+    shape = tuple(axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in kind.shape.dim)
+    dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if kind.elem_type else None
+    return Input(declared.name, dtype, shape if kind.HasField("shape") else None)
 
 
 def plain_words(error: Exception) -> str:

@@ -14,8 +14,9 @@ from nsreport.graph.ops import Graph, Grid, Key, Op, Operand, Scope, TensorType
 from nsreport.graph.weights import StoredWeight
 from nsreport.matching.layers import Matching, Pair
 from nsreport.report.schema import Flow
+from nsreport.runtimes.graphs.decoded import floats
 from nsreport.runtimes.onnx.graph import operators
-from nsreport.runtimes.onnx.graph.constants import Constants, floats
+from nsreport.runtimes.onnx.graph.constants import Constants
 from nsreport.runtimes.onnx.graph.matrices import WeightReader, stored
 from nsreport.runtimes.onnx.graph.nodes import attribute, input_at, type_name
 from nsreport.runtimes.onnx.graph.operations import DYNAMIC, Grouper, Operation
@@ -62,13 +63,13 @@ class FileGraph:
         return [name for name in made if name not in self.unfetchable]
 
     def inputs_of(self, op: Op) -> Sequence[str]:
-        return self.operations[op.index].inputs
+        return self.operations[op.key.call].inputs
 
     def outputs_of(self, op: Op) -> Sequence[str]:
-        return self.operations[op.index].outputs
+        return self.operations[op.key.call].outputs
 
     def constants_of(self, op: Op) -> list[StoredWeight]:
-        operation = self.operations[op.index]
+        operation = self.operations[op.key.call]
         return [self.constant(operation, name) for name in self.constant_inputs(operation)]
 
     def as_tensor(self, name: str, array: Any) -> Tensor:
@@ -90,7 +91,7 @@ class FileGraph:
 
     def node_names(self, pair: Pair) -> list[str]:
         """As they were before quantizing, which is how `nodes_to_exclude` takes them."""
-        nodes = (self.operations[op.index].node for op in pair.candidate.ops)
+        nodes = (self.operations[op.key.call].node for op in pair.candidate.ops)
         return list(
             dict.fromkeys(_SUFFIX.sub("", node.name) for node in nodes if node is not None and node.name)
         )

@@ -8,7 +8,8 @@ from onnx import NodeProto
 from torch import Tensor
 
 from nsreport.graph.weights import Coding, StoredWeight
-from nsreport.runtimes.onnx.graph.constants import Constants, Decoded, floats, from_levels
+from nsreport.runtimes.graphs.decoded import Decoded, floats, one_direction
+from nsreport.runtimes.onnx.graph.constants import Constants, from_levels
 from nsreport.runtimes.onnx.graph.nodes import attribute, input_at
 from nsreport.runtimes.onnx.graph.operators import kind_of, weight_position
 from nsreport.runtimes.onnx.sessions import SessionBuilder
@@ -82,12 +83,8 @@ class WeightReader:
         if not all(name in self._constants for name in node.input[1:3]):
             return []
         gates, both = _GATES[kind_of(node)], [self._gate_matrices(node, number) for number in (0, 1)]
-
-        def in_order(rows: Tensor) -> Tensor:
-            return rows if len(rows) == 1 else rows.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
-
         return [
-            stored(f"{name}.{at}", whole.rearranged(lambda t, at=at: in_order(t[at % len(t)])))  # type: ignore[misc]
+            stored(f"{name}.{at}", one_direction(whole, at, gates))
             for at in range(len(both[0].values))
             for name, whole in zip(node.input[1:3], both, strict=True)
         ]

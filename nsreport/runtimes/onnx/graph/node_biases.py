@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.ops import Graph, Op
-from nsreport.runtimes.onnx.graph.constants import floats
+from nsreport.runtimes.graphs.decoded import floats
 from nsreport.runtimes.onnx.graph.lifting import FileGraph
 from nsreport.runtimes.onnx.graph.nodes import attribute, input_at
 from nsreport.runtimes.onnx.graph.operations import Operation

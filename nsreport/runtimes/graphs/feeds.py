@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import ValueInfoProto, helper
 from torch import Tensor
 
 from nsreport.errors import InputError
 from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import Parameters
+from nsreport.runtimes.graphs.decoders import can_be_filled, filled
+from nsreport.runtimes.graphs.session import Input
 from nsreport.wording import counted, listed
 
 
@@ -33,7 +34,7 @@ class Feed:
 
 
 class Feeder:
-    def __init__(self, inputs: Sequence[ValueInfoProto], role: str, parameters: Parameters) -> None:
+    def __init__(self, inputs: Sequence[Input], role: str, parameters: Parameters) -> None:
         self._inputs, self._role = {each.name: each for each in inputs}, role
         self._positional = parameters.positional
 
@@ -41,7 +42,8 @@ class Feeder:
         given = self._flat(batch)
         chosen = {each.name: each for each in given if each.name in self._inputs}
         spare = [each for each in given if each.name not in chosen]
-        missing = [name for name in self._inputs if name not in chosen]
+        absent = [each for name, each in self._inputs.items() if name not in chosen]
+        missing = [each.name for each in absent if not can_be_filled(each)]
         # A keyword stands in for another name only where the file's names say nothing at all.
         usable = [each for each in spare if not (each.is_keyword and chosen)]
         if len(usable) > len(missing):  # an export bakes flags and numbers in
@@ -57,10 +59,10 @@ class Feeder:
             note = f"The {self._role}'s inputs {listed(missing, 8)} were given {names}, in that order."
         elif not missing and (unread := [each.name for each in spare if each.position is not None]):
             note = f"The {self._role} has no input for {listed(unread, 8)} of the batches."
+        arrays = {name: self._array(name, each.value, index) for name, each in chosen.items()}
+        arrays |= {each.name: filled(each, arrays) for each in absent if each.name not in chosen}
         return Feed(
-            {name: self._array(name, each.value, index) for name, each in chosen.items()},
-            {name: each.position for name, each in chosen.items()},
-            note,
+            arrays, {name: chosen[name].position if name in chosen else None for name in arrays}, note
         )
 
     def _flat(self, batch: Batch) -> list[_Given]:
@@ -96,23 +98,20 @@ class Feeder:
         if isinstance(value, Tensor):
             value = value.detach().to_dense()
             value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-        given, declared = np.asarray(value), self._inputs[name].type.tensor_type
-        if not declared.elem_type:
+        given, declared = np.asarray(value), self._inputs[name]
+        if declared.dtype is None:
             raise InputError(
                 f"The {self._role}'s input `{name}` is a sequence or a map, and only tensors can be fed. "
                 "Give a function of a batch that runs the session."
             )
         with np.errstate(all="ignore"):
-            array = given.astype(helper.tensor_dtype_to_np_dtype(declared.elem_type), order="C", copy=False)
+            array = given.astype(declared.dtype, order="C", copy=False)
         if array.dtype.kind in "iub" and array.dtype != given.dtype and not np.array_equal(array, given):
             raise InputError(
                 f"The {self._role}'s input `{name}` is {array.dtype}, which cannot hold the {given.dtype} "
                 f"values of batch {index}. Check the inputs' order and their preprocessing."
             )
-        sizes = [
-            axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in declared.shape.dim
-        ]
-        if declared.HasField("shape") and not _fits(sizes, array.shape):
+        if (sizes := declared.shape) is not None and not _fits(sizes, array.shape):
             advice = "Give inputs of that shape, or export the model with those axes dynamic."
             if sizes and _fits(sizes[1:], array.shape[1:]) and array.ndim:
                 advice = (

@@ -1,0 +1,1 @@
+"""What the runtimes share whose models are graphs of named tensors."""

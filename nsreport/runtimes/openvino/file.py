@@ -1,0 +1,88 @@
+"""An OpenVINO model, read at once: a factory may write its next model to the same path."""
+
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from xml.etree import ElementTree
+
+from nsreport.errors import SpecError, first_line
+from nsreport.runtimes.openvino.sources import SOURCE
+
+_PLACE = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
+
+
+@dataclass(frozen=True, eq=False)
+class OpenVinoFile:
+    name: str
+    """For the start of a message."""
+    model: Any | None
+    """None for a compiled model whose source is not known."""
+    compiled: Any | None = None
+    """The user's own, with its settings."""
+
+
+def plain_words(error: Exception) -> str:
+    return " ".join(_PLACE.sub("", str(error)).split())[:600]
+
+
+def read_openvino(source: Any) -> OpenVinoFile:
+    """`source` is a path, a `Model` or a `CompiledModel`."""
+    if isinstance(source, Path):
+        return OpenVinoFile(f"`{source}`", _read(source))
+    name = f"The `{type(source).__name__}`"
+    openvino = _import(name)
+    if isinstance(source, openvino.CompiledModel):
+        origin = getattr(source, SOURCE, None)
+        if isinstance(origin, Path) and origin.suffix.lower() != ".xml":
+            origin = openvino.Core().read_model(origin)
+        is_known = isinstance(origin, Path | openvino.Model)
+        return (
+            replace(read_openvino(origin), compiled=source) if is_known else OpenVinoFile(name, None, source)
+        )
+    # A clone would share its constants, which may be mapped from a file.
+    with tempfile.TemporaryDirectory() as folder:
+        openvino.save_model(source, path := Path(folder, "model.xml"), compress_to_fp16=False)
+        return OpenVinoFile(name, _read(path))
+
+
+def _read(path: Path) -> Any:
+    openvino, data = _import(f"`{path}`"), path.with_suffix(".bin")
+    try:
+        root = ElementTree.fromstring(text := path.read_bytes())
+    except ElementTree.ParseError:
+        root = None
+    if root is None or root.tag != "net":
+        raise SpecError(f"`{path}` is cut short, or is no OpenVINO model. Save or copy it again.")
+    stored = [each.attrib for each in root.iter("data") if {"offset", "size"} <= each.attrib.keys()]
+    needed = max((int(each["offset"]) + int(each["size"]) for each in stored), default=0)
+    if needed and not data.is_file():
+        raise SpecError(
+            f"`{path}` keeps its weights in `{data.name}`, which is missing. "
+            "Keep that file beside the model, "
+            "under that name."
+        )
+    weights = data.read_bytes() if needed else b""
+    if len(weights) < needed:
+        raise SpecError(
+            f"`{path}` keeps its weights in `{data.name}`, which is cut short: it has {len(weights):,} of "
+            f"{needed:,} bytes. Save or copy both files again."
+        )
+    try:
+        return openvino.Core().read_model(text, weights)
+    except RuntimeError as error:
+        raise SpecError(f"`{path}` is refused by OpenVINO: {plain_words(error)}") from error
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        import openvino
+    except ImportError as error:
+        raise SpecError(
+            f"{name} is an OpenVINO model, which needs nsreport's extra `openvino` ({first_line(error)}). "
+            "Install `openvino`."
+        ) from error
+    module: ModuleType = openvino
+    return module

@@ -1,0 +1,71 @@
+"""Which files and objects are OpenVINO models. Imports neither torch nor the extra."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nsreport.config.specs import LOAD_EVENT
+from nsreport.runtimes.graphs.parts import Parts
+from nsreport.runtimes.openvino import sources
+from nsreport.runtimes.openvino.file import read_openvino
+from nsreport.runtimes.runtime import Exported, Runtime, mapped
+
+if TYPE_CHECKING:
+    from nsreport.inputs.parameters import Parameters
+    from nsreport.runtimes.interface import Runner
+
+_START = re.compile(rb"<net\s")
+_QUANTIZED = re.compile(
+    rb'type="Fake(Quantize|Convert)"|element_type="([iu][2-8]|nf4|f[48]e\w+)" shape="\d+, '
+)
+
+
+class OpenVino(Runtime):
+    suffixes = (".xml",)
+
+    def watch(self) -> None:
+        sources.watch()
+
+    def recognise(self, source: object) -> Exported | None:
+        kind = type(source)
+        is_own = kind.__module__.startswith("openvino") and kind.__name__ in ("Model", "CompiledModel")
+        parts = Parts(source) if is_own else self.parts_at(source)
+        if parts is None:
+            return None
+        files = parts.map(read_openvino)
+        origin = source
+        while is_own and hasattr(origin, sources.SOURCE):
+            origin = getattr(origin, sources.SOURCE)
+        # NNCF changes a float model in place. Only one that it has not changed is that file's.
+        if is_own and isinstance(origin, Path) and not _has_levels(files.main.model):
+            sys.audit(LOAD_EVENT, origin)
+        return Exported(self, source, files)
+
+    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
+        from nsreport.runtimes.openvino.runner import OpenVinoRunner
+
+        return OpenVinoRunner(model, role, parameters)
+
+    def is_built(self, path: Path) -> bool:
+        with mapped(path) as content:
+            return bool(_START.search(content[:512]) and _QUANTIZED.search(content))
+
+    def data_files(self, path: Path) -> list[Path]:
+        with mapped(path) as content:
+            return [path.with_suffix(".bin")] if _START.search(content[:512]) else []
+
+    def files_in_use(self) -> list[str]:
+        return sources.compiled_files
+
+
+def _has_levels(model: Any) -> bool:
+    return any(
+        node.get_type_name() == "FakeQuantize"
+        or (
+            1 < node.get_output_element_type(0).bitwidth <= 8
+            and node.get_type_name() == "Constant"
+            and len(node.shape) > 1
+        )
+        for node in model.get_ops()
+    )

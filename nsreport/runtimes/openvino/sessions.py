@@ -1,0 +1,72 @@
+"""Compiles and runs OpenVINO's models on the CPU."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import openvino
+import torch
+
+from nsreport.errors import SpecError
+from nsreport.runtimes.graphs.session import Arrays, Input
+from nsreport.runtimes.openvino.file import plain_words
+
+# What the file says, in float32. With integer kernels, a tap on a convolution can ruin the model.
+_AS_WRITTEN = {
+    "LP_TRANSFORMS_MODE": "NO",
+    "INFERENCE_PRECISION_HINT": "f32",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+    "KV_CACHE_PRECISION": "f32",
+}
+_core = cache(openvino.Core)
+
+
+def compile_model(name: str, model: Any, optimised: bool) -> Any:
+    """With as many threads as torch has."""
+    settings = {"INFERENCE_NUM_THREADS": str(torch.get_num_threads()), "ENABLE_CPU_PINNING": "NO"}
+    try:
+        return _core().compile_model(model, "CPU", settings | ({} if optimised else _AS_WRITTEN))
+    except RuntimeError as error:
+        raise SpecError(f"{name} is refused by OpenVINO: {plain_words(error)}") from error
+
+
+def names_of(ports: Sequence[Any], unnamed: str) -> list[str]:
+    """A tensor may have many names or none, and tracing adds numbers to them."""
+    names: list[str] = []
+    for number, port in enumerate(ports):
+        own = port.get_node().get_friendly_name()
+        usable = [name for name in port.get_names() if not name[:1].isdigit() and name not in names]
+        names.append(
+            min(usable, key=lambda name: (name != own, len(name), name), default=f"{unnamed}.{number}")
+        )
+    return names
+
+
+class OpenVinoSession:
+    def __init__(self, compiled: Any, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:
+        """The names are the model's own, unless they are given."""
+        self._request = compiled.create_infer_request()
+        self._outputs = outputs or names_of(compiled.outputs, "output")
+        self.inputs: Sequence[Input] = [
+            *map(_input, inputs or names_of(compiled.inputs, "input"), compiled.inputs)
+        ]
+        self.holds_cache = any(each.name == "beam_idx" for each in self.inputs)
+
+    def run(self, feed: Mapping[str, Any], continues: bool = False) -> Arrays:
+        if not continues:
+            self._request.reset_state()
+        self._request.infer([feed[each.name] for each in self.inputs], share_outputs=True)
+        return dict(zip(self._outputs, map(_array, self._request.output_tensors), strict=True))
+
+
+def _input(name: str, port: Any) -> Input:
+    shape, kind = port.get_partial_shape(), port.get_element_type()
+    sizes = None if shape.rank.is_dynamic else tuple(k.get_length() if k.is_static else "?" for k in shape)
+    # NumPy has no bfloat16, and OpenVINO casts what it is given.
+    return Input(name, "float32" if kind == openvino.Type.bf16 else kind.to_dtype(), sizes)
+
+
+def _array(tensor: Any) -> Any:
+    if tensor.element_type == openvino.Type.bf16:
+        return torch.from_numpy(tensor.data).view(torch.bfloat16).float().numpy()
+    return tensor.data.copy()
