@@ -10,7 +10,7 @@ from nsreport.cli.pipes import make_pipes_harmless
 from nsreport.errors import NsreportError, describe_failure, did_you_mean
 from nsreport.workers.interrupts import exit_code_for, termination_as_interrupt
 
-_SUMMARIES = {
+SUMMARIES = {
     "build": "Compare a candidate model with a baseline and write the reports.",
     "comment": "Post a report as a pull request's sticky comment.",
     "demo": "Quantize a small model, plant a fault and find it.",
@@ -30,10 +30,10 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_SUMMARIES)
+        return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _SUMMARIES:
+        if cmd_name not in SUMMARIES:
             return None
         command: click.Command = importlib.import_module(f"nsreport.cli.{cmd_name}").command
         return command
@@ -41,13 +41,13 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _SUMMARIES and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f"No such command `{args[0]}`.{did_you_mean(args[0], _SUMMARIES)}")
+        if args[0] not in SUMMARIES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command `{args[0]}`.{did_you_mean(args[0], SUMMARIES)}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_SUMMARIES.items()))
+            formatter.write_dl(list(SUMMARIES.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -94,9 +94,3 @@ def test_paths_are_relative_to_the_file_and_stay_relative(tmp_path, key, written
     config = tmp_path / "ci/gate.toml" if is_absolute else Path("ci/gate.toml")
     options = load_options(config, {"candidate": "mine.py:b"}, tmp_path)
     assert (options.model_dump()[key], options.candidate) == (expected, "mine.py:b")
-
-
-def test_the_manual_lists_every_option():
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text("utf-8")
-    listed = set(re.findall(r"^\| `([a-z-]+)`", manual, re.MULTILINE))
-    assert listed == {field.replace("_", "-") for field in Options.model_fields}

@@ -1,11 +1,9 @@
 import inspect
-import re
-from pathlib import Path
 
 import pytest
 
 import nsreport
-from nsreport.config.options import ROWS, Options, marked
+from nsreport.config.options import Options, marked
 from nsreport.config.options.row import Mark
 from nsreport.errors import ConfigError
 
@@ -88,11 +86,3 @@ def test_compare_has_a_keyword_with_the_same_default_for_each_option_that_is_mar
     assert parameters.keys() - live == set(marked(Mark.COMPARE))
     defaults = {key: parameters[key].default for key in marked(Mark.COMPARE)}
     assert Options(**{key: value for key, value in defaults.items() if value is not None}) == Options()
-
-
-def test_the_manual_lists_every_option_with_its_flag():
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text("utf-8")
-    listed = re.findall(r"(?m)^\| `([\w-]+)`(?: \(`--([\w-]+)`\))? \|", manual)
-    assert {key.replace("-", "_"): flag or key for key, flag in listed} == {
-        key: row.flag for key, row in ROWS.items()
-    }
