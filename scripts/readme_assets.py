@@ -1,4 +1,4 @@
-"""Runs the demo, and makes the README's screenshot and the sample comments from its report."""
+"""Runs the demo, and makes the README's screenshot and its sample comment from its report."""
 
 import shutil
 import subprocess
@@ -53,8 +53,8 @@ def main() -> None:
         save_screenshot(chromium, out / "report.html", ROOT / "docs/images/report.png")
         comment = (out / "comment.md").read_text("utf-8")
     top = comment.partition("<details>")[0].rstrip()
-    for page, sample in ((ROOT / "README.md", top), (ROOT / "docs/sample-comment.md", comment)):
-        page.write_text(with_sample(page.read_text("utf-8"), sample), "utf-8")
+    readme = ROOT / "README.md"
+    readme.write_text(with_sample(readme.read_text("utf-8"), top), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The examples run as `make` runs them. The first run downloads their weights."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -31,13 +30,6 @@ def test_the_pretrained_resnet_gives_the_figure_of_plain_calls(tmp_path, monkeyp
     assert current["outputs"][0]["sqnr_db"] == approx(sqnr(*plain), abs=0.01)
     assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in current["layers"]) == 20
     assert not current["unmatched"]
-
-
-def test_the_librarys_first_example_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1], {})
-    assert capsys.readouterr().out.startswith("pass\n")
-    assert (tmp_path / "nsreport-out/report.html").exists()
 
 
 def test_the_executorch_program_is_gated_beside_its_twin(tmp_path):

@@ -183,7 +183,7 @@ def _check_shard(plan: JobPlan, inputs: Mapping[str, str], event: Event, is_conf
         raise ConfigError(
             f"The input `shard` is `{shard}`, but no step merges the shards, so nothing would judge this "
             "change. Remove `shard`, or add a job with `mode: merge` and the same `name` and "
-            "`working-directory`: see docs/matrix.md in nsreport."
+            "`working-directory`: see docs/sharding.md in nsreport."
         )
 
 

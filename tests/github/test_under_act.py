@@ -175,7 +175,7 @@ def test_a_fork_gets_its_verdict_at_once_and_its_comment_from_the_second_workflo
 
 
 def test_a_matrix_ends_in_one_comment_from_a_job_without_torch(runner, project):
-    workflow = world.documented_workflow("matrix.md")
+    workflow = world.documented_workflow("sharding.md")
     result = runner.run(project.github, workflow, "pull_request", project.push({MODELS: project.faulty}))
 
     assert not result.succeeded

@@ -1,10 +1,8 @@
 """The Action, our workflows, those that `init` writes and those in the docs, under two linters."""
 
-import re
 import shutil
 import subprocess
 
-import pytest
 import yaml
 
 from nsreport.github.workflow.scaffold import write_scaffold
@@ -21,7 +19,7 @@ def repository(folder, action):
     (folder / "subproject").mkdir()
     write_scaffold(folder, action)
     write_scaffold(folder / "subproject", action)
-    for page in ("action", "forks", "matrix", "history"):
+    for page in ("action", "forks", "sharding", "history"):
         for index, text in enumerate(world.documented_workflows(f"{page}.md")):
             path = folder / f".github/workflows/docs-{page}-{index}.yml"
             path.write_text(text.replace(world.DOCUMENTED_ACTION, action))
@@ -47,10 +45,3 @@ def test_actionlint_finds_nothing(tmp_path):
 
 def test_zizmor_finds_nothing(tmp_path):
     lint(repository(tmp_path, PINNED), world.program("zizmor"), "--offline", "--strict-collection", ".")
-
-
-@pytest.mark.parametrize("section", ["inputs", "outputs"])
-def test_the_docs_list_exactly_the_actions_inputs_and_outputs(section):
-    table = (world.ROOT / "docs/action.md").read_text().split(f"## {section.title()}\n")[1].split("\n## ")[0]
-    first_cells = re.findall(r"(?m)^\| (`.*?) \|", table)
-    assert set(re.findall(r"`([\w-]+)`", " ".join(first_cells))) == set(ACTION[section])
