@@ -1,4 +1,4 @@
-"""Each flow, against forward hooks. docs/flows.md has a row for each of these."""
+"""Each flow, against forward hooks."""
 
 import copy
 
