@@ -33,6 +33,8 @@ inputs:
     description: Fail if the mean KL of the logits is above this, in nats
   max-growth:
     description: Fail if the weights take more than this many percent more bytes than the previous model's
+  context:
+    description: The most tokens in a sample. A language model's longer text is cut into samples
   generate:
     description: Show both models' next so many greedy tokens after the first prompts
   explain:

@@ -14,6 +14,7 @@ from nsreport.errors import ConfigError
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.batches import as_batches
+from nsreport.inputs.encoding.huggingface import GivenObject
 from nsreport.judging.verdict import judge
 from nsreport.measuring.comparison import Models, measure_models
 from nsreport.measuring.loop import Loop
@@ -60,8 +61,9 @@ def compare(
     batch_size: int | None = None,
     max_samples: int | None = None,
     labels: str = "auto",
-    tokenizer: str | None = None,
-    preprocessor: str | None = None,
+    tokenizer: object | None = None,
+    preprocessor: object | None = None,
+    context: int | None = None,
     column: str | None = None,
     label_column: str | None = None,
     max_memory: int | str | None = None,
@@ -88,7 +90,10 @@ def compare(
         "metric": [name or name_of(each) for name, each in metrics],
         "skip": [each.__name__ if isinstance(each, type) else each for each in skipped],
     }
+    encoders = {key: _as_spec(arguments[key]) for key in ("tokenizer", "preprocessor")}
+    arguments |= encoders
     options = Options.model_validate({key: arguments[key] for key in marked(Mark.COMPARE)})
+    options = options.model_copy(update={k: v for k, v in encoders.items() if isinstance(v, GivenObject)})
     with use_engine(backend) as engine:
         models = {
             role: _as_model(arguments[role], role, allow_pickle)
@@ -109,6 +114,14 @@ def compare(
     )
     start = Report(verdict="error", runs=[], name=name, options=options.recorded(), inputs=described)
     return savable(judge(start, [run], options))
+
+
+def _as_spec(encoder: object) -> str | None:
+    if encoder is None or isinstance(encoder, str | os.PathLike):
+        return None if encoder is None else os.fspath(encoder)
+    given = GivenObject(type(encoder).__name__)
+    given.value = encoder
+    return given
 
 
 def _as_model(value: object, role: str, allow_pickle: bool) -> Model:

@@ -10,7 +10,17 @@ from nsreport.errors import did_you_mean
 _BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
 _UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 1000
-_ROLES = ("values", "logits", "multilabel", "probabilities", "labels", "ignore")
+_ROLES = (
+    "values",
+    "logits",
+    "multilabel",
+    "probabilities",
+    "labels",
+    "text",
+    "detections",
+    "embedding",
+    "ignore",
+)
 # Every recipe is in memory at once.
 MOST_RECIPES = 16
 _RECIPE_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)

@@ -8,6 +8,19 @@ from nsreport.graph.nests import tensors_in
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """Asks that the models also go over a batch one token at a time."""
+
+    prompt: int = 1
+    """How many of `decoder_input_ids` are given. The models generate what follows."""
+    written: Any = None
+    """The reference's tokens, once it has generated them."""
+    cached_samples: int = 0
+    """For a causal model: this many samples go through the candidate's own cache, and nothing is generated.
+    """
+
+
+@dataclass(frozen=True)
 class Batch:
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -16,6 +29,7 @@ class Batch:
     """Each sample's text or file name, where the inputs have one."""
     notes: tuple[str, ...] = ()
     """What was assumed in reading it."""
+    decoding: Decoding | None = None
 
     @property
     def size(self) -> int:

@@ -14,7 +14,8 @@ from nsreport.config.options import InputOptions
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.errors import ConfigError, InputError
 from nsreport.inputs import cutting
-from nsreport.inputs.batch import Batch
+from nsreport.inputs.batch import Batch, Decoding
+from nsreport.inputs.encoding.huggingface import saved_beside
 from nsreport.inputs.encoding.padding import needs_padding_moved, padded_on_the_right, without_padding
 from nsreport.inputs.encoding.preprocessing import Encoded, encode_samples, text_encoder
 from nsreport.inputs.encoding.text import Tokens
@@ -25,6 +26,7 @@ from nsreport.inputs.grouping import is_one_block, walk
 from nsreport.inputs.labels import to_batch, to_labelled_batch
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.inputs.seeding import seeded
+from nsreport.tasks import task_of
 
 DEFAULT_BATCH_SIZE = 16
 # Without --batch-size, arrays up to this size stay whole: they may be all that an exported model accepts.
@@ -39,7 +41,7 @@ def load_batches(options: InputOptions, model: object) -> Iterator[Batch]:
         raise ConfigError("There are no inputs. Pass `--inputs`, or set `inputs` in nsreport.toml.")
     spec = parse_spec(options.inputs)
     if isinstance(spec, PathSpec):
-        source = read_input_file(existing_path(spec.path, InputError), options)
+        source: object = Path(spec.path)
     elif isinstance(spec, CodeSpec) and not spec.weights:
         with seeded(options.seed):
             source = import_object(spec)
@@ -50,15 +52,31 @@ def load_batches(options: InputOptions, model: object) -> Iterator[Batch]:
 
 def as_batches(source: object, options: InputOptions, model: object) -> Iterator[Batch]:
     """The batches of a Path, tensor, mapping, iterable, Dataset or DataLoader, or of a factory of one."""
+    if options.tokenizer is None and options.preprocessor is None:
+        options = options.model_copy(update=dict.fromkeys(("tokenizer", "preprocessor"), saved_beside(model)))
     with seeded(options.seed):
         if isinstance(source, Path):
-            source = read_input_file(existing_path(str(source), InputError), options)
+            source = read_input_file(existing_path(str(source), InputError), options, model)
         if isinstance(source, torch.nn.Module):
             raise InputError("The inputs are a model. Expected batches, or a function that returns them.")
         if callable(source) and (isinstance(source, type) or not isinstance(source, Iterable | Dataset)):
             with running_user_code(f"Building `{options.inputs or 'the inputs'}`", InputError):
                 source = source()
-        yield from _read(source, options, model)
+        for batch in _read(source, options, model):
+            yield _ready_to_generate(batch, model)
+
+
+def _ready_to_generate(batch: Batch, model: object) -> Batch:
+    """A transcriber whose decoder is given nothing writes its own text."""
+    task = task_of(model)
+    is_fed = batch.args[1:] or any(key == "labels" or key.startswith("decoder_") for key in batch.kwargs)
+    if not (task and task.transcribes and task.is_encoder_decoder) or is_fed:
+        return batch
+    start = torch.full((batch.size, 1), task.model.generation_config.decoder_start_token_id or 0)
+    named = dict(zip([task.model.main_input_name], batch.args, strict=False))
+    return replace(
+        batch, args=(), kwargs={**named, **batch.kwargs, "decoder_input_ids": start}, decoding=Decoding()
+    )
 
 
 def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
@@ -66,7 +84,10 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
     is_block = is_one_block(source, parameters, options.labels)
     group_size = options.batch_size or DEFAULT_BATCH_SIZE
     if isinstance(source, Samples):
-        items = encode_samples(source, group_size, options, model)
+        task = task_of(model)
+        items = encode_samples(
+            source, options.batch_size or (task and task.batch_size) or group_size, options, model
+        )
     else:
         given = [source] if is_block else walk(source, group_size, options.max_samples)
         items = map(text_encoder(options, model), given)
@@ -87,8 +108,9 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
             batch = padded_on_the_right(batch) if moves_padding else batch
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             if encoded.is_text and not options.batch_size:
+                is_cut = isinstance(encoded.item, Tokens) and bool(encoded.item.notes)
                 batch, fitting = fit_texts(batch, model, options.max_memory)
-                size = min(size, fitting)
+                size = min(size, fitting, group_size if is_cut else size)
             lengths = encoded.item.lengths if isinstance(encoded.item, Tokens) else ()
             for part in without_padding(batch, lengths) if lengths else [batch]:
                 yield from allowance.take(part, size)

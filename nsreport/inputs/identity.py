@@ -4,6 +4,7 @@ import hashlib
 
 from nsreport.config.options import InputOptions, marked
 from nsreport.config.options.row import Mark
+from nsreport.inputs.encoding.huggingface import saved_beside
 from nsreport.inputs.parameters import model_config, read_parameters
 
 
@@ -15,5 +16,7 @@ def inputs_key(options: InputOptions, model: object) -> str:
         k: sorted(v) if isinstance(v, frozenset) else v for k, v in vars(read_parameters(model)).items()
     }
     config = [getattr(model_config(model), name, None) for name in ("label2id", "max_position_embeddings")]
+    if not (options.tokenizer or options.preprocessor):
+        config.append(saved_beside(model))
     facts = [(key, getattr(options, key)) for key in sorted(keys)], parameters, config
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

@@ -72,7 +72,7 @@ def _write(batch: Batch, path: Path) -> Batch:
     parts = map_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
     try:
-        torch.save((*parts, batch.names), content)
+        torch.save((*parts, batch.names, (), batch.decoding), content)
     except Exception as problem:
         raise InputError(
             f"A batch cannot be saved for the workers: {first_line(problem).rstrip('.')}. "

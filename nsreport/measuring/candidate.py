@@ -48,7 +48,9 @@ class Candidate:
         plain = self.gated.start(first) if is_apart else own
         if self.runner.taps_change_results and not is_apart and self.runner.in_torch:
             plain = self.runner.run_plain(first, 0)  # its first call was not compiled
-        self.outputs = watched = OutputMeter(reference, (of_reference, plain), batches, options, head)
+        self.outputs = watched = OutputMeter(
+            reference, (of_reference, plain), batches, options, head, self.gated
+        )
         if is_apart or (description and self.runner.taps_change_results):
             watched = OutputMeter(reference, (of_reference, own), batches, options, head)
             self._twin = TwinMeter(watched)

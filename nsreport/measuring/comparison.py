@@ -18,6 +18,7 @@ from nsreport.measuring.layers.store import Store
 from nsreport.measuring.loop import Loop
 from nsreport.measuring.metrics.scorer import Scorer
 from nsreport.measuring.outputs.randomness import is_random, unshared_randomness
+from nsreport.measuring.outputs.tokens.decoding import with_decoding
 from nsreport.measuring.plain.extras import with_plain_runs
 from nsreport.measuring.plain.recipes import RecipeMeter, naming
 from nsreport.measuring.reference_results import ReferenceResults
@@ -185,6 +186,8 @@ def open_comparison(
 
         runners = [*map(opened, compared, ("candidate", "baseline"))]
         shipped = None if models.shipped is None else opened(models.shipped, SHIPPED)
+        loop = with_decoding(loop, reference, [*runners, shipped], head)
+        first = loop.batches[0]
         results = [reference.start(first)]
         candidates = [
             Candidate(reference, runner, ships, loop, scorer)

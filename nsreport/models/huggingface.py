@@ -14,6 +14,8 @@ from nsreport.errors import SpecError, first_line
 from nsreport.inputs.encoding.huggingface import check_files
 from nsreport.inputs.files import saved_files
 from nsreport.models.gguf_files import mark_types
+from nsreport.models.sentence_transformers import read_pooling
+from nsreport.tasks.embeddings import POOLING_ATTRIBUTE
 from nsreport.wording import listed
 
 _QUANTO_MAP = "quanto_qmap.json"
@@ -51,6 +53,8 @@ def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> t
             output_loading_info=True,
             **extra,
         )
+        if pooling := read_pooling(name, revision):
+            setattr(model, POOLING_ATTRIBUTE, pooling)
     _check_complete(name, model, loading)
     return _ready(model)
 

@@ -23,6 +23,7 @@ _KEPT_FIELDS = {
     "backend",
     "kind",
     "dtype",
+    "vectors",
 }
 _KEPT_OPTIONS = {"name", "model", "backends", "read"}
 

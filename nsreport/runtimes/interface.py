@@ -6,12 +6,15 @@ its layers' outputs gets every figure, and one that can only run plain is measur
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
+import torch
 from torch import Tensor
 
 from nsreport.graph.calls import Listener, Opaque
+from nsreport.graph.nests import tensors_in
 from nsreport.graph.ops import Key
 from nsreport.graph.trace import Trace
 from nsreport.graph.weights import StoredWeight
@@ -82,6 +85,26 @@ class Runner(ABC):
     def run_unoptimised(self, batch: Batch, index: int) -> Any | None:
         """The result with the runtime's optimiser off. None if it has none that can be turned off."""
         return None
+
+    @property
+    def has_own_cache(self) -> bool:
+        """Whether decoding may differ from one pass over the same tokens. Then it is gated too."""
+        return False
+
+    def decoder(self, batch: Batch, index: int) -> Callable[[Tensor], Tensor]:
+        """A function from new tokens, [samples, count], to the logits after the last, [samples, vocabulary].
+
+        It starts with an empty cache, and its first call gets the prompt. The tokens take the place of the
+        batch's `decoder_input_ids`, or else of its `input_ids`; there is no padding. This one keeps no cache.
+        """
+        key, fed = "decoder_input_ids" if "decoder_input_ids" in batch.kwargs else "input_ids", []
+
+        def feed(tokens: Tensor) -> Tensor:
+            fed.append(tokens)
+            result = self.run_plain(replace(batch, kwargs={**batch.kwargs, key: torch.cat(fed, 1)}), index)
+            return next(each for each in tensors_in(result) if each.ndim == 3)[:, -1]
+
+        return feed
 
     def time_plain(self, batch: Batch) -> float:
         """The seconds that one call takes."""

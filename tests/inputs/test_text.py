@@ -60,7 +60,8 @@ def test_any_editor_gives_the_same_tokens(tmp_path, tokenizer, data):
 
 
 def test_a_long_line_is_cut_and_a_model_of_one_argument_gets_the_ids(tokenizer):
-    [batch] = as_batches(["bad " * 600], Options(tokenizer=tokenizer), lambda tokens: None)
+    batch, rest = as_batches(["bad " * 600], Options(tokenizer=tokenizer), lambda tokens: None)
+    assert rest.args[0].shape[1] >= 600 - 512
     assert batch.args[0].tolist() == [[3] * 512]
 
 

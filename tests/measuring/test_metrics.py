@@ -121,7 +121,7 @@ def test_an_object_is_refused_in_shards():
         Scorer([(None, torchmetrics.MeanSquaredError())], is_shard=True)
 
 
-def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_is_an_error_without_one():
+def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_by_a_floor_without_one():
     model = Heads(lambda a, b: b[b.amax(1) > 0.4])
     batches = [(x, torch.full((32,), len(model(x)))) for x in X.split(32)]
     blind = int8(model, lambda model: model.b.bias.sub_(0.3))
@@ -134,7 +134,7 @@ def test_a_varying_number_of_boxes_is_gated_by_the_metric_and_is_an_error_withou
         for each in (int8(model), blind)
     ]
     assert verdicts == ["pass", "fail"]
-    assert ("not-judged", "error") in said(nsreport.compare(model, blind, batches, min_sqnr=0))
+    assert ("below-floor", "fail") in said(nsreport.compare(model, blind, batches))
 
 
 @pytest.mark.parametrize("finish", [lambda a, b: b, lambda a, b: (a, b.argmax(1))])

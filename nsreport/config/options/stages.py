@@ -33,19 +33,26 @@ class InputOptions(CommonOptions):
     tokenizer: str | None = option(
         None,
         "SPEC",
-        "The tokenizer for a text file of inputs.",
+        "The tokenizer for inputs of text. Default: the baseline's own.",
         SPEC | HUB_NAME | GATE | AT_BASE | COMPARE | TUNE | TRACE,
     )
     preprocessor: str | None = option(
         None,
         "SPEC",
-        "What turns a folder's images into a batch.",
+        "What turns a folder's images or sounds into a batch. Default: the baseline's own.",
         SPEC | HUB_NAME | GATE | AT_BASE | COMPARE | TUNE | TRACE,
+    )
+    context: int | None = option(
+        None,
+        "N",
+        "The most tokens in a sample. Default: 512, or the model's if less.",
+        GATE | ACTION | COMPARE | TUNE | TRACE,
+        ge=8,
     )
     column: str | None = option(
         None,
         "NAME",
-        "A table's column of text. Default: text, sentence or prompt.",
+        "A table's column of text. Default: text, sentence, prompt or messages.",
         GATE | AT_BASE | COMPARE | TUNE | TRACE,
     )
     label_column: str | None = option(
@@ -70,7 +77,8 @@ class MeasuringOptions(InputOptions):
     read: dict[str, str] = option(
         {},
         "NAME=ROLE[:AXIS]",
-        "What an output holds: values, logits, multilabel, probabilities or labels; or ignore.",
+        "What an output holds: values, logits, multilabel, probabilities, "
+        "labels, text, detections or embedding; or ignore.",
         GATE | ACTION | COMPARE | TUNE,
         parse=values.parse_roles,
     )

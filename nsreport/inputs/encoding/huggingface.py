@@ -1,10 +1,22 @@
-"""Tokenizers and image processors from a Hugging Face folder or the Hub. Their own code is never run."""
+"""Tokenizers and preprocessors from a Hugging Face folder or the Hub. Their own code is never run."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nsreport.config.importing import import_object, running_user_code
+from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import InputError, NsreportError, first_line
 from nsreport.inputs.files import saved_files
+from nsreport.inputs.parameters import model_config, read_parameters
+
+
+class GivenObject(str):
+    """Stands in the options for a tokenizer or a preprocessor that `compare` got itself."""
+
+    value: Any
 
 
 def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -> Any:
@@ -18,7 +30,8 @@ def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -
         )
     except Exception as problem:
         raise InputError(
-            f"The tokenizer `{name}` cannot be loaded: {first_line(problem).rstrip('.')}."
+            f"The tokenizer `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
+            "Name one with `--tokenizer`."
         ) from problem
     # Given a model's folder alone, transformers makes a tokenizer for which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
@@ -26,17 +39,41 @@ def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -
     return tokenizer
 
 
-def load_image_processor(name: str, revision: str | None) -> Any:
+def load_processor(auto_class: str, kind: str, name: str, revision: str | None) -> Any:
     transformers = saved_files.import_extra("transformers", InputError)
     try:
-        return transformers.AutoImageProcessor.from_pretrained(
+        return getattr(transformers, auto_class).from_pretrained(
             name, revision=revision, trust_remote_code=False
         )
     except Exception as problem:
         raise InputError(
-            f"The image processor `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
-            "Check the name, or give a function of your own as `file.py:name`."
+            f"The {kind} `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
+            "Give `--preprocessor` another name, or a function of your own as `file.py:name`."
         ) from problem
+
+
+def find_encoder(spec: str, load: Callable[[str, str | None], Any]) -> Any:
+    """What `--tokenizer` or `--preprocessor` names. `load` takes a folder, or a name and a revision."""
+    if isinstance(spec, GivenObject):
+        return spec.value
+    parsed = parse_spec(spec)
+    if not isinstance(parsed, CodeSpec):
+        return load(parsed.name, parsed.revision) if isinstance(parsed, HubSpec) else load(parsed.path, None)
+    found: Any = import_object(parsed)
+    may_build = inspect.isroutine(found) or inspect.isclass(found) or isinstance(found, partial)
+    if may_build and not read_parameters(found).required:
+        with running_user_code(f"Building `{spec}`", InputError):
+            return found()
+    return found
+
+
+def saved_beside(model: object) -> str | None:
+    """The spec of the folder or the repository that a transformers model came from."""
+    name = getattr(model_config(model), "name_or_path", None)
+    if not name or not isinstance(name, str) or Path(name).exists():
+        return name or None
+    revision = getattr(model_config(model), "_commit_hash", None)
+    return f"hf:{name}@{revision}" if revision else f"hf:{name}"
 
 
 def check_files(folder: Path, patterns: tuple[str, ...], error: type[NsreportError]) -> None:

@@ -1,6 +1,5 @@
 """Image files to batches of pixels."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,12 +7,11 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
-from nsreport.config.importing import import_object, running_user_code
-from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
+from nsreport.config.importing import running_user_code
 from nsreport.errors import InputError, first_line
 from nsreport.graph.nests import tensors_in
 from nsreport.inputs.cutting import to_tensors
-from nsreport.inputs.encoding.huggingface import load_image_processor
+from nsreport.inputs.encoding.huggingface import find_encoder, load_processor
 from nsreport.inputs.files import saved_files
 from nsreport.inputs.parameters import Parameters, read_parameters
 
@@ -28,7 +26,7 @@ def make_image_encoder(spec: str | None, model: object, example: Path) -> Callab
             "`file.py:name` for a function from an image to a tensor."
         )
     image = open_image(example)
-    preprocessor = _find_preprocessor(spec)
+    preprocessor = find_encoder(spec, partial(load_processor, "AutoImageProcessor", "image processor"))
     if _is_from_transformers(preprocessor):
         preprocess: Preprocess = partial(_for_transformers, preprocessor, read_parameters(model))
     else:
@@ -57,20 +55,6 @@ def open_image(path: Path) -> Any:
         raise InputError(
             f"`{path}` cannot be read as an image: {first_line(problem).rstrip('.')}. Replace or remove it."
         ) from problem
-
-
-def _find_preprocessor(spec: str) -> Any:
-    parsed = parse_spec(spec)
-    if isinstance(parsed, HubSpec):
-        return load_image_processor(parsed.name, parsed.revision)
-    if not isinstance(parsed, CodeSpec):
-        return load_image_processor(parsed.path, None)
-    found: Any = import_object(parsed)
-    may_build = inspect.isroutine(found) or inspect.isclass(found) or isinstance(found, partial)
-    if may_build and not read_parameters(found).required:
-        with running_user_code(f"Building `{spec}`", InputError):
-            return found()
-    return found
 
 
 def _is_from_transformers(preprocessor: object) -> bool:

@@ -1,19 +1,21 @@
 """Lines of text to batches of tokens."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from nsreport.config.importing import import_object, running_user_code
+from nsreport.config.importing import running_user_code
 from nsreport.config.options import InputOptions
-from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import InputError
-from nsreport.inputs.encoding.huggingface import load_tokenizer
+from nsreport.inputs.encoding.huggingface import find_encoder, load_tokenizer
 from nsreport.inputs.encoding.padding import may_move_padding
+from nsreport.inputs.files.samples import Chat
 from nsreport.inputs.parameters import Parameters, read_parameters
+from nsreport.tasks import task_of
 
-_MAX_TOKENS = 512
+_DEFAULT_CONTEXT = 512
 
 
 class Tokens(dict[str, torch.Tensor]):
@@ -21,48 +23,96 @@ class Tokens(dict[str, torch.Tensor]):
 
     lengths: tuple[int, ...] = ()
     """Each line's, if the padding has to be cut off before the model gets it."""
+    sources: Sequence[int] = ()
+    """The line that each row is of. A long one has several."""
+    notes: tuple[str, ...] = ()
 
 
-def make_encoder(options: InputOptions, model: object) -> Callable[[list[str]], object]:
+def make_encoder(options: InputOptions, model: object, has_labels: bool) -> Callable[[list[str]], object]:
     """A function from lines to a batch, by the value of `--tokenizer`."""
     spec = options.tokenizer
     if spec is None:
         raise InputError("The inputs are text. Pass `--tokenizer` with a Hugging Face name or folder.")
-    tokenizer = find_tokenizer(spec)
+    tokenizer, task = find_tokenizer(spec), task_of(model)
+    is_transformers = hasattr(tokenizer, "pad_token")
     parameters, config = read_parameters(model), getattr(model, "config", None)
     may_pad = getattr(tokenizer, "padding_side", "right") == "right" or may_move_padding(options, model)
+    context = _context(options, tokenizer, model) if is_transformers else 0
+    # A label is for the whole text, and so is a classifier's or an embedder's one answer.
+    keeps_rest = task.scores_each_token if task else not has_labels
 
     def encode(lines: list[str]) -> object:
+        chats = [isinstance(line, Chat) for line in lines]
+        if any(chats) and not all(chats):
+            raise InputError(
+                "The inputs mix chats with plain text, "
+                f"such as `{lines[chats.index(False)][:40]}`. Keep to one."
+            )
         with running_user_code(f"The tokenizer `{spec}`", InputError):
-            if hasattr(tokenizer, "pad_token"):
-                return _encode_for_transformers(tokenizer, lines, config, parameters, may_pad)
-            return tokenizer(lines)
+            texts = [_written_out(tokenizer, line) for line in lines]
+            if not is_transformers:
+                return tokenizer(texts)
+            encoded, sources, notes = _tokenized(tokenizer, texts, context, keeps_rest, is_chat=any(chats))
+            tokens = _for_the_model(tokenizer, encoded, config, parameters, may_pad)
+        tokens.sources, tokens.notes = sources, notes
+        return tokens
 
     return encode
 
 
 def find_tokenizer(spec: str) -> Any:
-    parsed = parse_spec(spec)
-    if isinstance(parsed, HubSpec):
-        return load_tokenizer(parsed.name, parsed.revision)
-    if not isinstance(parsed, CodeSpec):
-        return load_tokenizer(parsed.path, None)
-    found = import_object(parsed)
-    if callable(found) and not hasattr(found, "pad_token") and not read_parameters(found).required:
-        with running_user_code(f"Building `{spec}`", InputError):
-            return found()
-    return found
+    return find_encoder(spec, load_tokenizer)
 
 
-def _encode_for_transformers(
-    tokenizer: Any, lines: list[str], config: object, parameters: Parameters, may_pad: bool
-) -> Tokens:
+def _written_out(tokenizer: Any, line: str) -> str:
+    if not isinstance(line, Chat):
+        return line
+    if not getattr(tokenizer, "chat_template", None):
+        raise InputError(
+            "The inputs are chats, and the tokenizer has no chat template. Give that of the model's "
+            "instruction-tuned version with `--tokenizer`, or give plain text."
+        )
+    is_open = line.messages[-1]["role"] != "assistant"
+    return str(tokenizer.apply_chat_template(line.messages, tokenize=False, add_generation_prompt=is_open))
+
+
+def _context(options: InputOptions, tokenizer: Any, model: object) -> int:
+    task, config = task_of(model), getattr(model, "config", None)
+    own = task.longest_text if task else getattr(config, "max_position_embeddings", None)
+    longest = min(
+        (limit for limit in (tokenizer.model_max_length, own) if limit and limit > 0), default=math.inf
+    )
+    if options.context and options.context > longest:
+        raise InputError(
+            f"`--context` is {options.context:,}, and the model takes {longest:,} tokens. Lower it."
+        )
+    return options.context or int(min(_DEFAULT_CONTEXT, longest))
+
+
+def _tokenized(
+    tokenizer: Any, texts: list[str], context: int, keeps_rest: bool, is_chat: bool
+) -> tuple[dict[str, Any], list[int], tuple[str, ...]]:
+    """The tensors, the text that each row is of, and a note if any was too long."""
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    limits = (_MAX_TOKENS, tokenizer.model_max_length, getattr(config, "max_position_embeddings", None))
-    longest = min(limit for limit in limits if limit and limit > 0)
-    padding = {"padding": True, "padding_side": "right", "return_attention_mask": True}
-    encoded = dict(tokenizer(lines, **padding, truncation=True, max_length=longest, return_tensors="pt"))
+    # A chat's template has written its special tokens.
+    settings = {"add_special_tokens": not is_chat, "padding_side": "right", "return_attention_mask": True}
+    is_long = any(len(ids) > context for ids in tokenizer(texts, **settings, verbose=False)["input_ids"])
+    is_cut = is_long and keeps_rest and getattr(tokenizer, "is_fast", False)
+    settings |= {"truncation": True, "max_length": context, "return_overflowing_tokens": is_cut}
+    encoded = dict(tokenizer(texts, **settings, padding=True, return_tensors="pt"))
+    sources = encoded.pop("overflow_to_sample_mapping").tolist() if is_cut else list(range(len(texts)))
+    what = "cut into samples of that length" if is_cut else "read only that far"
+    return (
+        encoded,
+        sources,
+        (f"Texts of over {context:,} tokens were {what}. `--context` sets it.",) * is_long,
+    )
+
+
+def _for_the_model(
+    tokenizer: Any, encoded: dict[str, Any], config: object, parameters: Parameters, may_pad: bool
+) -> Tokens:
     lengths = encoded["attention_mask"].sum(1).clamp_min(1)
     if "attention_mask" not in tokenizer.model_input_names:
         del encoded["attention_mask"]
@@ -71,7 +121,7 @@ def _encode_for_transformers(
     is_fed = getattr(config, "is_encoder_decoder", False) and parameters.accepts("decoder_input_ids")
     if is_fed and start is not None:
         # It needs no mask of its own: the padding comes last, and a decoder cannot see ahead.
-        first = torch.full((len(lines), 1), start)
+        first = torch.full((len(lengths), 1), start)
         taken["decoder_input_ids"] = torch.cat([first, encoded["input_ids"][:, :-1]], dim=1)
     if not may_pad or "attention_mask" not in taken:
         taken.lengths = tuple(lengths.tolist())

@@ -29,7 +29,7 @@ class Labels:
 
 def read_labels(samples: Samples, model: object) -> Labels:
     if samples.labels is None:
-        return Labels(None)
+        return Labels(samples.transcripts or None)
     if any(isinstance(label, list | dict) for label in samples.labels):
         return Labels(_stacked(samples.labels))
     classes = _model_classes(model)

@@ -11,7 +11,7 @@ from nsreport.config.options import InputOptions
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
 from nsreport.inputs.files import saved_files
-from nsreport.inputs.files.image_folder import is_image, list_images
+from nsreport.inputs.files.folders import is_image, is_sound, list_samples
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.files.tables.columns import TEXT_COLUMNS, matching
 from nsreport.inputs.files.tables.reading import is_table, read_table
@@ -19,7 +19,7 @@ from nsreport.inputs.files.tables.reading import is_table, read_table
 _TEXT_LIMIT_MB = 256
 _EXPECTED = (
     "Expected a `.pt`, `.npy`, `.npz` or safetensors file, text or a table with `--tokenizer`, "
-    "or a folder of images with `--preprocessor`."
+    "or a folder of images or sounds with `--preprocessor`."
 )
 _BINARY_TABLES = (".xlsx", ".xls", ".ods", ".parquet", ".arrow")
 
@@ -28,9 +28,9 @@ class NamedArrays(dict[str, Any]):
     """From a format that forces a name on every array, so that a name need not be the model's own."""
 
 
-def read_input_file(path: Path, options: InputOptions) -> object:
+def read_input_file(path: Path, options: InputOptions, model: object) -> object:
     if path.is_dir():
-        return list_images(path, options)
+        return list_samples(path, options, model)
     if path.suffix == ".py":
         raise InputError(f"`{path}` needs the name of the batches in it: `{path}:name`.")
     kind = saved_files.identify(path, InputError)
@@ -47,8 +47,9 @@ def read_input_file(path: Path, options: InputOptions) -> object:
 def _read_texts(path: Path, options: InputOptions) -> Samples:
     if path.suffix.lower() in _BINARY_TABLES:
         raise InputError(f"`{path}` is a table in a format that is not read. Save it as CSV or JSON Lines.")
-    if is_image(path.name):
-        raise InputError(f"`{path}` is one image. Give the folder that holds the images.")
+    if is_image(path.name) or is_sound(path.name):
+        kind = "image" if is_image(path.name) else "sound"
+        raise InputError(f"`{path}` is one {kind}. Give the folder that holds the {kind}s.")
     if not options.tokenizer:
         raise InputError(f"`{path}` holds no tensors. {_EXPECTED}")
     file = read_text_file(path, limit_mb=_TEXT_LIMIT_MB, error=InputError)

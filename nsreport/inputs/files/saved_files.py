@@ -160,11 +160,10 @@ def pickle_refusal(path: Path, example: str | None = None) -> str:
     )
 
 
-def import_extra(module: str, error: type[NsreportError]) -> ModuleType:
+def import_extra(module: str, error: type[NsreportError], extra: str = "") -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as problem:
         package = module.partition(".")[0]
-        raise error(
-            f"This needs {package} ({first_line(problem)}). Run `pip install {package}`."
-        ) from problem
+        wanted = f"'nsreport[{extra}]'" if extra else package
+        raise error(f"This needs {package} ({first_line(problem)}). Run `pip install {wanted}`.") from problem

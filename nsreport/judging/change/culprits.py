@@ -58,7 +58,9 @@ def describe_change(
 def _is_first_quantization(previous: Measurement, current: Measurement) -> bool:
     def is_exact(model: Measurement) -> bool:
         figures = [output.gated_db or 0 for output in model.gated_outputs if output.has_sqnr]
-        has_differences = any(output.disagreement for output in model.outputs)
+        has_differences = any(
+            o.disagreement or (o.agreement not in (None, 1) and not o.has_sqnr) for o in model.outputs
+        )
         return (
             bool(figures or model.layers)
             and min(figures, default=EXACT_DB) >= SAME_RESULT_DB

@@ -3,10 +3,13 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from nsreport.judging.causes import find_causes
 from nsreport.judging.chance import sign_test
+from nsreport.judging.figures.answers import task_scores
 from nsreport.judging.figures.doubts import doubts_about
+from nsreport.judging.figures.loops import fold_loops
 from nsreport.judging.figures.outputs import judge_output
 from nsreport.judging.figures.recipes import judge_recipes
 from nsreport.report.schema import (
@@ -31,6 +34,7 @@ _WORST_SAMPLES = 10
 
 
 def judge_measurement(measured: Measured, seed: int) -> Measurement:
+    measured = fold_loops(measured)
     outputs = [judge_output(output, seed) for output in measured.outputs]
     own, charged = _of_the_error(measured, lambda sampled: sampled.blamed_error)
     blamed = {"own_share": own, "share": charged}
@@ -53,10 +57,11 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
         worst_samples=worst_samples,
         recipes=[],
         accuracy=None if measured.has_unfit_labels else _accuracy(measured.accuracy),
-        metrics=[score.as_mean() for score in measured.metrics],
+        metrics=[score.as_mean() for score in measured.metrics if not score.is_of_task]
+        or list(task_scores(outputs)),
         twin=twin and Twin.extending(twin, outputs=[judge_output(output, seed) for output in twin.outputs]),
         runtime_gap_db=_runtime_gap_db(twin) if twin else None,
-        sample_names=_shown_names(measured, worst_samples),
+        sample_names=_shown_names(measured, outputs, worst_samples),
     )
     figures = figures.replace(recipes=judge_recipes(measured.recipes, figures, seed))
     return figures.replace(doubts=doubts_about(figures), findings=find_causes(figures))
@@ -98,11 +103,23 @@ def _accuracy(counts: MeasuredAccuracy | None) -> Accuracy | None:
     return Accuracy.extending(counts, mcnemar_p=None if lost is None or won is None else sign_test(lost, won))
 
 
-def _shown_names(measured: Measured, worst_samples: Sequence[Sample]) -> dict[str, str]:
+def _shown_names(
+    measured: Measured, outputs: Sequence[Output], worst_samples: Sequence[Sample]
+) -> dict[str, str]:
     """The rest of the user's texts stay out of the report."""
-    differences = [each for o in measured.outputs if o.sums.answers for each in o.sums.answers.differences]
+    sums = [output.sums.answers for output in outputs if output.sums.answers]
+    examples = [example for each in sums for example in each.examples]
     flips = measured.accuracy.flips if measured.accuracy else []
-    keys = (f"{each.batch}:{each.index}" for group in (worst_samples, flips, differences) for each in group)
+    groups: tuple[Sequence[Any], ...] = (worst_samples, flips, examples, *(each.differences for each in sums))
+    keys = [f"{each.batch}:{each.index}" for group in groups for each in group]
+    keys += [
+        k.sample
+        for each in examples
+        for k in (*each.reference, *each.candidate)
+        if k.sample and not k.is_shared
+    ]
+    # Any of a shard's samples may turn out to be a neighbour.
+    keys += [f"{k.batch}:{row}" for each in sums for k in each.vectors for row in range(k.samples)]
     return {key: measured.sample_names[key] for key in keys if key in measured.sample_names}
 
 

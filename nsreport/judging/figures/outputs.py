@@ -6,6 +6,7 @@ from nsreport.judging.figures import parts
 from nsreport.judging.figures.answers import judge_answers
 from nsreport.judging.figures.bootstrap import interval_of
 from nsreport.judging.figures.language import kl_percentiles, perplexity
+from nsreport.judging.figures.neighbours import with_neighbours
 from nsreport.report.schema import LeftOut, LeftOutKind, MeasuredOutput, Output, Part, Sums
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
@@ -17,10 +18,16 @@ _CONSTANT = 1e-11
 
 
 def judge_output(output: MeasuredOutput, seed: int) -> Output:
+    if output.sums.answers and output.sums.answers.vectors:
+        output = output.replace(sums=output.sums.replace(answers=with_neighbours(output.sums.answers)))
     sums = output.sums
     figures: dict[str, object] = {"sqnr_db": None, "left_out": _left_out(output)}
     is_measured = not sums.unlike_batches and figure_db(sums.raw) is not None
-    if (answers := sums.answers) and (output.is_labels or is_measured):
+    if (answers := sums.answers) and answers.kind in ("text", "detections", "neighbours"):
+        # Plain rows are a set only once their numbers have differed.
+        is_plain = output.reading.role == "values" and not answers.wrong
+        figures["answers"] = None if is_plain else judge_answers(answers)
+    elif answers and (output.is_labels or is_measured):
         figures["answers"] = judged = judge_answers(answers)
         if output.is_labels or answers.kind == "decisions":
             decided = answers.total if output.is_labels else sums.rows

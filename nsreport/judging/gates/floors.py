@@ -114,10 +114,17 @@ def values(current: Measurement, limits: Limits) -> Iterator[Reason]:
     """Also for an output whose answers could not show that it is ruined."""
     least = floor_db(limits)
     remedy = "If that is as good as this model gets, set `--min-sqnr` lower."
+    # A detector's answers are on its first output, and stand for all of them.
+    has_boxes = any(
+        o.answers and o.answers.kind == "detections" and _is_judged_by_answers(o, limits)
+        for o in current.outputs
+    )
     for output in current.gated_outputs:
         if output.gated_db is None or not output.sums.gated.signal or _is_judged_by_answers(output, limits):
             continue
-        is_values = output.answers is None
+        if has_boxes and output.reading.role == "detections":
+            continue
+        is_values = output.answers is None or _is_kept_as_values(output)
         if is_values and output.varying_sqnr_db is not None and output.gated_db >= least:
             figure = Figure(kind="varying-sqnr", name=output.name, value=output.varying_sqnr_db, limit=least)
         else:
@@ -129,7 +136,9 @@ def values(current: Measurement, limits: Limits) -> Iterator[Reason]:
             and part.level_db > _NEGLIGIBLE_DB
             and not part.is_of_samples
         ]
-        hint = f" If it holds class scores, declare `--read {output.name}=logits`." * is_values
+        hint = f" If it holds class scores, declare `--read {output.name}=logits`." * (
+            is_values and output.reading.role == "values"
+        )
         # `--min-sqnr` gives its own reason for what is under it.
         for each in ([figure] if figure.value < least else low)[:1]:
             if limits.min_sqnr is None or each.kind != "sqnr":
@@ -144,8 +153,13 @@ def finite(current: Measurement, limits: Limits) -> Iterator[Reason]:
         )
 
 
+def _is_kept_as_values(output: Output) -> bool:
+    """Rows find their pairs, and embeddings their neighbours, even if all are scaled or turned."""
+    return output.reading.role in ("values", "embedding") and not output.sums.tokens
+
+
 def _is_judged_by_answers(output: Output, limits: Limits) -> bool:
-    if output.answers is None or output.agreement is None:
+    if output.answers is None or output.agreement is None or _is_kept_as_values(output):
         return False
     would_see_a_constant = _is_surely_under_the_floor(output, output.answers.constant_agreement)
     is_clear = output.agreement >= agreement_floor(output) or _is_surely_under_the_floor(

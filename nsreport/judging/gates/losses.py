@@ -101,10 +101,12 @@ def answers(since: Since) -> Iterator[Reason]:
     if since.has_metric or since.change.is_first_quantization:
         return
     pairs = [
-        (after.name, old, new, before.agreement, after.agreement)
+        (after.name, old, new, was, after.agreement)
         for before, after in since.outputs()
         if before and (old := before.sums.answers) and (new := after.sums.answers)
-        if before.agreement is not None and after.agreement is not None
+        # A set of rows that has lost none shows no answers.
+        if (was := before.agreement if before.answers or old.kind != "detections" else 1) is not None
+        and after.agreement is not None
     ]
     level, limit = SIGNIFICANT / max(len(pairs), 1), since.limits.max_answer_loss
     for output, old, new, was, now in pairs:

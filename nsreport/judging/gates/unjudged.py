@@ -74,7 +74,7 @@ def _shows_nothing(current: Measurement) -> Iterator[Reason]:
 def _is_exact(output: Output) -> bool:
     if output.has_sqnr:
         return (output.gated_db or 0) >= EXACT_DB
-    return not (output.disagreement or output.sums.unlike_batches)
+    return output.agreement in (None, 1) and not output.sums.unlike_batches
 
 
 def _why_exact(current: Measurement, has_sqnr: bool) -> str | None:

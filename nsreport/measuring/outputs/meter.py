@@ -10,19 +10,20 @@ from nsreport.config.options import MeasuringOptions
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.answers import accuracy
-from nsreport.measuring.outputs.answers.labels import label_sums
-from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS
+from nsreport.measuring.outputs.answers.meter import AnswerMeter
+from nsreport.measuring.outputs.leaves import Leaves
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.slices import Layout
+from nsreport.measuring.outputs.tokens.decoding import decoded_outputs
 from nsreport.measuring.outputs.tokens.next_token import find_next_token
 from nsreport.measuring.outputs.tokens.token_text import TokenText
-from nsreport.measuring.outputs.values import value_sums
+from nsreport.measuring.outputs.values import CLASS_ROLES, value_sums
 from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
 from nsreport.runtimes.interface import Runner
+from nsreport.tasks.task import ANSWER_POSITIONS
 
 _LONGEST_NAME = 200
-_CLASS_ROLES = ("logits", "probabilities", "multilabel")
 _UNFIT_LABELS = "The labels are not one class for each prediction of an output, so there is no accuracy."
 
 
@@ -34,27 +35,31 @@ class OutputMeter:
         batches: Sequence[Batch],
         options: MeasuringOptions,
         head: Sequence[MeasuredOutput] | None = None,
+        decoder: Runner | None = None,
     ) -> None:
-        """Decides all that it can on the first batch of all, so that every shard decides alike."""
+        """Decides all that it can on the first batch of all, so that every shard decides alike.
+
+        `decoder` is the candidate, for batches that ask to be gone over one token at a time.
+        """
         first = batches[0]
         self.reader = OutputReader(reference.model, options, head)
-        # No report shows a previous model's tokens, and a base commit may lack the tokenizer.
-        self.token_text = (
-            TokenText(options.tokenizer, reference.model) if head is None else TokenText(None, None)
-        )
+        # A base commit may lack the tokenizer.
+        self.token_text = TokenText(options, reference.model, is_needed=head is None)
         self.samples = self.batches = 0
-        self.notes: dict[str, None] = {}
         self.has_unfit_labels = False
         self.randomness_db: dict[str, float] = {}
         self.sample_names: dict[str, str] = {}
         self._has_metric = bool(options.metric)
         self._sums: defaultdict[str, OutputSums] = defaultdict(OutputSums)
-        self._layouts: defaultdict[str, Layout] = defaultdict(Layout)
+        self._answers = AnswerMeter(self.reader, self.token_text, batches)
+        self._decoder, self._reference = decoder, reference.model
+        self._first_decoded: tuple[Leaves, Leaves] | None = None
+        self.notes = self._answers.notes
         self._label_values = cache(lambda: accuracy.label_values(batch.labels for batch in batches))
         self._shapes: dict[str, list[int]] = {}
         # By the threshold of a single column, whose role may be corrected by a later batch.
         self._accuracies: dict[float, MeasuredAccuracy | None] = {}
-        pairs = self.reader.pairs(*results, first)
+        pairs = self._pairs(results, first, 0)
         self._refuse_other_shapes(pairs)
         self.next_token = find_next_token(
             pairs, first, self.reader, reference.model, lambda batch: reference.run_plain(batch, 0)
@@ -62,7 +67,9 @@ class OutputMeter:
         self._scored = self._choose_scored(pairs, first)
         # In the blame, outputs count by relative error, so that the largest does not drown the rest.
         signals = {
-            pair.name: self.sums_of(pair, 0).gated.signal for pair in pairs if len(pairs) > 1 or options.shard
+            p.name: self._answers.own_sums(p, 0).gated.signal
+            for p in pairs
+            if len(pairs) > 1 or options.shard
         }
         blamed = [
             p.name
@@ -71,19 +78,14 @@ class OutputMeter:
         ]
         self.weights = {name: 1 / (signals[name] or 1) if len(blamed) > 1 else 1.0 for name in blamed}
 
-    def sums_of(self, pair: OutputPair, index: int) -> OutputSums:
-        self._shapes.setdefault(pair.name, list(pair.reference.values.shape))
-        is_labels = pair.reading.role == "labels"
-        return label_sums(pair, index) if is_labels else value_sums(pair, index, self._layouts[pair.name])
-
     def add(self, results: tuple[Any, Any], batch: Batch, index: int) -> list[tuple[OutputPair, OutputSums]]:
         self.samples += batch.size
         self.batches += 1
         self.sample_names |= {f"{index}:{i}": name[:_LONGEST_NAME] for i, name in enumerate(batch.names)}
-        pairs = self.reader.pairs(*results, batch)
+        pairs = self._pairs(results, batch, index)
         if self.next_token:
             pairs = [self.next_token.with_tokens(pair, self.reader.arguments(batch), batch) for pair in pairs]
-        summed = [(pair, self.sums_of(pair, index)) for pair in pairs]
+        summed = self._answers.sums(pairs, batch, index)
         for pair, sums in summed:
             self._sums[pair.name] = add(self._sums[pair.name], sums)
         for pair in pairs:
@@ -95,7 +97,16 @@ class OutputMeter:
                 self._accuracies[threshold] = add_optional(self._accuracies.get(threshold), found)
         if batch.labels is not None and not self._scored and not self._has_metric:
             self.notes[_UNFIT_LABELS] = None
-        return summed
+        # The layers' errors add up to the candidate's rows in the order that they have.
+        return [
+            (
+                pair,
+                self._answers.own_sums(pair, index)
+                if pair.name in self.weights and paired is not pair
+                else sums,
+            )
+            for pair, (paired, sums) in zip(pairs, summed, strict=True)
+        ]
 
     def summed(
         self, results: tuple[Any, Any], batch: Batch, index: int
@@ -132,12 +143,27 @@ class OutputMeter:
             None if found is None or self.has_unfit_labels else found.replace(output=", ".join(self._scored))
         )
 
+    def _pairs(self, results: tuple[Any, Any], batch: Batch, index: int) -> list[OutputPair]:
+        def decode(*sides: Leaves) -> tuple[Leaves, Leaves]:
+            if not (self._decoder and batch.decoding):
+                return {}, {}
+            known, arguments = None if index else self._first_decoded, self.reader.arguments(batch)
+            found = known or decoded_outputs(self._decoder, self._reference, batch, index, arguments, *sides)
+            self._first_decoded = None if index or known else found
+            return found
+
+        pairs = self.reader.pairs(*results, batch, decode)
+        self._shapes = {pair.name: list(pair.reference.values.shape) for pair in pairs} | self._shapes
+        return pairs
+
     def _finished_sums(self, name: str) -> OutputSums:
         sums = self._sums[name]
         tokens = sums.tokens and self.token_text.spelt_out(sums.tokens)
         return sums.replace(tokens=tokens)
 
     def _accuracy(self, pair: OutputPair, batch: Batch, index: int) -> MeasuredAccuracy | None:
+        if pair.reading.role in ("text", "detections", "embedding"):
+            return self._answers.word_accuracy(pair, batch, index) if pair.reading.role == "text" else None
         arguments = self.reader.arguments(batch)
         labels = accuracy.labels_for(pair.name, batch.labels, arguments)
         shifted = accuracy.are_next_tokens(labels, arguments, self.reader.model)
@@ -150,7 +176,7 @@ class OutputMeter:
             return answers
         best = max(
             fits,
-            key=lambda fit: (fit[0].reading.role in _CLASS_ROLES, fit[1].reference_correct),
+            key=lambda fit: (fit[0].reading.role in CLASS_ROLES, fit[1].reference_correct),
             default=None,
         )
         return [best[0].name] if best else []
@@ -159,7 +185,11 @@ class OutputMeter:
         """The number of boxes may vary. Another width is another model, unless a metric knows better."""
         for pair in pairs if not self._has_metric else ():
             ours, theirs = (leaf.values.shape for leaf in (pair.reference, pair.candidate))
-            may_vary = pair.reading.role == "labels" or pair.reference.is_listed or ours[1:] == theirs[1:]
+            may_vary = (
+                pair.reading.role in ("labels", "text", "detections")
+                or pair.reference.is_listed
+                or ours[1:] == theirs[1:]
+            )
             if not may_vary:
                 raise ComparisonError(
                     f"The two models' `{pair.name}` have different shapes, {list(ours)} and {list(theirs)}. "

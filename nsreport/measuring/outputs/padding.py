@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nsreport.inputs.batch import Batch
-from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.report.schema import Mask, Reading
+from nsreport.tasks.task import ANSWER_POSITIONS, Task
 
 _OTHER_STREAMS = ("vision", "image", "audio", "pixel")
 
@@ -18,6 +18,8 @@ def named_arguments(batch: Batch, positional: Sequence[str]) -> dict[str, Any]:
     for argument in batch.args:
         arguments |= argument if isinstance(argument, Mapping) else {}
     arguments |= batch.kwargs
+    if batch.decoding and batch.decoding.written is not None:
+        arguments["decoder_attention_mask"] = batch.decoding.written[:, 1:] >= 0
     is_labelled_decoder = "decoder_input_ids" in arguments and isinstance(batch.labels, Tensor)
     return {"labels": batch.labels} | arguments if is_labelled_decoder else arguments
 
@@ -27,7 +29,7 @@ def choose_mask(
     values: Tensor,
     reading: Reading,
     arguments: Mapping[str, Any],
-    model: Pretrained | None,
+    model: Task | None,
     declared: str,
 ) -> Mask | None:
     """`declared` is the option `mask`."""
@@ -37,7 +39,12 @@ def choose_mask(
     is_decoders &= not name.startswith("encoder_")
     key = _decoders_mask(arguments) if is_decoders else "attention_mask"
     mask = _fitted(arguments, key, values)
-    if declared == "none" or mask is None or (model and any(word in name for word in _OTHER_STREAMS)):
+    if (
+        declared == "none"
+        or mask is None
+        or reading.role in ("text", "detections", "embedding")
+        or (model and any(word in name for word in _OTHER_STREAMS))
+    ):
         return None
     # Two axes may as well be [batch, features], with as many features as there are positions.
     is_named = model is not None and not name.startswith("output.")

@@ -1,7 +1,7 @@
 """Pairs the outputs of two models by name, and gives each its reading."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, cast
@@ -15,9 +15,13 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
-from nsreport.measuring.outputs.pretrained import pretrained_of
 from nsreport.report.renaming import renamed
 from nsreport.report.schema import MeasuredOutput, Reading, Role, SkippedOutput
+from nsreport.tasks import task_of
+from nsreport.tasks.detection import Detector, find_detector
+from nsreport.tasks.embeddings import Pooling
+from nsreport.tasks.speech import ctc_tokens
+from nsreport.tasks.task import DECODED, EMBEDDING, TEXT
 from nsreport.wording import listed
 
 
@@ -55,9 +59,10 @@ class OutputReader:
         self, reference: object, options: MeasuringOptions, head: Sequence[MeasuredOutput] | None = None
     ) -> None:
         """At a base commit, `head` has the outputs that the options were written for."""
-        self.model = pretrained_of(reference)
+        self.model = task_of(reference)
         self.readings: dict[str, Reading] = {}
         self.skipped: dict[str, SkippedOutput] = {}
+        self.detector: Detector | None = None
         self._options, self._head = options, head
         self.positional = read_parameters(reference).positional
         self._finder = LeafFinder()
@@ -78,18 +83,42 @@ class OutputReader:
     def tensors(self, result: Any, batch: Batch) -> dict[str, Tensor]:
         """The reference's outputs as they are compared, with their gradients."""
         with torch.enable_grad():
-            found = self._finder.find(result, batch.size).items()
-        return {name: leaf.values for name, leaf in found if isinstance(leaf, Leaf)}
+            found = self._finder.find(result, batch.size)
+            return _values(found | self._answers(found, self.arguments(batch)))
 
-    def pairs(self, reference: Any, candidate: Any, batch: Batch) -> list[OutputPair]:
+    def pairs(
+        self,
+        reference: Any,
+        candidate: Any,
+        batch: Batch,
+        decode: Callable[[Leaves, Leaves], tuple[Leaves, Leaves]] = lambda *_: ({}, {}),
+    ) -> list[OutputPair]:
+        """`decode` gives more outputs of each model."""
         ours, theirs = (self._finder.find(result, batch.size) for result in (reference, candidate))
         ours, arguments = self._without_losses(ours), self.arguments(batch)
         is_first = self._their_names is None
         if self._their_names is None:
-            self._check_names(ours)
             self._their_names = _by_position(ours, theirs, self._without_losses(theirs))
         our_names = {theirs: ours for ours, theirs in self._their_names.items()}
         theirs = {our_names.get(name, name): leaf for name, leaf in theirs.items()}
+        ours, theirs = (
+            self._answers(side, arguments) | (more | side if TEXT in more else side | more)
+            for side, more in zip((ours, theirs), decode(ours, theirs), strict=True)
+        )
+        if is_first:
+            self._check_names(ours, batch.decoding is not None)
+            found = {n: values for n, values in _values(ours).items() if self._word_for(n, ours) != "ignore"}
+            words = {name: self._word_for(name, ours) for name in found}
+            self.detector = find_detector(
+                {
+                    name: values
+                    for name, values in found.items()
+                    if self.model or words[name] in (None, "detections")
+                },
+                [name for name, leaf in ours.items() if isinstance(leaf, Leaf) and leaf.is_listed],
+                [name for name in found if words[name] == "detections"],
+                self.model,
+            )
         for name, leaf in ours.items():
             if name not in self.readings and name not in self.skipped:
                 self._read(name, leaf, ours, theirs, arguments, is_first)
@@ -98,6 +127,19 @@ class OutputReader:
                 self.skipped.setdefault(name, SkippedOutput(name=name, why="extra"))
         present = (name for name in self.readings if name in ours or name in theirs)
         return [self._pair(name, ours, theirs, arguments, batch.size) for name in present]
+
+    def _answers(self, leaves: Leaves, arguments: Mapping[str, Any]) -> Leaves:
+        """What the model's task makes of its outputs, or `--read` does of frames and of tokens' states."""
+        found = _values(leaves)
+        made = self.model.answers(found, arguments) if self.model else {}
+        for name, values in found.items():
+            word = self._word_for(name, leaves)
+            if word in (TEXT, EMBEDDING) and _is_made_into(word, values):
+                blank = getattr(self.model and self.model.config, "pad_token_id", None) or 0
+                made.setdefault(
+                    word, ctc_tokens(values, blank) if word == TEXT else Pooling()(values, arguments)
+                )
+        return {name: Leaf(values, is_tensor=values.is_floating_point()) for name, values in made.items()}
 
     def _pair(self, name: str, ours: Leaves, theirs: Leaves, arguments: Any, size: int) -> OutputPair:
         left, right = (
@@ -122,6 +164,15 @@ class OutputReader:
         is_first: bool,
     ) -> None:
         word = self._word_for(name, ours)
+        is_inner = not (word or self._options.outputs) and bool(
+            self.model and self.model.is_inner(name, ours)
+        )
+        if name in (TEXT, EMBEDDING) and name in self._options.read.values() and word in (None, "ignore"):
+            word = self._options.read.get(name, name)
+        elif isinstance(leaf, Leaf) and _is_made_into(word, leaf.values):
+            word, is_inner = "logits" if word == TEXT else None, word == EMBEDDING
+        elif self.detector and name in self.detector.names and not self.detector.has_queries:
+            word = word or "detections"
         if word == "ignore":
             self.skipped[name] = SkippedOutput(name=name, why="ignored")
         elif isinstance(leaf, SkippedOutput):
@@ -134,10 +185,11 @@ class OutputReader:
                 declared = ("logits", None)
             reading = roles.decide_role(name, leaf, declared, self.model)
             mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
-            is_gated = bool(word or self._options.outputs) or not (
-                self.model and self.model.is_inner(name, ours)
-            )
-            self.readings[name] = reading.replace(mask=mask, is_gated=is_gated)
+            is_found = word == "detections" and word not in self._options.read.values()
+            reading = reading.replace(source="values") if is_found else reading
+            self.readings[name] = reading.replace(mask=mask, is_gated=not is_inner)
+        elif is_inner:
+            self.skipped[name] = SkippedOutput(name=name, why="inner")
         elif leaf.is_tensor:
             raise ComparisonError(
                 f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "
@@ -162,12 +214,14 @@ class OutputReader:
         own = {n: (n, tuple(leaf.values.shape[1:])) for n, leaf in ours.items() if isinstance(leaf, Leaf)}
         return renamed(at_head, own).get(name, name)
 
-    def _check_names(self, ours: Leaves) -> None:
+    def _check_names(self, ours: Leaves, has_decoding: bool) -> None:
         if not ours:
             raise ComparisonError("The reference returns nothing, so there is nothing to measure.")
         for flag, words in (("--output", self._options.outputs), ("--read", self._options.read)):
             for word in words if self._head is None else ():
-                if not any(_covers(word, name) for name in ours):
+                if word not in (TEXT, DECODED) * has_decoding and not any(
+                    _covers(word, name) for name in ours
+                ):
                     raise ConfigError(
                         f"{flag} names `{word}`, and the outputs are {listed(list(ours), 8)}."
                         f"{did_you_mean(word, ours)}"
@@ -190,6 +244,14 @@ def _word_in(options: MeasuringOptions, name: str) -> str | None:
         return "ignore"
     words = [word for word in options.read if _covers(word, name)]
     return options.read[max(words, key=len)] if words else None
+
+
+def _is_made_into(word: str | None, values: Tensor) -> bool:
+    return word in (TEXT, EMBEDDING) and values.ndim == 3 and values.is_floating_point()
+
+
+def _values(leaves: Leaves) -> dict[str, Tensor]:
+    return {name: leaf.values for name, leaf in leaves.items() if isinstance(leaf, Leaf)}
 
 
 def _readable(leaves: Mapping[str, object]) -> list[str]:

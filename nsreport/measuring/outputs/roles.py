@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from nsreport.errors import ConfigError
+from nsreport.measuring.outputs.answers.text import are_texts
 from nsreport.measuring.outputs.leaves import Leaf
-from nsreport.measuring.outputs.pretrained import Pretrained
 from nsreport.report.schema import Reading, Role
+from nsreport.tasks.task import TEXT, Task
 
 # Above this, a name says nothing of where the classes are: a segmenter has them on its second axis.
 _MOST_AXES_FOR_A_NAME = 3
@@ -14,15 +15,17 @@ _MOST_AXES_FOR_A_NAME = 3
 Declared = tuple[Role, int | None]
 
 
-def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Pretrained | None) -> Reading:
+def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Task | None) -> Reading:
     """In order: the user's word, the model's class, the reference's values, the output's name."""
     values = leaf.values.detach()
-    known = model.role_of(name, values) if model and not leaf.is_discrete else None
+    known = model.role_of(name, values) if model and (name == TEXT or not leaf.is_discrete) else None
     is_named = name.rpartition(".")[2] == "logits" and values.ndim <= _MOST_AXES_FOR_A_NAME
     if declared:
         reading = _as_declared(name, leaf, declared, known[1] if known else None)
     elif known:
         reading = Reading(role=known[0], source="model", axis=known[1])
+    elif leaf.texts and are_texts(list(leaf.texts.values())):
+        reading = Reading(role="text", source="values")
     elif leaf.is_narrow and _is_signal(values):
         reading = Reading(source="values")
     elif leaf.is_discrete:
@@ -55,8 +58,12 @@ def _is_signal(values: Tensor) -> bool:
 
 def _as_declared(name: str, leaf: Leaf, declared: Declared, models_axis: int | None) -> Reading:
     (role, axis), axes = declared, leaf.values.ndim
-    if leaf.texts and role != "labels":
-        raise ConfigError(f"`{name}` holds text, so it cannot be read as `{role}`. Use `labels` or `ignore`.")
+    if leaf.texts and role not in ("labels", "text"):
+        raise ConfigError(f"`{name}` holds text, so it cannot be read as `{role}`. Use `text` or `labels`.")
+    if role == "text" and not leaf.is_discrete:
+        raise ConfigError(
+            f"`{name}` cannot be read as `text`. That takes strings, tokens, or logits by sample and frame."
+        )
     if axis is not None and not -axes <= axis < axes:
         raise ConfigError(
             f"`--read` gives `{name}` the class axis {axis}, and its shape is {list(leaf.values.shape)}. "

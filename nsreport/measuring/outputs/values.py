@@ -17,6 +17,7 @@ from nsreport.report.sums import add, coarse
 
 # Rows are taken this many values at a time, so that a large vocabulary needs no more memory.
 _CHUNK = 1 << 18
+CLASS_ROLES = ("logits", "probabilities", "multilabel")
 
 
 def as_rows(pair: OutputPair, values: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ def value_sums(pair: OutputPair, index: int, layout: Layout) -> OutputSums:
     width = as_rows(pair, torch.zeros(())).shape[1]
     by_row, by_column, products = [], torch.zeros(4, width, dtype=torch.float64), []
     is_distribution, distributions = pair.reading.role == "logits" or pair.tokens is not None, []
-    has_answers, decided, broken = pair.reading.role != "values" or pair.tokens is not None, [], []
+    has_answers, decided, broken = pair.reading.role in CLASS_ROLES or pair.tokens is not None, [], []
     sketches = _sketches(pair, width)
     for rows in _chunks(pair):
         total = add(total, rows.sums())
@@ -100,7 +101,7 @@ def _answer_sums(pair: OutputPair, index: int, samples: int, *decided: Tensor) -
 def _sketches(pair: OutputPair, width: int) -> Sketches | None:
     """None where the output is known to be judged by its answers, or has no axis of samples."""
     values, reading = pair.reference.values, pair.reading
-    is_known = pair.tokens is not None or (reading.role != "values" and not reading.guessed)
+    is_known = pair.tokens is not None or (reading.role in CLASS_ROLES and not reading.guessed)
     if is_known or not pair.per_sample or (values.ndim > 1 and _class_axis(pair) == 0):
         return None
     size = values.numel() // len(values)

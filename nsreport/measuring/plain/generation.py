@@ -1,17 +1,17 @@
 """`--generate`: each model's own greedy tokens after the first prompts, with nothing watching."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nsreport.errors import ComparisonError, first_line
+from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.parameters import model_config
 from nsreport.measuring.outputs.leaves import Leaf, LeafFinder
 from nsreport.measuring.outputs.meter import OutputMeter
+from nsreport.measuring.outputs.tokens.decoding import end_tokens, generate
 from nsreport.measuring.outputs.tokens.distributions import CONTEXT_TOKENS
 from nsreport.measuring.plain.prompts import Prompt, first_prompts
 from nsreport.progress import Progress
@@ -57,7 +57,7 @@ class Generator:
         if is_own:
             return _by_generate(runner, prompt, self._count)
         new: list[int] = []
-        ends = _end_tokens(self._reference.model)
+        ends = end_tokens(self._reference.model)
         while len(new) < self._count and not (new and new[-1] in ends):
             result = runner.run_plain(prompt.followed_by(new), prompt.batch)
             new.append(int(self._scores_in(result, runner.role)[0, -1].argmax()))
@@ -100,27 +100,11 @@ def _has_generate(runner: Runner) -> bool:
 
 def _by_generate(runner: Runner, prompt: Prompt, count: int) -> list[int]:
     model: Any = runner.model
-    inputs = {
-        key: value.to(model.dtype) if value.is_floating_point() and "mask" not in key else value.clone()
-        for key, value in prompt.arguments.items()
-        if isinstance(value, Tensor) and not key.startswith("decoder_") and key != "position_ids"
-    }
+    inputs = dict(prompt.arguments)
     if "input_ids" in inputs:  # or a token that also serves as padding would be masked
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-    greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
-    try:
-        tokens = model.generate(**inputs, **greedy, max_new_tokens=count, return_dict_in_generate=False)[0]
-    except Exception as error:
-        raise ComparisonError(
-            f"The {runner.role}'s `generate` fails ({type(error).__name__}: {first_line(error)})."
-        ) from error
+    tokens = generate(runner, inputs, count)["sequences"][0]
     if not prompt.has_decoder:
         return list(tokens[len(prompt.tokens) :].tolist())
     is_start = len(tokens) > 0 and tokens[0] == model.generation_config.decoder_start_token_id
     return list(tokens[int(is_start) :].tolist())
-
-
-def _end_tokens(model: object) -> Collection[int]:
-    settings = getattr(model, "generation_config", None) or model_config(model)
-    ends = getattr(settings, "eos_token_id", None)
-    return [ends] if isinstance(ends, int) else ends or ()

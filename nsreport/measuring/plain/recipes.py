@@ -29,7 +29,7 @@ class RecipeMeter:
         theirs = runner.start(first)
         ours = self._weigh(first, 0)
         ours = reference.run_plain(first, 0) if ours is None else ours
-        self._outputs = OutputMeter(reference, (ours, theirs), loop.batches, loop.options)
+        self._outputs = OutputMeter(reference, (ours, theirs), loop.batches, loop.options, decoder=runner)
         self._outputs.token_text = candidate.outputs.token_text
 
     def add(self, reference_result: Any, batch: Batch, index: int) -> None:

@@ -26,6 +26,7 @@ _SKIPPED = {
     "ignored": "as the options ask",
     "unreadable": "it cannot be read",
     "missing": "the candidate lacks it",
+    "inner": "an inner state that the candidate does not return",
     "extra": "only the candidate returns it",
 }
 _NAMED_IN_A_LINE = 3

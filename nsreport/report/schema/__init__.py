@@ -6,11 +6,15 @@ makes of that. Strings are plain text in which `backticks` mark names. They are 
 
 from nsreport.report.schema.answers import (
     MOST_DIFFERENCES,
+    MOST_EXAMPLES,
+    Answer,
     AnswerKind,
     Answers,
     AnswerSums,
     BatchAnswers,
+    Example,
     LabelDifference,
+    Vectors,
 )
 from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange
 from nsreport.report.schema.clues import BiasEvidence, Constant, LayerEvidence, WeightEvidence
@@ -93,10 +97,12 @@ __all__ = [
     "EXIT_CODES",
     "FORMAT",
     "MOST_DIFFERENCES",
+    "MOST_EXAMPLES",
     "MOST_FLIPS",
     "MOST_POSITIONS",
     "WORST_FIRST",
     "Accuracy",
+    "Answer",
     "AnswerKind",
     "AnswerSums",
     "Answers",
@@ -115,6 +121,7 @@ __all__ = [
     "Drop",
     "Earlier",
     "EarlierRole",
+    "Example",
     "Figure",
     "FigureKind",
     "Finding",
@@ -179,6 +186,7 @@ __all__ = [
     "Twin",
     "Unmatched",
     "Variation",
+    "Vectors",
     "Verdict",
     "Weight",
     "WeightEvidence",

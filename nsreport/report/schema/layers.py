@@ -195,6 +195,8 @@ class MeasuredLayer(Record):
     """What the candidate really holds, where that is not `weight_bytes`."""
     tied_to: str | None = None
     """The first layer that reads the same weight in the reference."""
+    calls: Annotated[int, LARGEST] = 1
+    """Over 1 where a loop calls the layer many times. Its sums, share and harm are those of all the calls."""
     cumulative: Sums = Sums()
     local: Sums = Sums()
     sampled: Sampled | None = None

@@ -21,7 +21,7 @@ from nsreport.report.schema.records import (
     in_batch_order,
 )
 
-Role = Literal["values", "logits", "multilabel", "probabilities", "labels"]
+Role = Literal["values", "logits", "multilabel", "probabilities", "labels", "text", "detections", "embedding"]
 LeftOutKind = Literal["offset", "padding", "masked", "fraction", "numbers"]
 
 
@@ -197,7 +197,7 @@ class SkippedOutput(Record):
     """A leaf of the result that is not judged. `missing` and `extra` are of the candidate."""
 
     name: str
-    why: Literal["cache", "loss", "ignored", "unreadable", "missing", "extra"]
+    why: Literal["cache", "loss", "ignored", "unreadable", "missing", "extra", "inner"]
     detail: str = ""
 
 

@@ -62,6 +62,8 @@ class Score(Record):
     """Null where it is not declared and could not be measured. Then a move either way is a loss."""
     totals: MeanSums | None = None
     """Null where it is computed over all samples at once."""
+    is_of_task: bool = False
+    """Made from the answers' sums, as WER and mAP are, where the user gives no metric."""
 
     def as_mean(self) -> "Score":
         """With the values that `totals` give."""

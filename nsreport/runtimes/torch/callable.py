@@ -18,6 +18,8 @@ from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
 from nsreport.runtimes.torch.tracing.compiled import compilation, is_compiled
 from nsreport.runtimes.torch.tracing.interceptor import without_fast_path
 
+_CACHE_MAKERS = ("generate", "_prepare_cache_for_generation", "prepare_inputs_for_generation")
+
 
 class CallableRunner(Runner):
     def __init__(self, model: Callable[..., Any], role: str, seed: int) -> None:
@@ -38,6 +40,15 @@ class CallableRunner(Runner):
         with explaining_rejection(self.role, batch, index), fast_path:
             is_unwatched = self.taps_change_results or self.role == SHIPPED
             return self.subject.call_compiled(batch) if is_unwatched else self.subject.call(batch)
+
+    @property
+    def has_own_cache(self) -> bool:
+        """A quantized one, or whatever the user's own code gives to `generate`."""
+        settings = getattr(self.model, "generation_config", None)
+        makers = (getattr(self.model, name, None) for name in _CACHE_MAKERS)
+        is_changed = any(each and not each.__module__.startswith("transformers.") for each in makers)
+        kind = str(getattr(settings, "cache_implementation", ""))
+        return settings is not None and (is_changed or "quant" in kind)
 
     def run_reseeded(self, first: Batch) -> Any:
         self.subject.seed ^= 1

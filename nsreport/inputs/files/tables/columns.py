@@ -7,7 +7,8 @@ from nsreport.config.options import InputOptions
 from nsreport.errors import InputError, did_you_mean
 from nsreport.wording import listed
 
-TEXT_COLUMNS = ("text", "sentence", "prompt")
+CHAT_COLUMN = "messages"
+TEXT_COLUMNS = ("text", "sentence", "prompt", CHAT_COLUMN)
 
 
 def text_names(options: InputOptions) -> Sequence[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
+from nsreport.inputs.files.tables.chats import is_chat
 from nsreport.inputs.files.tables.columns import label_names, matching, text_names
 from nsreport.inputs.files.tables.records import Table, TableRow
 from nsreport.wording import listed
@@ -56,9 +57,9 @@ def _values(text: str, where: str) -> Iterator[tuple[int, Any]]:
 def _unwrap(document: Any, where: str, options: InputOptions) -> list[Any]:
     """The items of a list, of an object around one list, or of an object with an entry for each column."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        return document if isinstance(document, list) and not is_chat(document) else [document]
     if texts := matching(document, text_names(options)):
-        is_by_column = isinstance(document[texts[0]], list | dict)
+        is_by_column = isinstance(document[texts[0]], list | dict) and not is_chat(document[texts[0]])
         return _transpose(document, texts[0], where, options) if is_by_column else [document]
     if isinstance(names := document.get("columns"), list) and isinstance(rows := document.get("data"), list):
         # pandas' `orient="split"`.
@@ -89,7 +90,7 @@ def _transpose(document: dict[str, Any], text_column: str, where: str, options: 
 
 
 def _record(place: str, item: Any, options: InputOptions) -> TableRow:
-    if isinstance(item, str):
+    if isinstance(item, str) or is_chat(item):
         return TableRow(place, {text_names(options)[0]: item})
     if not isinstance(item, dict):
         raise InputError(

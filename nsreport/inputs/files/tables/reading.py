@@ -6,7 +6,9 @@ from nsreport.config.options import InputOptions
 from nsreport.config.text_file import TextFile
 from nsreport.errors import InputError, did_you_mean
 from nsreport.inputs.files.samples import Samples
+from nsreport.inputs.files.tables.chats import is_chat, read_chat
 from nsreport.inputs.files.tables.columns import (
+    CHAT_COLUMN,
     find_column,
     label_names,
     matching,
@@ -18,7 +20,7 @@ from nsreport.inputs.files.tables.json_records import read_json
 from nsreport.inputs.files.tables.records import Table, TableRow
 from nsreport.wording import counted, listed
 
-_READERS = {
+READERS = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
     ".json": read_json,
@@ -29,13 +31,13 @@ _SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 def is_table(path: Path, options: InputOptions) -> bool:
-    return path.suffix.lower() in _READERS or bool(options.column or options.label_column)
+    return path.suffix.lower() in READERS or bool(options.column or options.label_column)
 
 
 def read_table(path: Path, file: TextFile, options: InputOptions) -> Samples:
     where = f"`{path.name}`"
     by_content = read_json if file.text.lstrip().startswith(("{", "[")) else read_delimited
-    table = _READERS.get(path.suffix.lower(), by_content)(file.text, where, options)
+    table = READERS.get(path.suffix.lower(), by_content)(file.text, where, options)
     if not table.records:
         raise InputError(f"{where} has no rows. Give one for each sample.")
     text_columns = matching(table.columns, text_names(options))
@@ -43,7 +45,7 @@ def read_table(path: Path, file: TextFile, options: InputOptions) -> Samples:
         raise no_text_column(table.columns, where, options)
     text_column = next(name for name in text_names(options) if matching(text_columns, [name]))
     has_labels = _has_labels(table, where, options)
-    texts = [_text(record, text_column) for record in table.records]
+    texts = [cell_text(record, text_column) for record in table.records]
     kept = [record for record, text in zip(table.records, texts, strict=True) if text]
     if not kept:
         raise InputError(f"The column `{text_column}` of {where} is empty. Name another with `--column`.")
@@ -87,13 +89,15 @@ def _value(record: TableRow, column: str) -> object:
     return record.values.get(find_column(record.values, [column], record.place) or column)
 
 
-def _text(record: TableRow, column: str) -> str:
+def cell_text(record: TableRow, column: str) -> str:
     value = _value(record, column)
-    if isinstance(value, list | dict):
+    if value and (is_chat(value) or matching([column], [CHAT_COLUMN])) and value == value:
+        return read_chat(value, record.place)
+    if isinstance(value, list | dict) and value != []:
         raise InputError(
             f"{record.place} has a list or an object under `{column}`, not text. Name another column with "
             "`--column`, or build the texts in a function: `data.py:texts`."
         )
     # pandas writes a missing text as NaN.
-    is_missing = value is None or value != value or not str(value).strip()
+    is_missing = value in (None, []) or value != value or not str(value).strip()
     return "" if is_missing else str(value)

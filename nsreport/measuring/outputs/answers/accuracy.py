@@ -8,10 +8,10 @@ from torch import Tensor
 
 from nsreport.measuring.outputs.answers.choices import batch_answers
 from nsreport.measuring.outputs.leaves import Leaf, as_leaf
-from nsreport.measuring.outputs.pretrained import ANSWER_POSITIONS, Pretrained
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import as_rows, decisions
 from nsreport.report.schema import MOST_FLIPS, Flip, MeasuredAccuracy
+from nsreport.tasks.task import ANSWER_POSITIONS, Task
 
 # What segmentation data sets give to a pixel that has no label.
 _NO_LABEL = 255
@@ -25,7 +25,7 @@ def labels_for(name: str, labels: Any, arguments: Mapping[str, Any]) -> Any:
     return labels.get(name) if isinstance(labels, Mapping) else labels
 
 
-def are_next_tokens(labels: Any, arguments: Mapping[str, Any], model: Pretrained | None) -> bool:
+def are_next_tokens(labels: Any, arguments: Mapping[str, Any], model: Task | None) -> bool:
     """A language model's labels are its inputs: each position predicts the next."""
     tokens = arguments.get("input_ids")
     if not (isinstance(tokens, Tensor) and isinstance(labels, Tensor) and labels.ndim == 2):

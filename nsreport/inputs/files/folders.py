@@ -1,4 +1,4 @@
-"""Lists a folder's images, with their subfolders as labels."""
+"""Lists a folder's images or sounds, with their transcripts or their subfolders as labels."""
 
 import os
 import unicodedata
@@ -10,6 +10,8 @@ from pathlib import Path
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.files.samples import Samples
+from nsreport.inputs.files.transcripts import Transcripts, read_transcripts
+from nsreport.tasks import task_of
 from nsreport.wording import counted, listed
 
 _IMAGE_SUFFIXES = (
@@ -26,6 +28,7 @@ _IMAGE_SUFFIXES = (
     ".tiff",
     ".webp",
 )
+_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".au", ".m4a", ".aac", ".wma")
 _SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
@@ -34,34 +37,49 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def list_images(folder: Path, options: InputOptions) -> Samples:
+def is_sound(name: str) -> bool:
+    return name.lower().endswith(_SOUND_SUFFIXES)
+
+
+def list_samples(folder: Path, options: InputOptions, model: object) -> Samples:
     """The subfolders take turns, so that the first samples cover the classes."""
     # macOS and Linux spell accents differently, and must give the same order.
     found = sorted(_files(folder, ()), key=lambda name: unicodedata.normalize("NFC", name))
+    is_sample = max(is_image, is_sound, key=lambda is_kind: sum(map(is_kind, found)))
     by_class = defaultdict(list)
-    for name in filter(is_image, found):
+    for name in filter(is_sample, found):
         by_class[_subfolder(name)].append(name)
     if not by_class:
         raise InputError(
-            f"`{folder}` is a folder with no images, such as `.jpg` or `.png` files. Give one file of "
-            "inputs, or read the folder in a function: `data.py:batches`."
+            f"`{folder}` is a folder with no images or sounds, such as `.jpg` or `.wav` files. Give one "
+            "file of inputs, or read the folder in a function: `data.py:batches`."
         )
     classes = [name for name in by_class if name]
-    has_labels = bool(classes) and options.labels != "none"
+    names = [name for name in chain.from_iterable(zip_longest(*by_class.values())) if name]
+    others = [name for name in found if not is_sample(name)]
+    task = task_of(model)
+    may_have_text = options.labels != "none" and (task.transcribes if task else is_sample is is_sound)
+    written = read_transcripts(folder, names, others, options) if may_have_text else Transcripts()
+    has_labels = (
+        bool(classes) and options.labels != "none" and not (written.texts or (task and task.transcribes))
+    )
     if has_labels and len(classes) > 1 and _SPLITS.issuperset(map(str.lower, classes)):
         raise InputError(
             f"The subfolders of `{folder}` are {listed(classes)}, which are splits and not classes. "
             f"Give one of them, such as `{folder / classes[-1]}`, or pass `--labels none`."
         )
-    names = [name for name in chain.from_iterable(zip_longest(*by_class.values())) if name]
-    others = [name for name in found if not is_image(name)]
-    note = f"Only images are read, which leaves out {counted(len(others), 'file')}: {listed(others)}."
+    others, kind = (
+        [name for name in others if name not in written.files],
+        "images" if is_sample is is_image else "sounds",
+    )
+    note = f"Only {kind} are read, which leaves out {counted(len(others), 'file')}: {listed(others)}."
     return Samples(
         names=names,
         labels=[_subfolder(name) for name in names] if has_labels else None,
+        transcripts=written.texts,
         places=[f"`{name}`" for name in names],
         folder=folder,
-        notes=(note,) if others else (),
+        notes=(*written.notes, *[note] * bool(others)),
     )
 
 

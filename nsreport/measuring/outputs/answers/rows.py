@@ -1,0 +1,86 @@
+"""Rows that come in any order or number. They are paired before their values are compared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nsreport.errors import ComparisonError
+from nsreport.inputs.files.saved_files import import_extra
+from nsreport.measuring.outputs.leaves import Leaf, stack
+from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.report.schema import AnswerSums, BatchAnswers
+
+# Pairing takes the square of this in memory, and its cube in time.
+_MOST_ROWS = 4096
+Paired = tuple[Tensor, Tensor]
+
+
+def assign(costs: Tensor) -> Paired:
+    """The rows and columns, each at most once, whose costs sum to the least."""
+    solve = import_extra("scipy.optimize", ComparisonError, "detection").linear_sum_assignment
+    rows, columns = solve(costs.double().nan_to_num(1e30, 1e30, -1e30).numpy())
+    return torch.from_numpy(rows), torch.from_numpy(columns)
+
+
+def distances(ours: Tensor, theirs: Tensor) -> Tensor:
+    ours, theirs = (each.detach().unsqueeze(-1).flatten(1).double() for each in (ours, theirs))
+    return torch.cdist(ours, theirs)
+
+
+def rows_of(leaf: Leaf, sample: int) -> Tensor:
+    """One sample's, without those that fill it up to the longest."""
+    if leaf.values.ndim < 2:
+        return leaf.values[:0]
+    rows = leaf.values[sample].detach()
+    return rows if leaf.present is None else rows[leaf.present[sample].unsqueeze(-1).flatten(1).any(1)]
+
+
+def in_pairs(pair: OutputPair, paired: Sequence[Paired]) -> OutputPair:
+    """With only these rows of each sample, in this order."""
+    ours, theirs = (
+        stack([Leaf(rows_of(leaf, sample)[places[side]]) for sample, places in enumerate(paired)])
+        for side, leaf in enumerate((pair.reference, pair.candidate))
+    )
+    return replace(pair, reference=ours, candidate=theirs, kept=None)
+
+
+def as_set(pair: OutputPair, index: int, is_known: bool) -> tuple[OutputPair, AnswerSums | None]:
+    """Pairs the rows that are each other's nearest, if their numbers differ now or `is_known` to."""
+    leaves = pair.reference, pair.candidate
+    is_by_sample = all(
+        leaf.is_listed and leaf.values.ndim > 1 and len(leaf.values) == pair.batch_size for leaf in leaves
+    )
+    shapes = {leaf.values.shape[1 + is_by_sample :] for leaf in leaves if leaf.values.numel()}
+    if (
+        len(shapes) > 1
+        or not all(leaf.values.ndim for leaf in leaves)
+        or (pair.is_alike and not is_by_sample and pair.per_sample and not is_known)
+    ):
+        return pair, None
+    samples = range(pair.batch_size if is_by_sample else 1)
+    groups = [
+        [rows_of(leaf, k) if is_by_sample else leaf.values.detach() for leaf in leaves] for k in samples
+    ]
+    totals, wrong = [len(ours) + len(theirs) for ours, theirs in groups], [0] * len(groups)
+    if is_known or not pair.is_alike:
+        if max(totals) > 2 * _MOST_ROWS or not all(leaf.values.isfinite().all() for leaf in leaves):
+            return pair, None
+        paired = [_nearest(*group) for group in groups]
+        wrong = [total - 2 * len(places[0]) for total, places in zip(totals, paired, strict=True)]
+        ours, theirs = (Leaf(rows[places]) for rows, places in zip(groups[0], paired[0], strict=True))
+        pair = in_pairs(pair, paired) if is_by_sample else replace(pair, reference=ours, candidate=theirs)
+    batch, count = BatchAnswers(batch=index, total=totals, wrong=wrong), sum(len(ours) for ours, _ in groups)
+    return pair, AnswerSums(
+        kind="detections", count=count, total=sum(totals), wrong=sum(wrong), batches=[batch]
+    )
+
+
+def _nearest(ours: Tensor, theirs: Tensor) -> Paired:
+    if not len(ours) or not len(theirs):
+        return torch.arange(0), torch.arange(0)
+    apart = distances(ours, theirs)
+    is_nearest = (apart <= apart.amin(0, keepdim=True)) & (apart <= apart.amin(1, keepdim=True))
+    rows, columns = assign(-is_nearest.double())  # rows may be equal
+    return rows[is_nearest[rows, columns]], columns[is_nearest[rows, columns]]

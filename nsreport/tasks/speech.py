@@ -1,0 +1,43 @@
+"""Models that write down a sound or an image: by generating, or by a class for each frame (CTC)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from nsreport.report.schema import Role
+from nsreport.tasks.task import TEXT, Task
+
+NO_TOKEN = -1
+
+
+class Speech(Task):
+    @property
+    def fits(self) -> bool:
+        reads_tokens = getattr(self.model, "main_input_name", None) == "input_ids"
+        generates = self.is_encoder_decoder and not reads_tokens and hasattr(self.model, "generate")
+        return generates or self.class_name.endswith("ForCTC")
+
+    @property
+    def transcribes(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return 4
+
+    def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
+        return ("logits", -1) if name == "logits" else ("text", -1) if name == TEXT else None
+
+    def answers(self, outputs: Mapping[str, Tensor], arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+        if self.is_encoder_decoder or "logits" not in outputs:
+            return {}
+        return {TEXT: ctc_tokens(outputs["logits"], self.config.pad_token_id or 0)}
+
+
+def ctc_tokens(logits: Tensor, blank: int) -> Tensor:
+    """Each frame's likeliest class, with NO_TOKEN for a blank and for a repeat."""
+    frames = logits.argmax(-1)
+    is_repeat = frames == frames.roll(1, -1)
+    is_repeat[..., :1] = False
+    return frames.masked_fill(is_repeat | (frames == blank), NO_TOKEN)
