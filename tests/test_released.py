@@ -83,6 +83,9 @@ def in_format_2(value):
     for score in found.get("metrics", []):
         if score.get("totals"):
             assert score["totals"].pop("name", score["name"]) == score["name"]
+    # These went into the split of a layer's error, which replaces what was guessed from them.
+    for key in ("bias_error", "overflow_error", "noise_gain"):
+        found.pop(key, None)
     if "logits" in found:
         _move_an_outputs_facts(found)
     return found

@@ -71,6 +71,10 @@ class Grid:
     pre_scale: tuple[float, ...] = ()  # what the values are multiplied by before they meet the grid
     pre_scale_shape: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.scale is not None and not math.isfinite(self.scale):  # as useless, and JSON can hold it
+            object.__setattr__(self, "scale", 0.0)
+
     @property
     def is_float(self) -> bool:
         """Whether its values are those of a small float, which lie closer together near zero."""

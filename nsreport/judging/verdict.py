@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from nsreport.config.options import Options
-from nsreport.judging.change.counterparts import previous_names
-from nsreport.judging.change.culprits import describe_change
+from nsreport.judging.change.culprits import describe_change, with_causes
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.gates.limits import Limits
 from nsreport.judging.gates.run import run_reasons
@@ -14,7 +13,6 @@ from nsreport.report.schema import (
     Earlier,
     EarlierRole,
     MeasuredRun,
-    Measurement,
     Reason,
     Report,
     Run,
@@ -50,8 +48,6 @@ def _judge_run(measured: MeasuredRun, options: Options, of_base: Limits) -> tupl
         )
         for role, each in measured.earlier.items()
     }
-    if current and "previous" in earlier and (previous := earlier["previous"].measurement):
-        current = _with_news(current, previous)
 
     def compared(failing: Collection[EarlierRole]) -> Run:
         changed = {}
@@ -69,26 +65,24 @@ def _judge_run(measured: MeasuredRun, options: Options, of_base: Limits) -> tupl
     if current and not options.is_partial:
         reasons += run_reasons(run, limits, of_base, options.is_accepted)
     failing = {role for role, each in run.earlier.items() if _lacks_culprits(role, each, reasons)}
-    return compared(failing) if failing else run, reasons
+    run = compared(failing) if failing else run
+    if current:
+        changes = [each.drift for each in run.earlier.values() if each.drift]
+        is_failing = any(reason.verdict == "fail" and _is_about_quality(reason) for reason in reasons)
+        run = run.replace(current=with_causes(current, run.previous, changes, is_failing))
+    return run, reasons
 
 
 def _lacks_culprits(role: EarlierRole, earlier: Earlier, reasons: Sequence[Reason]) -> bool:
     """Whether the candidate's quality fails the run, although the SQNR hardly dropped."""
     return bool(earlier.drift and not earlier.drift.ranked_by) and any(
-        reason.figure
-        and reason.figure.kind not in ("size", "quantized")
-        and reason.code != "reference-changed"
+        _is_about_quality(reason)
         and (reason.verdict == "fail" or reason.code == "accepted")
         and (reason.against == "anchor") == (role == "anchor")
         for reason in reasons
     )
 
 
-def _with_news(current: Measurement, previous: Measurement) -> Measurement:
-    """A finding is new unless the previous model had its cause at its first layer."""
-    names, findings = previous_names(previous, current), []
-    for finding in current.findings:
-        known = {name for each in previous.findings if each.cause == finding.cause for name in each.layers}
-        is_new = not known or any(names.get(name) not in known for name in finding.layers[:1])
-        findings.append(finding.replace(new=bool(previous.layers) and is_new))
-    return current.replace(findings=findings)
+def _is_about_quality(reason: Reason) -> bool:
+    is_size = reason.figure is None or reason.figure.kind in ("size", "quantized")
+    return not is_size and reason.code != "reference-changed"

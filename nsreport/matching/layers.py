@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Graph, Grid, Op, Operand
+from nsreport.graph.ops import Graph, Grid, Key, Op, Operand
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.by_scope.pairing import Pairing
 from nsreport.matching.chains import Chain
@@ -24,6 +24,11 @@ class InputPair:
     operands: tuple[Operand, Operand]
     producer: str | None
     is_producers_output: bool  # so that the producer's sums serve, and nothing is logged twice
+
+    @property
+    def places(self) -> list[tuple[Key, int]]:
+        """On each side, the op and the operand's position."""
+        return [(op.key, operand.position) for op, operand in zip(self.ops, self.operands, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from nsreport.judging.figures import parts
 from nsreport.repairing.choice import Chooser
 from nsreport.repairing.trials import IGNORED, Rebuild, Trials, still_quantized
+from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Change, Measurement, Output, Repair
 from nsreport.report.sums import figure_db
 
@@ -28,16 +29,15 @@ def suggest_repair(
     names = chooser.for_culprits(culprits) or chooser.for_gain(_DEFAULT_GAIN_DB)
     if scored is None or (before_db := _figure_db(current, scored, part)) is None or not names:
         return None
-    has_shares = any(layer.share is not None for layer in current.layers)
-    # Shares are of all the outputs' error, so they say nothing of a part or of one output among several.
-    has_shares &= not part and [output.name for output in current.outputs if output.in_blame] == [scored.name]
+    # Harms are of all the outputs' error, so they say nothing of a part or of one output among several.
+    is_blamed = not part and [output.name for output in current.outputs if output.in_blame] == [scored.name]
     gain_db = min(chooser.gain_db(names), _MOST_ESTIMATED_DB)
     repair = Repair(
         keep_float=chooser.in_order(names),
         before_db=before_db,
         output=scored.name if len(current.outputs) > 1 else None,
         part=part,
-        estimated_db=round(before_db + gain_db, 1) if has_shares else None,
+        estimated_db=round(before_db + gain_db, 1) if is_blamed and has_harms(current.layers) else None,
         added_bytes=chooser.added_bytes(names),
     )
     if rebuild is None:

@@ -6,6 +6,8 @@ from typing import Any
 Document = dict[str, Any]
 # The doubts that arose while the models ran start with these words.
 _OBSERVED = ("The reference", "The candidate", "The baseline", "A plain call")
+# By the last word of what changed.
+_ORIGINS = {"scale": "calibrated", "point": "calibrated", "SQNR": "measured"}
 
 
 def upgraded(document: Document) -> Document:
@@ -27,9 +29,15 @@ def _from_format_1(report: Document) -> None:
         measurement.setdefault("observed_doubts", [each for each in doubts if each.startswith(_OBSERVED)])
         if measurement.get("layers") and not measurement.get("sampling"):
             measurement["sampling"] = {"batches": list(range(min(measurement.get("batches", 0), 10**6)))}
+        for layer in measurement.get("layers", []):
+            _upgrade_layer(layer, has_harms=bool((measurement.get("blame") or {}).get("draws")))
         for holder in (measurement, measurement.get("twin"), *measurement.get("recipes", [])):
             for output in holder["outputs"] if holder else ():
                 _upgrade_output(output, "declared" if report.get("options", {}).get("logits") else "name")
+    for run in report["runs"]:
+        for change in filter(None, (run.get("change"), (run.get("anchor") or {}).get("drift"))):
+            for setting in (each for row in change.get("layers", []) for each in row.get("settings", [])):
+                setting["origin"] = _ORIGINS.get(setting["what"].split()[-1], "chosen")
     for reason in report.get("reasons", []):
         reason["code"] = "no-previous" if reason["code"] == "no-gate" else reason["code"]
     if (options := report.get("options")) and "local_batches" not in options:
@@ -46,6 +54,31 @@ def _measurements(report: Document) -> Iterator[Document]:
     for run in report["runs"]:
         anchor = run.get("anchor") or {}
         yield from filter(None, (run.get("current"), run.get("previous"), anchor.get("measurement")))
+
+
+def _upgrade_layer(layer: Document, has_harms: bool) -> None:
+    """Shares stand in for the harms that it lacks, and the sizes of its errors for their split."""
+    if not has_harms and layer.get("share") is not None:
+        layer["harm"], layer["own_harm"] = (abs(layer.get(key) or 0) for key in ("share", "own_share"))
+    if not (sampled := layer.get("sampled")):
+        return
+    if not has_harms:
+        sampled["harm_error"] = abs(sampled.get("blamed_error", 0))
+    sampled["estimated_error"], rest = sampled.get("harm_error", 0), sampled.get("local_error", 0)
+    sizes = {
+        "bias": sampled.pop("bias_error", 0) + sampled.pop("overflow_error", 0),
+        "other": sampled.get("kernel_error", 0),
+    }
+    for side in (side for side in ("output", "input") if sampled.get(side)):
+        grid, is_amplified = sampled[side], side == "input" and layer["kind"] not in ("add", "sub", "cat")
+        gain = sampled["local_signal"] / (grid["signal"] or 1) if is_amplified else 1
+        sizes[side] = gain * (grid["rounding_error"] + grid["clipping_error"])
+    sources = sampled["error_sources"] = {"weights": 0, "other": 0}
+    for name, size in sizes.items():
+        sources[name] = max(min(size, rest), 0)
+        rest -= sources[name]
+    is_weights = layer.get("weights") and not (layer.get("evidence") or {}).get("constants")
+    sources["weights" if is_weights else "other"] += rest
 
 
 def _upgrade_metrics(measurement: Document) -> None:

@@ -16,6 +16,7 @@ from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.loop import Loop
 from nsreport.rendering import render_comment, render_html, render_markdown
+from nsreport.rendering.sections.diagnosis import first_step
 from nsreport.repairing.suggestion import suggest_repair
 from nsreport.repairing.trials import Trials
 from nsreport.report.schema import Repair
@@ -51,10 +52,13 @@ def test_a_setting_that_changed_everywhere_is_restored_though_no_layer_stands_ou
     before, after = (flows.dynamic(model, dtype=dtype) for dtype in (torch.float16, torch.qint8))
     report = nsreport.compare(before, after, flows.noise(64, 16), reference=model)
     assert report.runs[0].change.culprits == []
-    assert "and 21 more from qint8 back to float16" in render_comment(report)
+    comment = render_comment(report)
+    assert "24 layers, led by" in comment and "No culprit" not in comment
+    assert comment.count("float16 to qint8") == 1
+    assert first_step(report.runs[0]) == "Set the weights of 24 layers from qint8 back to float16."
 
 
-def test_a_culprit_with_no_known_cause_still_has_something_to_do():
+def test_a_culprit_that_no_detector_explains_is_explained_by_its_operand():
     model, data = subjects.mlp()
     noisy = copy.deepcopy(model)
     # Within one step of the grid, so that it passes for rounding.
@@ -73,9 +77,9 @@ def test_a_culprit_with_no_known_cause_still_has_something_to_do():
 
     report = nsreport.compare(rounded(model), rounded(noisy), data, reference=model)
     (run,) = report.runs
-    assert run.change.culprits == ["2"] and not any("2" in each.layers for each in run.current.findings)
+    assert run.change.culprits == ["2"] and run.current.findings[0].cause == "weight-rounding"
     comment = render_comment(report)
-    assert "no known cause fits" in comment and "How to keep a layer in float" in comment
+    assert 'keep_float = ["2"]' in comment and "How to keep a layer in float" in comment
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_few_bits_are_no_floor():
     model, data = subjects.mlp()
     weight = tq.default_weight_observer.with_args(quant_min=-4, quant_max=3)
     qconfig = tq.QConfig(tq.default_dynamic_quant_observer, weight)
-    assert found(model, flows.dynamic(model, spec={nn.Linear: qconfig}), data) == {}
+    assert found(model, flows.dynamic(model, spec={nn.Linear: qconfig}), data).keys() <= {"weight-rounding"}
 
 
 def test_an_eps_that_differs_without_effect_is_no_fault():
@@ -98,8 +98,8 @@ def test_another_weight_is_named_though_its_step_is_too_coarse_to_tell():
     stale[2].weight.copy_(stale[2].weight.roll(1, 1))
     weight = tq.default_per_channel_weight_observer.with_args(quant_min=-2, quant_max=1)
     spec = {nn.Linear: tq.QConfig(tq.default_dynamic_quant_observer, weight)}
-    assert found(model, flows.dynamic(stale, spec=spec), data) == {"weights-differ": ["2"]}
-    assert found(model, flows.dynamic(model, spec=spec), data) == {}
+    assert found(model, flows.dynamic(stale, spec=spec), data)["weights-differ"] == ["2"]
+    assert found(model, flows.dynamic(model, spec=spec), data).keys() <= {"weight-rounding"}
 
 
 def test_a_large_head_may_stay_in_float():

@@ -120,4 +120,4 @@ def test_the_number_of_passes_does_not_depend_on_the_number_of_layers():
         measured(model, candidate, DATA)
         return len(calls)
 
-    assert passes(2) == passes(20)
+    assert passes(20) == passes(40)

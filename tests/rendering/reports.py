@@ -49,7 +49,13 @@ def layer(
         "source": s.Source(file="models.py", line=42, in_project=True),
         "ops": [name, f"{name}_bn", f"{name}_relu"],
         "candidate_ops": ["quantized.conv2d_relu"],
-        "sampled": s.Sampled(histogram=s.Histogram(exponent=-4, first=0, counts=counts)),
+        "sampled": s.Sampled(
+            local_error=1,
+            error_sources=s.ErrorSources(weights=0.7, output=0.3),
+            histogram=s.Histogram(exponent=-4, first=0, counts=counts),
+        ),
+        "harm": share and abs(share),
+        "harm_is_measured": (share or 0) > 0.01,
     }
     return s.Layer(
         name=name, local_sqnr_db=local, cumulative_sqnr_db=cumulative, share=share, **usual | fields
@@ -198,8 +204,11 @@ def deep(layers: int, backends: int = 1) -> s.Report:
     before = [
         x.model_copy(update={"settings": x.settings.model_copy(update={"output": grid(4)})}) for x in now
     ]
-    setting = s.SettingChange(what="output range", before="0 to 4", after="0 to 3")
-    changes = [s.LayerChange(name=name, status="changed", settings=[setting]) for name in names]
+    scales = (
+        s.SettingChange(what="output scale", before=str(at + 4), after="3", origin="calibrated")
+        for at in range(layers)
+    )
+    changes = [s.LayerChange(name=name, status="changed", settings=[next(scales)]) for name in names]
     update = {
         "current": measurement(18.0, now),
         "previous": measurement(24.0, before),
@@ -265,6 +274,7 @@ def with_text_everywhere(text: str) -> s.Report:
         "method",
         "paired_by",
         "ranked_by",
+        "origin",
         "reading",
         "answers",
     }

@@ -51,7 +51,7 @@ def test_what_did_not_change_is_folded():
     comment = on_github(render_comment(reports.regression()))
     for folded in (
         "Values are clipped",
-        "Unexplained: 4%",
+        "Where the error comes from",
         "Worst samples",
         "Missed fusions",
         "Not compared",
@@ -136,7 +136,7 @@ def test_a_layer_that_overflows_ranks_above_those_with_a_figure():
     layers = [reports.layer("stem", 60, 60, None), reports.layer("wide", None, None, None, local=broken)]
     output = s.Output(name="output", sqnr_db=None, sums=s.OutputSums(raw=broken))
     text = unfolded(current=reports.measurement(None, layers, outputs=[output]), change=None, repair=None)
-    assert re.search(r"gives inf or NaN.*wide\s+inf/NaN.*stem", text, re.DOTALL)
+    assert re.search(r"gives inf or NaN.*wide.*inf/NaN.*stem", text, re.DOTALL)
 
 
 def test_an_error_report_shows_its_traceback_once():

@@ -27,7 +27,7 @@ def test_sorting_is_by_number_with_missing_figures_last(visit):
     assert page.locator("th[aria-sort=ascending]").text_content() == "Local"
     assert sort_by(page, "Local") == ["body.0:add", "body.1.conv", "stem", "body.0.conv", "head"]
     assert sort_by(page, "Local") == EXECUTION_ORDER
-    assert sort_by(page, "Share") == ["body.0.conv", "body.1.conv", "stem", "head", "body.0:add"]
+    assert sort_by(page, "Harm") == ["body.0.conv", "body.1.conv", "stem", "body.0:add", "head"]
 
 
 def test_search_and_filters_narrow_the_table_together(visit):

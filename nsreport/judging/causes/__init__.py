@@ -1,50 +1,40 @@
-"""One detector for each cause. They read a finished measurement, and import no torch."""
+"""Why layers make error. A named cause is finer words for the operand that was measured to make it."""
 
-from nsreport.judging.causes import (
-    batch_dependent,
-    bias_differs,
-    bias_overflow,
-    clipping,
-    constants_differ,
-    left_float,
-    non_finite,
-    per_tensor_weights,
-    reused_observer,
-    saturation,
-    scale_floor,
-    shared_scale,
-    uncalibrated,
-    unsupported,
-    weights_differ,
-    wide_range,
-)
+from collections.abc import Collection
+
+from nsreport.judging.causes import arithmetic, left_float, operands, ranges, scales, weights
 from nsreport.judging.causes.suspects import Suspects
 from nsreport.report.schema import Finding, Measurement
 
 # A layer that an earlier detector has explained is not accused again by a later one.
 _DETECTORS = (
-    non_finite.detect,
-    uncalibrated.detect,
-    scale_floor.detect,
-    constants_differ.detect,
-    weights_differ.detect,
-    bias_overflow.detect,
-    bias_differs.detect,
-    saturation.detect,
-    shared_scale.detect,
-    reused_observer.detect,
-    per_tensor_weights.detect,
-    wide_range.masks,
-    clipping.detect,
-    batch_dependent.detect,
-    wide_range.detect,
-    left_float.detect,
-    unsupported.detect,
+    scales.unset,
+    scales.floors,
+    ranges.masks,
+    arithmetic.constants,
+    weights.differing,
+    weights.biases,
+    arithmetic.saturation,
+    ranges.joined,
+    ranges.reused,
+    weights.per_tensor,
+    ranges.clipping,
+    ranges.batch_dependent,
+    ranges.wide,
 )
 
 
-def find_causes(measurement: Measurement) -> list[Finding]:
-    """Ranked by the error that they explain."""
-    suspects = Suspects(measurement)
-    findings = [finding for detect in _DETECTORS for finding in detect(suspects)]
-    return sorted(findings, key=lambda each: (each.cause != "non-finite", -(each.explains or 0)))
+def find_causes(
+    measurement: Measurement, culprits: Collection[str] = (), asked: Collection[str] = ()
+) -> list[Finding]:
+    """Largest first. Every culprit gets one, and so do those of the `asked` layers that matter."""
+    suspects = Suspects(measurement, culprits)
+    for detect in _DETECTORS:
+        suspects.accuse(detect(suspects))
+    arithmetic.optimiser(suspects)
+    suspects.accuse(operands.plain(suspects, {*culprits, *asked}), least_part=0)
+    found = [*arithmetic.non_finite(measurement), *suspects.found]
+    # A float model that computes something else was not meant to be quantized.
+    if measurement.flow != "float" or not suspects.found:
+        found += left_float.detect(measurement)
+    return sorted(found, key=lambda each: (each.cause != "non-finite", -(each.explains or 0)))

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from nsreport.graph.kinds import MATRIX
-from nsreport.judging.causes.suspects import Suspects
 from nsreport.report.schema import Finding, Layer, Measurement
 from nsreport.wording import counted, listed
 
@@ -28,9 +27,9 @@ def islands(measurement: Measurement) -> list[Layer]:
     return [k for k in found if not _is_head(k) and (k.weights or k.name not in excused)]
 
 
-def detect(suspects: Suspects) -> list[Finding]:
-    measurement = suspects.measurement
-    return _switched_off(measurement) + (_much_float(measurement) or _islands(measurement))
+def detect(measurement: Measurement) -> list[Finding]:
+    in_float = _much_float(measurement) or _islands(measurement)
+    return _switched_off(measurement) + in_float + _unsupported(measurement)
 
 
 def _idle_quantizer(layer: Layer) -> str | None:
@@ -88,3 +87,18 @@ def _islands(measurement: Measurement) -> list[Finding]:
     names = [layer.name for layer in islands(measurement) if not layer.unsupported]
     evidence = f"Values are dequantized for {listed(names)} and quantized again afterwards."
     return [Finding(cause="left-float", layers=names, evidence=evidence, variant="island")] if names else []
+
+
+def _unsupported(measurement: Measurement) -> list[Finding]:
+    """Layers that the backend's own rules keep in float, or refuse."""
+    # Why a small layer stayed float in a dynamic model is on the layer, and no finding.
+    is_much, between = float_part(measurement) > MUCH, {layer.name for layer in islands(measurement)}
+    reasons = {
+        k.name: k.unsupported
+        for k in measurement.layers
+        if k.unsupported and (k.quantized or k.name in between or (is_much and k.weight_count))
+    }
+    evidence = f"By its rules, {'; '.join(list(dict.fromkeys(reasons.values()))[:3])}."
+    return (
+        [Finding(cause="unsupported-on-backend", layers=list(reasons), evidence=evidence)] if reasons else []
+    )

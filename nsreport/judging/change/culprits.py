@@ -1,19 +1,23 @@
 """What changed between the previous measurement and the current one, and which layers did it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal
 
+from nsreport.judging.causes import find_causes
 from nsreport.judging.change.counterparts import previous_names
 from nsreport.judging.change.drops import drops_of, previous_outputs
 from nsreport.judging.change.settings import changed_settings
 from nsreport.judging.figures.bootstrap import drop_interval
-from nsreport.report.schema import Change, Drop, Layer, LayerChange, Measurement
-from nsreport.report.sums import EXACT_DB, SAME_RESULT_DB, drop_db, local_noise, sqnr_db
+from nsreport.report.ranking import error_parts, has_harms, with_sources
+from nsreport.report.schema import Change, Drop, Finding, Layer, LayerChange, Measurement, SharedChange
+from nsreport.report.sums import EXACT_DB, SAME_RESULT_DB, drop_db, noise_parts
 
 # A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75
 _CULPRIT_PART = 0.1
+# Changed layers that make less of the added error than this are not what made it.
+_EXPLAINED = 0.2
 
 
 def describe_change(
@@ -45,14 +49,38 @@ def describe_change(
         change = change.replace(twin_drop_db=twin_db, runtime_is_culprit=is_runtime)
         if is_runtime and (twin_db or 0) <= warn_db:
             return change
-    if current.blame is None or not rows:
+    has_dropped = leading is not None and leading.drop_db > warn_db
+    if current.blame is None or not rows or not (has_dropped or is_failing):
         return change
-    if leading and leading.drop_db > warn_db:
-        # Shares are of the whole error, in which a part's is drowned.
-        is_blamed = is_whole and new[leading.output].in_blame
-        return _with_culprits(change, previous, current, rows, names, is_blamed)
-    # Where the outputs' error hardly grew, its shares do not say what cost the answers.
-    return _with_culprits(change, previous, current, rows, names, False) if is_failing else change
+    # Harms are of the whole error, in which a part's is drowned. Nor do they say what cost the answers.
+    is_blamed = has_dropped and is_whole and new[change.output or ""].in_blame and has_harms(current.layers)
+    return _with_culprits(change, current, rows, is_blamed)
+
+
+def with_causes(
+    current: Measurement, previous: Measurement | None, changes: Sequence[Change], is_failing: bool
+) -> Measurement:
+    """With a cause for each culprit and for a failure, and with the findings marked that are new."""
+    culprits = [name for change in changes for name in change.culprits]
+    accused = [name for change in changes for name in change.accused]
+    if accused or is_failing:
+        findings = find_causes(current, culprits, accused or [layer.name for layer in current.layers])
+        current = current.replace(layers=with_sources(current.layers, culprits), findings=findings)
+    if previous is None or not previous.layers:
+        return current
+    names = previous_names(previous, current)
+    rows = _layer_changes(previous, current, names)
+    # The previous model may have been measured with less evidence, so a cause that it lacks is not enough.
+    changed = {*accused, *_changed_layers(current, rows, _LOCAL_CHANGE_DB)}
+
+    def is_new(finding: Finding) -> bool:
+        same = [each for each in previous.findings if each.cause == finding.cause]
+        known = {name for each in same for name in each.layers}
+        if not finding.layers:
+            return not same and previous.optimiser is not None
+        return any(name in changed and names.get(name) not in known for name in finding.layers)
+
+    return current.replace(findings=[each.replace(new=is_new(each)) for each in current.findings])
 
 
 def _is_first_quantization(previous: Measurement, current: Measurement) -> bool:
@@ -100,9 +128,8 @@ def _layer_changes(
         before = old.get(names.get(layer.name, ""))
         if before is None:
             # An op that was there, inside a fused layer, is no new layer.
-            rows[layer.name] = LayerChange(
-                name=layer.name, status="changed" if layer.name in names else "added"
-            )
+            status: Literal["changed", "added"] = "changed" if layer.name in names else "added"
+            rows[layer.name] = LayerChange(name=layer.name, status=status)
             continue
         is_renamed = before.name != layer.name
         rows[layer.name] = LayerChange(
@@ -129,61 +156,73 @@ def _is_shown(row: LayerChange) -> bool:
     return row.status != "changed" or bool(row.settings)
 
 
-def _with_culprits(
-    change: Change,
-    previous: Measurement,
-    current: Measurement,
-    rows: dict[str, LayerChange],
-    names: Mapping[str, str],
-    is_blamed: bool,
-) -> Change:
-    """`is_blamed` if the shares are about the output that dropped."""
-    has_shares = is_blamed and all(m.blame and m.blame.method == "gradient" for m in (previous, current))
-    notes = []
-    if has_shares and previous.blame and current.blame:
-        sampled_db = sqnr_db(previous.blame.signal, previous.blame.error) - sqnr_db(
-            current.blame.signal, current.blame.error
-        )
-        if sampled_db < (change.drop_db or 0) / 2 and len(current.blame.batches) < current.batches:
-            # Local errors that cover every batch cannot miss it.
-            has_shares = any(m.sampling and len(m.sampling.batches) < m.batches for m in (previous, current))
-            notes.append(
-                f"The batches that the blame used show a drop of only {sampled_db:.1f} dB, so other samples "
-                "carry most of it." + (" Raise --blame-batches to find the layers." if has_shares else "")
-            )
-    ranked_by: Literal["share", "local-error"] = "share" if has_shares else "local-error"
-    old, new = _errors(previous, has_shares), _errors(current, has_shares)
-    growths = {name: error - old.get(names.get(name, ""), 0) for name, error in new.items()}
-    total = sum(new.values()) - sum(old.values()) if has_shares else sum(g for g in growths.values() if g > 0)
-    suspects = [name for name, growth in growths.items() if total > 0 and growth >= _CULPRIT_PART * total]
-    changed = _changed_layers(current, rows, min(_LOCAL_CHANGE_DB, max(0.9 * (change.drop_db or 0), 0.01)))
-    culprits = sorted((name for name in suspects if name in changed), key=lambda name: -growths[name])
-    if not culprits and not notes:
-        notes.append("No changed layer makes a tenth of the added error: it is spread over many layers.")
-    for name in culprits:
-        rows[name] = rows[name].replace(growth=round(growths[name] / total, 4))
-    layers = [row for key, row in rows.items() if _is_shown(row) or key in culprits]
-    return change.replace(culprits=culprits, layers=layers, ranked_by=ranked_by, notes=notes)
-
-
-def _errors(measurement: Measurement, has_shares: bool) -> dict[str, float]:
-    """Each layer's error relative to the signal: at the outputs if there are shares, else its own."""
-    blame = measurement.blame
-    if has_shares and blame:
-        relative_error = blame.error / blame.signal if blame.signal else blame.error
-        return {layer.name: (layer.share or 0) * relative_error for layer in measurement.layers}
-    errors: defaultdict[str, float] = defaultdict(float)
-    for layer in measurement.layers:
-        if layer.local_sqnr_db is not None:
-            errors[layer.scale_owner or layer.name] += local_noise(layer)
-    return errors
-
-
 def _changed_layers(current: Measurement, rows: Mapping[str, LayerChange], least_db: float) -> set[str]:
-    """The layers whose own error or settings changed, or those of a layer that inherits their scale."""
+    """The layers whose own error or settings changed, and the owners of their scales."""
+    # An earlier model may have settings alone. If any of them changed, they are all there is to go by.
+    is_by_settings = all(row.local_drop_db is None for row in rows.values()) and any(
+        map(_is_shown, rows.values())
+    )
     changed = set()
     for layer in current.layers:
         row = rows[layer.name]
-        if row.settings or row.local_drop_db is None or row.local_drop_db > least_db:
-            changed.add(layer.scale_owner or layer.name)
+        is_unknown = row.local_drop_db is None and (row.status == "added" or not is_by_settings)
+        if row.settings or is_unknown or (row.local_drop_db or 0) > least_db:
+            changed |= {layer.name, layer.scale_owner or layer.name}
     return changed
+
+
+def _with_culprits(
+    change: Change, current: Measurement, rows: dict[str, LayerChange], is_blamed: bool
+) -> Change:
+    """`is_blamed` if the harms are about the output that dropped. Of the previous model it needs none."""
+    notes, drop = [], change.drop_db or 0
+    growths = _growths(current, rows, is_blamed, min(_LOCAL_CHANGE_DB, max(0.9 * drop, 0.01)))
+    total = sum(growths.values())
+    if is_blamed and total < (added := 1 - 10 ** (-drop / 10)) * _EXPLAINED:
+        # A local error that covers every batch cannot have missed the drop.
+        is_sampled = current.blame is not None and len(current.blame.batches) < current.batches
+        if is_sampled and current.sampling and len(current.sampling.batches) == current.batches:
+            return _with_culprits(change, current, rows, False)
+        total = added
+        notes.append(
+            "The layers that changed explain little of the added error."
+            + " Other samples may carry it: raise --blame-batches." * is_sampled
+        )
+    parts = {name: round(growth / total, 4) for name, growth in growths.items() if growth > 0}
+    ranked = sorted(parts, key=lambda name: -growths[name])
+    alike: defaultdict[Hashable, list[str]] = defaultdict(list)
+    for name in (name for name in ranked if rows[name].settings):
+        # Other bits give each layer another scale, which is no change of its own.
+        chosen = tuple(each for each in rows[name].settings if each.origin == "chosen")
+        alike[chosen or frozenset(each.origin for each in rows[name].settings)].append(name)
+    shared = [
+        SharedChange(layers=k, growth=round(sum(growths[name] for name in k) / total, 4))
+        for k in alike.values()
+        if k[1:]
+    ]
+    change = change.replace(
+        culprits=[name for name in ranked if parts[name] >= _CULPRIT_PART],
+        shared=[each for each in shared if each.growth >= _CULPRIT_PART],
+        ranked_by="share" if is_blamed else "local-error",
+    )
+    accused = set(change.accused)
+    if not accused and not notes:
+        notes.append("No changed layer makes a tenth of the added error: it is spread over many layers.")
+    rows |= {name: rows[name].replace(growth=parts[name]) for name in accused}
+    return change.replace(
+        layers=[row for key, row in rows.items() if _is_shown(row) or key in accused], notes=notes
+    )
+
+
+def _growths(
+    current: Measurement, rows: Mapping[str, LayerChange], is_blamed: bool, least_db: float
+) -> dict[str, float]:
+    """The part of each changed layer's error that is new, charged to the owner of its scale."""
+    errors = error_parts(current.layers, own=True) if is_blamed else noise_parts(current.layers)
+    growths: defaultdict[str, float] = defaultdict(float)
+    changed = _changed_layers(current, rows, least_db)
+    for layer in current.layers:
+        row = rows[layer.name]
+        old_part = 0 if row.local_drop_db is None else 10 ** (-max(row.local_drop_db, 0) / 10)
+        growths[layer.scale_owner or layer.name] += errors[layer.name] * (1 - old_part)
+    return {name: growth for name, growth in growths.items() if name in changed and name in rows}

@@ -13,8 +13,9 @@ _WEIGHT_DB = 3
 
 def changed_settings(previous: Layer, current: Layer) -> list[SettingChange]:
     old, new = previous.settings, current.settings
+    of_weights = _changes("weights", old.weight, new.weight)
     changes = [
-        *_changes("weights", old.weight, new.weight),
+        *of_weights,
         *_changes("input", old.input, new.input),
         *_changes("output", old.output, new.output),
     ]
@@ -24,15 +25,19 @@ def changed_settings(previous: Layer, current: Layer) -> list[SettingChange]:
         before, after = (" + ".join(layer.ops) for layer in (previous, current))
         changes.append(SettingChange(what="ops", before=before, after=after))
     before_db, after_db = _weight_db(previous), _weight_db(current)
-    is_explained = any(change.what.startswith("weights") for change in changes)
     if (
         before_db is not None
         and after_db is not None
         and abs(before_db - after_db) > _WEIGHT_DB
-        and not is_explained
+        and not of_weights
     ):
         changes.append(
-            SettingChange(what="weights' SQNR", before=f"{before_db:.1f} dB", after=f"{after_db:.1f} dB")
+            SettingChange(
+                what="weights' SQNR",
+                before=f"{before_db:.1f} dB",
+                after=f"{after_db:.1f} dB",
+                origin="measured",
+            )
         )
     return changes
 
@@ -48,30 +53,28 @@ def _changes(what: str, old: Quantization | None, new: Quantization | None) -> l
     changes = [
         SettingChange(what=what, before=a, after=b) for a, b in _aspects(old, new) if a and b and a != b
     ]
-    if (
-        what == "weights"
-        or not old.scale
-        or not new.scale
-        or ("float" in old.dtype + new.dtype and old.dtype != new.dtype)
-    ):
+    # A weight's scale follows from its values, unless it was never set.
+    if old.scale is None or new.scale is None or (what == "weights" and 1 not in (old.scale, new.scale)):
+        return changes
+    if "float" in old.dtype + new.dtype and old.dtype != new.dtype:
         return changes
     # Each bit halves the step, and the bits are listed already.
-    ratio = new.scale / old.scale * 2 ** ((new.bits or 8) - (old.bits or 8))
+    ratio = (new.scale or 1e-45) / (old.scale or 1e-45) * 2 ** ((new.bits or 8) - (old.bits or 8))
     if not 1 / _SCALE_RATIO < ratio < _SCALE_RATIO:
-        changes.append(
-            SettingChange(what=f"{what} scale", before=f"{old.scale:.3g}", after=f"{new.scale:.3g}")
-        )
+        before, after = f"{old.scale:.3g}", f"{new.scale:.3g}"
+        changes.append(SettingChange(what=f"{what} scale", before=before, after=after, origin="calibrated"))
     elif not changes and abs((new.zero_point or 0) - (old.zero_point or 0)) > 2 ** (new.bits or 8) / 8:
-        changes.append(
-            SettingChange(what=f"{what} zero point", before=str(old.zero_point), after=str(new.zero_point))
-        )
+        what, before, after = f"{what} zero point", str(old.zero_point), str(new.zero_point)
+        changes.append(SettingChange(what=what, before=before, after=after, origin="calibrated"))
     return changes
 
 
 def _aspects(old: Quantization, new: Quantization) -> Iterator[tuple[str | None, str | None]]:
     """Before and after. What one of them says already is not said again."""
-    yield old.dtype, new.dtype
-    if old.dtype == new.dtype or (_named_bits(old), _named_bits(new)) != (old.bits, new.bits):
+    is_one_type = old.dtype.removeprefix("q") == new.dtype.removeprefix("q")
+    if not is_one_type:
+        yield old.dtype, new.dtype
+    if is_one_type or (_named_bits(old), _named_bits(new)) != (old.bits, new.bits):
         yield _bits(old), _bits(new)
     if old.granularity != new.granularity or old.group_size != new.group_size:
         yield _blocks(old), _blocks(new)

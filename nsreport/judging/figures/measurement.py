@@ -12,6 +12,7 @@ from nsreport.judging.figures.doubts import doubts_about
 from nsreport.judging.figures.loops import fold_loops
 from nsreport.judging.figures.outputs import judge_output
 from nsreport.judging.figures.recipes import judge_recipes
+from nsreport.report.ranking import with_sources
 from nsreport.report.schema import (
     Accuracy,
     Blame,
@@ -31,6 +32,8 @@ from nsreport.report.schema import (
 from nsreport.report.sums import figure_db, significant, sqnr_db
 
 _WORST_SAMPLES = 10
+# A layer's error is injected only on the batches where it leads. On the others it makes little.
+_MOST_ESTIMATED = 0.25
 
 
 def judge_measurement(measured: Measured, seed: int) -> Measurement:
@@ -38,9 +41,10 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
     outputs = [judge_output(output, seed) for output in measured.outputs]
     own, charged = _of_the_error(measured, lambda sampled: sampled.blamed_error)
     blamed = {"own_share": own, "share": charged}
-    if measured.blame and measured.blame.draws:
-        blamed["own_harm"], blamed["harm"] = _of_the_error(measured, lambda sampled: sampled.harm_error)
-    layers = [_layer(layer, blamed) for layer in measured.layers]
+    blamed["own_harm"], blamed["harm"] = _of_the_error(measured, lambda sampled: sampled.harm_error)
+    estimated = _of_the_error(measured, lambda sampled: sampled.estimated_error)[1]
+    checked = {name for name, harm in blamed["harm"].items() if estimated[name] < _MOST_ESTIMATED * harm}
+    layers = with_sources([_layer(layer, blamed, layer.name in checked) for layer in measured.layers])
     blame = None
     if measured.blame is not None:
         unexplained = round(1 - sum(own.values()), 4) if own else None
@@ -72,10 +76,11 @@ def _runtime_gap_db(twin: MeasuredTwin) -> float | None:
     return None if None in figures else min((each for each in figures if each is not None), default=None)
 
 
-def _layer(layer: MeasuredLayer, blamed: Mapping[str, Mapping[str, float]]) -> Layer:
+def _layer(layer: MeasuredLayer, blamed: Mapping[str, Mapping[str, float]], is_checked: bool) -> Layer:
     return Layer.extending(
         layer,
         cumulative_sqnr_db=figure_db(layer.cumulative),
+        harm_is_measured=is_checked,
         local_sqnr_db=figure_db(layer.local),
         inputs=[LayerInput.extending(each, sqnr_db=figure_db(each.sums)) for each in layer.inputs],
         **{figure: by_layer.get(layer.name) for figure, by_layer in blamed.items()},

@@ -1,6 +1,6 @@
 """One step of the blame: the reference with a part of each error added, and the ways back through it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,10 +35,13 @@ class LocalErrors:
     batch: Batch
     read_outputs: Callable[[Any], Mapping[str, Tensor]]
 
-    def outputs_of_routing(self) -> Mapping[str, Tensor]:
-        """The reference's, with the candidate's choices and none of its errors."""
-        injector = _Injector(replace(self, by_layer={}), 0)
-        return self.read_outputs(run_pass(self.plan.subject, self.batch, injector, self.plan.opaque)[0])
+    def outputs_with(self, names: Collection[str]) -> Mapping[str, Tensor]:
+        """The reference's, with the candidate's routing and the errors of these layers."""
+        injector = _Injector(replace(self, by_layer={name: self.by_layer[name] for name in names}), 1)
+        injector.anchor.requires_grad_(False)
+        with torch.inference_mode(False):
+            result, _ = run_pass(self.plan.subject, self.batch, injector, self.plan.opaque)
+        return self.read_outputs(result)
 
 
 class Step:

@@ -2,7 +2,7 @@
 
 The reference runs with `alpha` times its local error added at every layer: at 0 it is the reference, and
 at 1 the candidate. A layer's part of |d|², d being the outputs' difference, is the mean over alpha of
-<gradient of <d, outputs> at that layer, its local error>. The first step also serves the harm.
+<gradient of <d, outputs> at that layer, its local error>. The first step also estimates the harms.
 """
 
 import math
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from nsreport.graph.differences import energy
 from nsreport.graph.ops import Key
+from nsreport.measuring.blame.checking import HarmCheck
 from nsreport.measuring.blame.harm import BlamedOutput, Probing, Products, vectors_wanted
 from nsreport.measuring.blame.injection import LocalErrors, Place, Step
 from nsreport.measuring.blame.sample_axis import SampleAxis, find_sample_axis, products_by_sample
@@ -23,10 +24,9 @@ from nsreport.measuring.layers.plan import Plan
 from nsreport.measuring.layers.store import LoggedTensor
 
 # Each grid of midpoints contains the one before, so no step is wasted.
-# With each is how near the parts must sum to the whole; the coarsest has to prove itself.
-_STEPS = {2: 0.04, 6: 0.1, 18: 0.1, 54: 0.1}
-# Two grids that agree this well have converged, and the rest is error that no gradient reaches.
-_CONVERGED = 0.01
+_STEPS = (1, 3, 9)
+# How near the parts must sum to the whole.
+_TOLERANCE = 0.1
 
 
 def why_no_gradient(plan: Plan) -> str | None:
@@ -45,6 +45,7 @@ def why_no_gradient(plan: Plan) -> str | None:
 class Attribution:
     parts: Mapping[str, float]  # of |d|², by layer
     harms: Mapping[str, float]  # on the same scale
+    estimated: Mapping[str, float]  # the harms that no injection has checked
     steps: int
     draws: int
 
@@ -67,31 +68,34 @@ class Blamer:
 
     def attribute(self, total: float, reference: Any, rerouted: Counter[Key], batches: int) -> Attribution:
         """`total` is the weighted |d|². The harm's draws are spread over so many `batches`."""
-        routed, routing_harms = self._routing(reference, rerouted)
-        first = 0.5 / min(_STEPS)
-        probing = self._probe(Step(self._errors, first), batches)
-        sums, done, before = dict(probing.along), {first}, math.inf
-        for steps, tolerance in _STEPS.items():
-            for alpha in (round((i + 0.5) / steps, 12) for i in range(steps)):
-                if alpha not in done:
-                    done.add(alpha)
-                    step = Step(self._errors, alpha)
-                    for name, products in self._products(step, self._directions(), is_last=True).items():
-                        _accumulate(sums, name, products)
+        probing = self._probe(Step(self._errors, 0.5), batches)
+        start = own = self._errors.read_outputs(reference)
+        if rerouted or any(op.result.dtype in ("float16", "bfloat16") for op in self._errors.plan.graph.ops):
+            start = self._errors.outputs_with(())
+        routed, routing_harms = self._routing(own, start, rerouted)
+        sums = dict(probing.along)
+        for steps in _STEPS:
+            for number in (i for i in range(steps) if steps > 1 and i % 3 != 1):
+                step = Step(self._errors, (number + 0.5) / steps)
+                for name, products in self._products(step, self._directions(), is_last=True).items():
+                    _accumulate(sums, name, products)
             parts = Counter(routed)
             parts.update({name: float(products.sum()) / steps for name, products in sums.items()})
-            explained = sum(parts.values()) / total
-            if not math.isfinite(explained):
-                raise ArithmeticError("the gradient is not finite")
-            if abs(explained - 1) <= tolerance or abs(explained - before) <= _CONVERGED:
+            if not abs((explained := sum(parts.values()) / total) - 1) > _TOLERANCE:
                 break
-            before = explained
-        harms = Counter(routing_harms)
-        harms.update(probing.harms({name: products / steps for name, products in sums.items()}))
-        if not math.isfinite(sum(harms.values())):
+        estimates = probing.harms({name: products / steps for name, products in sums.items()})
+        if not math.isfinite(explained + sum(estimates.values())):
             raise ArithmeticError("the gradient is not finite")
+        check = HarmCheck(
+            {name: estimates.get(name, 0) / total for name in self._errors.by_layer},
+            lambda names: self._moved(start, self._errors.outputs_with(names))[1] / total,
+        )
+        check.run(is_unexplained=explained < 0.5)
+        harms = Counter(routing_harms)
+        harms.update({name: harm * total for name, harm in check.harms.items()})
+        estimated = {name: harm * total for name, harm in check.harms.items() if name not in check.measured}
         groups = self._samples if self._shared_layers() < 0.5 else 1
-        return Attribution(parts, harms, steps, len(probing.probes) * groups)
+        return Attribution(parts, harms, estimated, steps, len(probing.probes) * groups)
 
     def _probe(self, step: Step, batches: int) -> Probing:
         if self._samples > 1 and any(place not in self._axes for place in self._places):
@@ -145,20 +149,23 @@ class Blamer:
             [output.along_error(vectors[name], self._samples) for name, output in outputs]
         ).sum(0)
 
-    def _routing(self, reference: Any, rerouted: Counter[Key]) -> tuple[dict[str, float], dict[str, float]]:
+    def _moved(self, start: Mapping[str, Tensor], end: Mapping[str, Tensor]) -> tuple[float, float]:
+        """How far the outputs moved along their error, and the square of how far in all."""
+        part = harm = 0.0
+        for name, output in self._outputs.items():
+            moved = (end[name].detach().float() - start[name].detach()).nan_to_num_(0, 0, 0)
+            part += float(output.along_error(moved, 1)) * output.weight
+            harm += output.weight * energy(output.gated(moved))
+        return part, harm
+
+    def _routing(
+        self, free: Mapping[str, Tensor], pinned: Mapping[str, Tensor], rerouted: Counter[Key]
+    ) -> list[dict[str, float]]:
         """The parts and the harms of the candidate's choices alone, split by the choices that differ."""
         pairs = self._errors.plan.outputs
         counts = {pair.name: count for key, count in rerouted.items() for pair in pairs.get(key, ())[:1]}
-        if not counts:
-            return {}, {}
-        pinned, free = self._errors.outputs_of_routing(), self._errors.read_outputs(reference)
-        part = harm = 0.0
-        for name, output in self._outputs.items():
-            moved = (pinned[name].detach() - free[name]).nan_to_num(0, 0, 0)
-            part += float((output.direction() * moved).sum())
-            harm += output.weight * energy(output.gated(moved))
-        fractions = {name: count / sum(counts.values()) for name, count in counts.items()}
-        return {n: part * f for n, f in fractions.items()}, {n: harm * f for n, f in fractions.items()}
+        figures = self._moved(free, pinned) if counts else (0, 0)
+        return [{name: each * n / sum(counts.values()) for name, n in counts.items()} for each in figures]
 
 
 def _accumulate(sums: Products, name: str, products: Tensor) -> None:

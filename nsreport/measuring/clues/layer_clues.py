@@ -1,34 +1,28 @@
 """All that is read of a layer once, beside its weights."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 
 from nsreport.graph import kinds
-from nsreport.graph.differences import energy
 from nsreport.graph.ops import Op
 from nsreport.matching.description import Description
 from nsreport.matching.layers import Pair
-from nsreport.measuring.clues.biases import bias_fault
 from nsreport.measuring.clues.op_constants import differing_constants
-from nsreport.report.schema import LayerEvidence
-from nsreport.report.sums import significant
+from nsreport.report.schema import BiasEvidence, LayerEvidence
 
 
 class LayerClues:
     def __init__(self, description: Description) -> None:
         self._description = description
 
-    def of(self, pair: Pair) -> LayerEvidence | None:
+    def of(self, pair: Pair, bias: BiasEvidence | None) -> LayerEvidence | None:
         """None if there is nothing to say."""
-        bias = bias_fault(pair, self._description)
         is_matrix = pair.kind in kinds.MATRIX and bool(pair.reference.ops)
         evidence = LayerEvidence(
             constants=differing_constants(pair, self._description),
-            bias=bias.evidence if bias else None,
+            bias=bias,
             is_folded=any(op.kind != "relu" for op in (*pair.reference.folded, *pair.candidate.folded)),
             is_head=is_matrix and pair.base.index not in self._before_a_matrix,
-            noise_gain=self._noise_gain(pair),
             idle_quantizer=next(self._idle_quantizers(pair), None),
         )
         return None if evidence == LayerEvidence() else evidence
@@ -40,13 +34,6 @@ class LayerClues:
             if op.kind in kinds.MATRIX or op.index in found:
                 found.update(operand.producer for operand in op.operands)
         return found
-
-    def _noise_gain(self, pair: Pair) -> float | None:
-        if pair.kind != "linear" or not pair.input_grid or not pair.reference.ops or pair.reference.folded:
-            return None
-        matrices = [w.values() for w in self._description.traces[0].weights.get(pair.base.index, ())]
-        gain = energy(matrices[0]) / matrices[0].shape[1] if len(matrices) == 1 else math.nan
-        return significant(gain) if math.isfinite(gain) else None
 
     def _idle_quantizers(self, pair: Pair) -> Iterator[str]:
         """Those inside the layer's module, on its result, or on a model's input that it reads."""

@@ -24,7 +24,7 @@ def with_evidence(figure: Weight, ours: StoredWeight, theirs: StoredWeight) -> W
     if figure.sqnr_db == IDENTICAL_DB:
         return figure
     if figure.sqnr_db is None:
-        evidence = _divided_by_zero(ours, theirs)
+        evidence = _broken_scales(ours, theirs)
     else:
         evidence = _floor(ours, theirs)
         is_off = (
@@ -54,12 +54,13 @@ def _factors(ours: StoredWeight, theirs: StoredWeight) -> dict[str, object]:
     }
 
 
-def _divided_by_zero(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
-    """Zeros, divided by their scale of zero, are NaN where all else is finite."""
-    channels = 0
+def _broken_scales(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
+    """A scale that is no number, or zeros that were divided by their scale of zero."""
+    scale = theirs.coding.scale if theirs.coding else None
+    channels, is_nan = 0, scale is not None and not scale.isfinite().all()
     for _, reference, candidate in _rows(ours, theirs):
         is_broken = ~candidate.isfinite()
-        if not reference.isfinite().all() or (reference[is_broken].abs() > 1e-4).any():
+        if not is_nan and not (reference.isfinite().all() and (reference[is_broken].abs() <= 1e-4).all()):
             return WeightEvidence()
         channels += int(is_broken.any(1).sum())
     return (

@@ -10,10 +10,12 @@ from nsreport.matching.chains import FusableRun
 from nsreport.matching.description import Description
 from nsreport.matching.layers import Matching, Pair
 from nsreport.matching.patterns import Patterns
+from nsreport.measuring.clues.biases import compare_biases
 from nsreport.measuring.clues.layer_clues import LayerClues
+from nsreport.measuring.clues.replay import Swaps
 from nsreport.measuring.digests import digest
 from nsreport.measuring.weights.ledger import Ledger
-from nsreport.measuring.weights.pairs import weigh
+from nsreport.measuring.weights.pairs import Weighed, folded_factor, weigh
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
 from nsreport.report.schema.ordering import interleave
 from nsreport.runtimes.interface import Runner
@@ -28,10 +30,12 @@ class Inventory:
 
     rules: BackendRules
     candidate: Runner
+    keeps_swaps: bool = False
     flow: Flow = "float"
     layers: dict[str, MeasuredLayer] = field(default_factory=dict)
     order: list[str] = field(default_factory=list)
     unmatched: dict[tuple[str, str], Unmatched] = field(default_factory=dict)
+    swaps: dict[str, Swaps] = field(default_factory=dict)
     _ledger: Ledger = field(default_factory=Ledger)
 
     def extend(self, description: Description) -> None:
@@ -41,7 +45,17 @@ class Inventory:
         clues = LayerClues(description)
         for pair in matching.pairs:
             if pair.name not in self.layers:
-                self.layers[pair.name] = self._layer(pair, traces).replace(evidence=clues.of(pair))
+                weighed, (bias, shift) = (
+                    weigh(pair, traces, self.candidate),
+                    compare_biases(pair, description),
+                )
+                self.layers[pair.name] = self._layer(pair, traces, weighed).replace(
+                    evidence=clues.of(pair, bias)
+                )
+                if self.keeps_swaps and (weighed.differing or shift is not None):
+                    self.swaps[pair.name] = Swaps(
+                        weighed.differing, folded_factor(pair.reference, traces[0]), shift
+                    )
         if self.flow == "float" and any(layer.quantized for layer in self.layers.values()):
             self.flow = "custom"  # its weights were rounded, and stored as floats
         self.order = interleave(self.order, [pair.name for pair in matching.pairs])
@@ -57,8 +71,7 @@ class Inventory:
                     weight_bytes=size,
                 )
 
-    def _layer(self, pair: Pair, traces: tuple[Trace, Trace]) -> MeasuredLayer:
-        weighed = weigh(pair, traces, self.candidate)
+    def _layer(self, pair: Pair, traces: tuple[Trace, Trace], weighed: Weighed) -> MeasuredLayer:
         gains = [traces[0].gains[op.index] for op in pair.reference.ops if op.index in traces[0].gains]
         sizes = self._ledger.add_layer(pair, weighed, gains)
         grid, base = pair.candidate.grid, pair.base

@@ -28,6 +28,9 @@ class Probe:
     def kernel_error(self, key: Key, energy: float) -> None:
         pass
 
+    def candidate_input(self, place: tuple[Key, int], held: LoggedTensor) -> None:
+        pass
+
     def reference_op(self, call: Call) -> None:
         pass
 
@@ -44,13 +47,14 @@ class Log:
         self.held_outputs: dict[Key, list[LoggedTensor]] = {}
         self.held_inputs: dict[tuple[Key, int], LoggedTensor] = {}
         self.held_choices: dict[Key, Tensor] = {}
-        self._store = store
+        self._store, self._probe = store, probe
 
     def output(self, key: Key, tensors: Sequence[Tensor]) -> None:
         self.held_outputs[key] = [self._store.hold(tensor) for tensor in tensors]
 
     def input(self, key: Key, position: int, tensor: Tensor) -> None:
         self.held_inputs[key, position] = self._store.hold(tensor)
+        self._probe.candidate_input((key, position), self.held_inputs[key, position])
 
     def choices(self, key: Key, indices: Tensor) -> None:
         self.held_choices[key] = indices.clone()
@@ -70,7 +74,7 @@ class CumulativeLogger(Listener):
 
     def before(self, call: Call) -> None:
         for pair, number, operand in self._plan.inputs.get(call.key, ()):
-            theirs = self._log.held_inputs.pop((operand.ops[1].key, operand.operands[1].position), None)
+            theirs = self._log.held_inputs.pop(operand.places[1], None)
             wiring, producer = self._plan.matching.wirings[0], operand.operands[0].producer
             if theirs is not None and not (self.rerouted and producer in wiring.routed):
                 for ours in _tensor_at(call, operand.operands[0].position):

@@ -12,7 +12,7 @@ from nsreport.measuring.blame.injection import LocalErrors, Place
 from nsreport.measuring.blame.sample_axis import SampleAxis
 from nsreport.measuring.blame.shares import Blamer, why_no_gradient
 from nsreport.measuring.clues.evidence import Gatherer
-from nsreport.measuring.clues.neighbours import batch_dependence
+from nsreport.measuring.clues.reruns import batch_dependence, optimiser_cost
 from nsreport.measuring.layers import inventory
 from nsreport.measuring.layers.loggers import LocalLogger
 from nsreport.measuring.layers.passes import BatchRun, Tapped, Watcher
@@ -24,6 +24,7 @@ from nsreport.report.schema import (
     BatchDependence,
     Measured,
     MeasuredBlame,
+    Optimiser,
     OutputSums,
     Sampled,
     Sampling,
@@ -47,6 +48,7 @@ class LayerMeter:
         self._sampled = SampledSums[Sampled](blames_all)
         self._blame = SampledSums[MeasuredBlame](blames_all)
         self._dependence = SampledSums[BatchDependence](blames_all)
+        self._optimiser: Optimiser | None = None
         self._axes: dict[Place, SampleAxis | None] = {}
         self._no_gradient: str | None = None
         if not outputs.weights:
@@ -96,6 +98,7 @@ class LayerMeter:
             sampling=sampling,
             blame=blame,
             batch_dependence=self._dependence.total(weights).get(_MODEL),
+            optimiser=self._optimiser,
             notes=notes,
         )
 
@@ -117,6 +120,8 @@ class LayerMeter:
             return
         self._sampled.add(run.index, tapped.probe.sampled)
         self._add_blame(run, tapped, tapped.probe, outputs)
+        if run.index == min(self._spread.blamed):
+            self._optimiser = optimiser_cost(self.watcher.candidate, run, self._outputs)
         grids = (pair.input_grid for pair in plan.matching.pairs)
         is_dynamic = any(grid and grid.scale is None and not grid.per_token for grid in grids)
         if is_dynamic and (dependence := batch_dependence(self.watcher.candidate, run, self._outputs)):
@@ -150,8 +155,12 @@ class LayerMeter:
             else:
                 steps, draws = found.steps, found.draws
                 parts = {
-                    name: Sampled(blamed_error=coarse(part), harm_error=coarse(found.harms.get(name, 0)))
-                    for name, part in found.parts.items()
+                    name: Sampled(
+                        blamed_error=coarse(found.parts.get(name, 0)),
+                        harm_error=coarse(harm),
+                        estimated_error=coarse(found.estimated.get(name, 0)),
+                    )
+                    for name, harm in found.harms.items()
                 }
                 self._sampled.add(run.index, parts)
         gathered.errors.clear()

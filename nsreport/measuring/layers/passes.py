@@ -48,7 +48,7 @@ class Watcher:
 
     def __init__(self, reference: Runner, candidate: Runner, loop: Loop, store: Store) -> None:
         self.candidate, self.store = candidate, store
-        self.inventory = Inventory(loop.rules, candidate)
+        self.inventory = Inventory(loop.rules, candidate, keeps_swaps=loop.options.blame_batches != 0)
         self.keeps_errors = True
         self._moved = MovedScales(candidate)
         self.plan: Plan
@@ -90,7 +90,9 @@ class Watcher:
                 self.describe(batch, index)
         except NoLayers as why:
             raise ComparisonError(f"On batch {index}, the layers no longer pair. {why}") from None
-        probe = Gatherer(self.plan, self.store, self.keeps_errors) if is_blamed else Probe()
+        probe: Probe = Probe()
+        if is_blamed:
+            probe = Gatherer(self.plan, self.inventory.swaps, self.store, self.keeps_errors)
         log = Log(self.plan, self.store, probe)
         result, is_as_planned = self.candidate.run_with_taps(batch, index, self._moved.correcting(log))
         if is_as_planned:

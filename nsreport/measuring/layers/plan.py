@@ -8,7 +8,6 @@ from nsreport.graph.ops import Key
 from nsreport.inputs.batch import Batch
 from nsreport.matching.description import Description
 from nsreport.matching.layers import InputPair, Pair
-from nsreport.measuring.clues.biases import bias_faults
 from nsreport.runtimes.interface import Runner
 from nsreport.runtimes.torch.model import TorchModel
 
@@ -19,7 +18,6 @@ class Plan:
     def __init__(self, reference: Runner, description: Description) -> None:
         self.reference, self.opaque, self.matching = reference, description.opaque, description.matching
         self.graph = description.traces[0].graph
-        self.bias_faults = bias_faults(description)
         self.logged_outputs: Counter[Key] = Counter()  # by how many of the reference's ops each is used
         self.logged_inputs: defaultdict[Key, set[int]] = defaultdict(set)
         self.outputs: defaultdict[Key, list[Pair]] = defaultdict(list)

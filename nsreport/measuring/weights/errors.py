@@ -224,7 +224,8 @@ def _describe(weight: StoredWeight, level_range: tuple[float, float] | None) -> 
         return setting
     zero_point = torch.zeros(1) if coding.zero_point is None else coding.zero_point.nan_to_num(0, 0, 0)
     bits, (low, high) = coding.bits, level_range
-    if coding.is_uniform:
+    # Scales that were never set leave levels unused, and that is no choice of fewer bits.
+    if coding.is_uniform and not (coding.scale == 1).all():
         span = high - low if zero_point.any() else max(high - low, 2 * max(high, -low) - 1)
         span -= (low, high) == (-64, 64)  # what ONNX Runtime's `reduce_range` calls 7 bits
         bits = min(max(int(span), 1).bit_length(), bits or 32)

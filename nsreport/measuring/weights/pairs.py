@@ -1,10 +1,9 @@
 """Compares a pair's weights, once, after folding norms as the other side did."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
-import torch
 from torch import Tensor
 
 from nsreport.graph.trace import Trace
@@ -14,6 +13,7 @@ from nsreport.matching.layers import Pair
 from nsreport.measuring.clues.weight_faults import with_evidence
 from nsreport.measuring.weights.errors import compare_weights
 from nsreport.report.schema import Quantization, Weight
+from nsreport.report.sums import EXACT_DB
 from nsreport.runtimes.interface import Runner
 
 
@@ -35,6 +35,11 @@ class WeightPairs:
 class Weighed(WeightPairs):
     figures: list[Weight]
     setting: Quantization | None
+
+    @property
+    def differing(self) -> list[tuple[StoredWeight, StoredWeight]]:
+        figures = (figure.sqnr_db or 0 for figure in self.figures)
+        return [both for both, figure in zip(self.matched, figures, strict=True) if figure < EXACT_DB]
 
 
 def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
@@ -87,11 +92,12 @@ def _rescaled(weight: StoredWeight, outputs: Tensor | None, columns: Tensor | No
     return weight.times(outputs, columns)
 
 
+def folded_factor(chain: Chain, traced: Trace) -> Tensor | float:
+    return math.prod(traced.factors[op.index] for op in chain.folded if op.index in traced.factors)
+
+
 def _folded(weights: list[StoredWeight], chain: Chain, traced: Trace) -> list[StoredWeight]:
-    factors = [traced.factors[op.index] for op in chain.folded if op.index in traced.factors]
-    if not weights or not factors:
-        return weights
-    factor = reduce(torch.mul, factors)
-    if len(factor) not in (1, weights[0].matrix_shape[0]):
+    factor = folded_factor(chain, traced)
+    if not weights or not isinstance(factor, Tensor) or len(factor) not in (1, weights[0].matrix_shape[0]):
         return weights
     return [weights[0].times(rows=factor), *weights[1:]]

@@ -13,10 +13,15 @@ def culprit_line(run: Run) -> str:
     if gap := gap_as_culprit(run):
         return f"{gap[0].title}. {gap[0].paragraphs[0]}"
     change = diagnosis.change_of_layers(run)
-    if change is None or not change.culprits:
+    if change is None or not change.accused:
         return ""
-    first, *others = change.culprits
-    parts = [f"Culprit: {name(first)}"]
+    first, *others = change.culprits or change.accused[:1]
+    shared = next((each.layers for each in change.shared if first in each.layers), [first])
+    others = [each for each in others if each not in shared]
+    parts = [
+        f"Culprit: {name(first)}"
+        + f" and {counted(len(shared) - 1, 'other layer')} with its change" * bool(shared[1:])
+    ]
     if own := next((each for each in change.layers if each.name == first and each.status != "removed"), None):
         what = diagnosis.what_changed(own.replace(settings=own.settings[:_MOST_SETTINGS]))
         if rest := own.settings[_MOST_SETTINGS:]:

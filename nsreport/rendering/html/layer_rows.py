@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from nsreport.rendering.html.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
 from nsreport.rendering.sections import diagnosis, notation
-from nsreport.report.ranking import harm_or_share
 from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
 from nsreport.wording import listed, name, visible
 
@@ -24,7 +23,6 @@ class LayerRow:
     local: str
     cumulative: str
     harm: str
-    """The share, in a report without harms."""
     harm_percent: float | None
     tags: list[str]
     quantized: bool
@@ -93,7 +91,6 @@ def layer_rows(
         stored = layer.settings.output or owner.settings.output
         histogram = layer.sampled.histogram if layer.sampled else None
         local, cumulative = notation.layer_sqnrs(layer)
-        harm = harm_or_share(layer)
         worst_weights = sorted(layer.weights, key=lambda weight: weight.worst_channel_sqnr_db or 0)
         tags = ["culprit"] if layer.name in culprits else [change.status] if change else []
         rows.append(
@@ -105,8 +102,8 @@ def layer_rows(
                 weight_sqnr=notation.weight_sqnr(layer),
                 local=local,
                 cumulative=cumulative,
-                harm=notation.percent(harm, 1),
-                harm_percent=None if harm is None else round(100 * harm, 3),
+                harm=diagnosis.harm_label(layer, 1),
+                harm_percent=None if layer.harm is None else round(100 * layer.harm, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
                 quantized=layer.quantized,
                 facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
@@ -141,18 +138,17 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
         local, cumulative = notation.layer_sqnrs(before, " dB")
         yield "Previous", f"local {local}, cumulative {cumulative}"
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
-    word, whole, own = "share", layer.share, layer.own_share
-    if layer.harm is not None:
-        word, whole, own = "harm", layer.harm, layer.own_harm
-        yield "Share", notation.percent(layer.share, 1) if layer.share else ""
+    whole, own = layer.harm, layer.own_harm
+    yield "Share", notation.percent(layer.share, 1) if layer.share else ""
+    yield (
+        "Error from",
+        ", ".join(f"{k} {part:.0%}" for k, part in layer.error_sources or () if round(part, 2)),
+    )
     if layer.scale_owner:
-        charged = f"its {word} of {notation.percent(own, 1)}" if own else "its error"
+        charged = f"its harm of {notation.percent(own, 1)}" if own else "its error"
         yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with {charged}"
     elif whole is not None and own is not None and abs(whole - own) > 5e-4:
-        yield (
-            word.title(),
-            f"{notation.percent(own, 1)} its own, and the rest from layers that inherit its scale",
-        )
+        yield "Harm", f"{notation.percent(own, 1)} its own, and the rest from layers that inherit its scale"
     yield "Range", "fixed by the backend" if layer.fixed_range else ""
     yield "Float", "between two quantized layers" if layer.float_island else ""
     yield "Backend", layer.unsupported or ""

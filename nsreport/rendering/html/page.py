@@ -16,7 +16,6 @@ from nsreport.rendering.html.prose import prose
 from nsreport.rendering.html.recipe_chart import RecipeChart, recipe_chart
 from nsreport.rendering.html.share_chart import ShareChart, share_chart
 from nsreport.rendering.markdown.advice import load_advice
-from nsreport.rendering.sections import diagnosis
 from nsreport.rendering.sections.section import cut_all
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible_lines
@@ -44,7 +43,6 @@ class RunPage(RunView):
     layers: list[layer_rows.LayerRow]
     unlisted_layers: int
     kinds: list[str]
-    has_shares: bool
     has_harms: bool
     was_blamed: bool
     outputs_only: bool
@@ -92,7 +90,6 @@ def _run_page(view: RunView, index: int, most: int | None) -> RunPage:
         layers=layer_rows.layer_rows(run, layers, before, anchors),
         unlisted_layers=len(current.layers) - len(layers),
         kinds=sorted({visible(layer.kind) for layer in layers}),
-        has_shares=diagnosis.has_shares(current),
         has_harms=has_harms(current.layers),
         was_blamed=current.blame is not None,
         outputs_only=bool(current.why_no_layers),

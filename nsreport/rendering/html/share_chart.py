@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nsreport.rendering.sections import diagnosis, notation
-from nsreport.report.ranking import harm_or_share, has_harms
+from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Layer, Run
 from nsreport.wording import counted, visible
 
@@ -37,50 +37,32 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
     ranked = diagnosis.ranked_layers(run.current)
     if not ranked:
         return None
-    has_shares = diagnosis.has_shares(run.current)
-    culprits = set(run.change.culprits if run.change else [])
-    by_harm = has_harms(ranked)
-    sliver = abs(harm_or_share(ranked[0]) or 0) / 100
-    sizeable = sum(abs(harm_or_share(layer) or 0) >= sliver for layer in ranked)
-    bar_count = min(max(sizeable, _MIN_BARS), _MAX_BARS)
-    shown, rest = ranked[:bar_count], ranked[bar_count:]
-    sizes = [(harm_or_share(x) or 0) if has_shares else _relative_error(x) for x in shown]
-    extras = []
-    if has_shares and rest:
-        extras.append((counted(len(rest), "other layer"), sum(harm_or_share(x) or 0 for x in rest)))
-    if has_shares and not by_harm and run.current.blame and run.current.blame.unexplained is not None:
-        extras.append(("Unexplained", run.current.blame.unexplained))
-    longest = max(abs(size) for size in [*sizes, *(share for _, share in extras)])
+    by_harm, culprits = has_harms(ranked), set(run.change.culprits if run.change else [])
+    sizeable = sum((layer.harm or 0) >= (ranked[0].harm or 0) / 100 for layer in ranked)
+    count = min(max(sizeable, _MIN_BARS), _MAX_BARS)
+    sizes = [layer.harm or _relative_error(layer) for layer in ranked[:count]]
+    rest = sum(layer.harm or 0 for layer in ranked[count:])
+    longest = max(*sizes, rest)
     bars = [
         ShareBar(
             visible(layer.name),
             anchors.get(layer.name, ""),
-            notation.percent(size, 1) if has_shares else notation.decibels(notation.local_db(layer)),
-            round(100 * abs(size) / longest, 1),
-            "negative" if size < 0 else "culprit" if layer.name in culprits else "",
-            "culprit" if layer.name in culprits else "",
+            diagnosis.harm_label(layer, 1) if by_harm else notation.decibels(notation.local_db(layer)),
+            round(100 * size / longest, 1),
+            *["culprit" * (layer.name in culprits)] * 2,
         )
-        for layer, size in zip(shown, sizes, strict=True)
+        for layer, size in zip(ranked, sizes, strict=False)
     ]
-    bars += [
-        ShareBar(
-            label,
-            "",
-            notation.percent(share, 1),
-            round(100 * abs(share) / longest, 1),
-            "rest negative" if share < 0 else "rest",
-        )
-        for label, share in extras
-    ]
+    if rest:
+        label, length = counted(len(ranked) - count, "other layer"), round(100 * rest / longest, 1)
+        bars.append(ShareBar(label, "", f"≈ {notation.percent(rest, 1)}", length, "rest"))
     note = diagnosis.blame_note(run.current)
-    if not has_shares:
+    if not by_harm:
         explanation = "Each layer's own error, relative to its output. A longer bar is a lower SQNR."
         return ShareChart("Layers with the most local error", explanation, bars, note)
-    explanation = "Each layer's share of the error in the model's output."
-    if by_harm:
-        explanation = "Each layer's harm. Errors can add up or cancel, so the harms need not sum to 100%."
-    if any(size < 0 for size in sizes):
-        explanation += " A negative share cancels some of the others' error."
+    explanation = (
+        "Each layer's harm; ≈ marks an estimate. Errors add up or cancel, so harms need not sum to 100%."
+    )
     return ShareChart("Where the output error comes from", explanation, bars, note)
 
 

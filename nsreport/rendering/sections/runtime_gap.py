@@ -3,6 +3,7 @@
 from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import lead
 from nsreport.rendering.sections.section import Section
+from nsreport.report.ranking import optimiser_cost_db
 from nsreport.report.schema import Measurement, Run
 from nsreport.report.sums import EXACT_DB
 
@@ -17,6 +18,8 @@ _WHAT_TO_CHECK = (
 def gap_line(measurement: Measurement) -> str:
     if measurement.twin is None or not measurement.twin.gaps:
         return ""
+    if cost_db := optimiser_cost_db(measurement):
+        return f"The runtime's optimiser costs {notation.decibels(cost_db)}"
     gap_db = measurement.runtime_gap_db
     if gap_db is not None and gap_db >= EXACT_DB:
         return "Runtime gap: none."

@@ -12,14 +12,20 @@ class Bar:
 
     fraction: float
     label: str
+    second: float = 0
+    """Another fraction, which is drawn after the first."""
 
     @property
     def length(self) -> float:
         return min(max(self.fraction, 0), 1)
 
     @property
+    def end(self) -> float:
+        return min(self.length + max(self.second, 0), 1)
+
+    @property
     def letters(self) -> str:
-        return ("█" * round(10 * self.length)).ljust(10, "░")
+        return ("█" * round(10 * self.length)).ljust(round(10 * self.end), "▒").ljust(10, "░")
 
 
 Cell = str | Bar

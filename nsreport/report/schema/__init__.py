@@ -16,11 +16,12 @@ from nsreport.report.schema.answers import (
     LabelDifference,
     Vectors,
 )
-from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange
+from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange, SharedChange
 from nsreport.report.schema.clues import BiasEvidence, Constant, LayerEvidence, WeightEvidence
 from nsreport.report.schema.language import MOST_POSITIONS, Generation, Perplexity, Position, Token, TokenSums
 from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import (
+    ErrorSources,
     Granularity,
     GridEvidence,
     Histogram,
@@ -47,6 +48,7 @@ from nsreport.report.schema.measurement import (
     MeasuredBlame,
     MeasuredTwin,
     Measurement,
+    Optimiser,
     ReferenceOp,
     Twin,
 )
@@ -121,6 +123,7 @@ __all__ = [
     "Drop",
     "Earlier",
     "EarlierRole",
+    "ErrorSources",
     "Example",
     "Figure",
     "FigureKind",
@@ -156,6 +159,7 @@ __all__ = [
     "MeasuredRun",
     "MeasuredTwin",
     "Measurement",
+    "Optimiser",
     "Output",
     "OutputSums",
     "Part",
@@ -178,6 +182,7 @@ __all__ = [
     "Score",
     "SettingChange",
     "Settings",
+    "SharedChange",
     "SkippedOutput",
     "Source",
     "Sums",

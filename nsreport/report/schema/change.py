@@ -12,6 +12,8 @@ class SettingChange(Record):
     what: str
     before: str
     after: str
+    origin: Literal["chosen", "calibrated", "measured"] = "chosen"
+    """Only a chosen one can be set back. A range is calibrated, and a weight's SQNR is measured."""
 
 
 class LayerChange(Record):
@@ -22,6 +24,14 @@ class LayerChange(Record):
     local_drop_db: float | None = None
     growth: float | None = None
     """This layer's part of the growth in the outputs' error."""
+
+
+class SharedChange(Record):
+    """One change that several layers have, and that adds to the error."""
+
+    layers: list[str]
+    """Each has a row in `Change.layers`. The one that adds most comes first."""
+    growth: float
 
 
 class Drop(Record):
@@ -46,6 +56,8 @@ class Change(Record):
     """Of the output that dropped most."""
     culprits: list[str] = []
     """Each has a row in `layers`."""
+    shared: list[SharedChange] = []
+    """Changes whose layers together make a tenth of the added error, whether or not one does alone."""
     output: str | None = None
     interval: Interval | None = None
     layers: list[LayerChange] = []
@@ -64,3 +76,8 @@ class Change(Record):
     """The earlier model is exact and the candidate is quantized, so there is no drop to judge."""
     runtime_is_culprit: bool = False
     """The drop warns or fails, and the watched models show under half of it."""
+
+    @property
+    def accused(self) -> list[str]:
+        """The culprits, and then the other layers of the shared changes."""
+        return list(dict.fromkeys([*self.culprits, *(name for each in self.shared for name in each.layers)]))

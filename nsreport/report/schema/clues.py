@@ -40,7 +40,5 @@ class LayerEvidence(Record):
     """One model has a norm or a factor in this layer's weights, and the other applies it afterwards."""
     is_head: bool = False
     """It has a weight matrix, and no other such layer reads its result."""
-    noise_gain: float | None = None
-    """For a linear that quantizes its input: what it multiplies the energy of white noise by."""
     idle_quantizer: str | None = None
     """The attribute that switches one of its quantizers off, or `observer` if one only watches."""

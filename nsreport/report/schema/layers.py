@@ -135,6 +135,17 @@ class GridEvidence(Record):
     batches: Count = 0
 
 
+class ErrorSources(Record):
+    """A layer's squared local error, by the operand that makes it. A part is negative if it cancels."""
+
+    weights: Total = 0
+    bias: Total = 0
+    input: Total = 0
+    output: Total = 0
+    other: Total = 0
+    """What no operand explains: the kernel's, or the graph's."""
+
+
 class Sampled(Record):
     """What is gathered on the blame's batches only."""
 
@@ -144,12 +155,12 @@ class Sampled(Record):
     """The part of `Blame.error` that this layer made."""
     harm_error: Total = 0
     """The error, on the scale of `Blame.error`, that this layer's own error makes alone."""
+    estimated_error: Total = 0
+    """The part of `harm_error` that no injection has checked."""
+    error_sources: ErrorSources | None = None
+    """They sum to `local_error`."""
     kernel_error: Total = 0
     """The kernel's result against exact arithmetic on the same operands."""
-    bias_error: Total = 0
-    """What the reference's bias would take off `local_error`."""
-    overflow_error: Total = 0
-    """The error, beyond rounding, of the channels whose bias does not fit int32."""
     input: GridEvidence | None = None
     output: GridEvidence | None = None
     histogram: Annotated[Histogram | None, Merged(_add_histograms)] = None
@@ -210,6 +221,10 @@ class Layer(MeasuredLayer):
     layers that inherit this layer's scale. Harms need not add up to 1."""
     own_harm: float | None = None
     """The same, before inherited scales are charged to their owner."""
+    harm_is_measured: bool = False
+    """By injecting the layer's error. Otherwise it is estimated from gradients."""
+    error_sources: ErrorSources | None = None
+    """As parts of 1. Null except for culprits and the three layers with the most harm."""
     share: _Part = None
     """Of the outputs' error, with that of the layers that inherit this layer's scale."""
     own_share: float | None = None

@@ -54,6 +54,11 @@ Cause = Literal[
     "scale-floor",
     "reused-observer",
     "constants-differ",
+    "weight-rounding",
+    "input-rounding",
+    "output-rounding",
+    "export-differs",
+    "runtime-differs",
 ]
 Flow = Literal[
     "float",
@@ -122,7 +127,7 @@ class MeasuredBlame(Record):
     samples: Count = 0
     steps: Annotated[int, LARGEST] = 0
     draws: Count = 0
-    """Random vectors times samples, behind each harm. Without any there are no harms."""
+    """Random vectors times samples, behind each estimated harm."""
     signal: Total = 0
     error: Total = 0
 
@@ -140,6 +145,14 @@ class BatchDependence(Record):
     alone: Total
     ruined_samples: Count = 0
     """Those that lose two bits or more to their batch."""
+
+
+class Optimiser(Record):
+    """The outputs' error on one batch, with a runtime's optimiser on and off."""
+
+    signal: Total
+    on: Total
+    off: Total
 
 
 class ReferenceOp(Record):
@@ -195,6 +208,7 @@ class Measured(Record):
     is_own_reference: bool = False
     """The reference and the candidate are one object."""
     batch_dependence: BatchDependence | None = None
+    optimiser: Optimiser | None = None
     missed_fusions: list[list[str]] = []
     """Runs of layers that the backend could fuse and the candidate does not."""
     notes: Annotated[list[str], UNION] = []

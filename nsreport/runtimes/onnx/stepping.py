@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,13 @@ class Stepper:
     def run(self, graph: Graph, feed: Mapping[str, Any], listener: Listener) -> None:
         arrays: dict[str, Any] = {}
         for op, operation in zip(graph.ops, self._file.operations, strict=True):
-            operands = tuple(self._tensor(name, arrays[name]) for name in operation.inputs)
-            call = Call(op.key, op.kinds, op.function, torch.clone, operands, {}, op.scope)
+            given = {name: arrays[name] for name in operation.inputs}
+            operands = tuple(self._tensor(name, given[name]) for name in operation.inputs)
+            call = Call(
+                op.key, op.kinds, op.function, partial(self._again, op, given), operands, {}, op.scope
+            )
             listener.before(call)
-            if operation.node is None:
-                made = [feed[operation.name].copy()]
-            else:
-                made = self._step(op, {name: arrays[name] for name in operation.inputs})
+            made = [feed[operation.name].copy()] if operation.node is None else self._step(op, given)
             results = tuple(map(self._tensor, operation.outputs, made))
             for name, array, tensor in zip(
                 operation.outputs, made, listener.after(call, results), strict=True
@@ -46,6 +47,15 @@ class Stepper:
             for name in operation.inputs:
                 if self._last_use[name] == op.index:
                     arrays.pop(name, None)
+
+    def _again(self, op: Op, given: Mapping[str, Any], *operands: Tensor) -> list[Tensor]:
+        """The operation on other operands."""
+        operation = self._file.operations[op.index]
+        inputs = {
+            name: self._array(name, given[name], each)
+            for name, each in zip(operation.inputs, operands, strict=True)
+        }
+        return list(map(self._tensor, operation.outputs, self._step(op, inputs)))
 
     def _step(self, op: Op, inputs: dict[str, Any]) -> list[Any]:
         file, operation = self._file, self._file.operations[op.index]

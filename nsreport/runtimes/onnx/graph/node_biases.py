@@ -36,9 +36,9 @@ def _offset(file: FileGraph, op: Op, operation: Operation) -> Tensor | None:
         return None
     if node.op_type not in ("QLinearConv", "QGemm"):
         return file.constants.decoded(name).values.float()
-    # These hold int32 in units of the input's scale times the weight's.
+    # These hold int32 in units of the input's scale times the weight's, and QGemm's `alpha` scales it too.
     parts = (name, node.input[1], node.input[4])
     if not all(part in file.constants for part in parts):
         return None
     bias, input_scale, weight_scale = (floats(file.constants.array(part)).flatten() for part in parts)
-    return bias * input_scale * weight_scale
+    return bias * input_scale * weight_scale * attribute(node, "alpha", 1)  # type: ignore[no-any-return]

@@ -30,7 +30,8 @@ def channel_offset(
         bias = values[0] if "addmm" in function else arguments.get("bias")
         for packed in packed_in(values):
             bias = packed.bias()
-        return _vector(bias) if bias is None or is_static(bias) or any(packed_in(values)) else None
+        is_known = bias is None or is_static(bias) or any(packed_in(values))
+        return _vector(bias) * arguments.get("beta", 1) if is_known else None
     constants = [value for value in values[:2] if is_static(value)]
     if kind != "add" or len(constants) != 1 or torch.as_tensor(constants[0]).squeeze().ndim > 1:
         return None

@@ -91,7 +91,8 @@ def find_weights(
     if kind == "grouped_linear":
         return [replace(weight, layout="in-first") for weight in found]
     if kind == "linear" and "linear" not in function:
-        return [replace(weight, layout="in-first") for weight in found]
+        alpha = None if arguments.get("alpha", 1) == 1 else torch.tensor(float(arguments["alpha"]))
+        return [replace(weight, layout="in-first").times(alpha) for weight in found]
     return found
 
 

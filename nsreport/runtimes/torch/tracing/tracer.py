@@ -18,7 +18,7 @@ from nsreport.graph.trace import Trace
 from nsreport.graph.weights import StoredWeight, bytes_in, is_subclass
 from nsreport.inputs.batch import Batch
 from nsreport.runtimes.torch.model import TorchModel
-from nsreport.runtimes.torch.quantization import coding, readers, stored
+from nsreport.runtimes.torch.quantization import coding, readers, spelt_out, stored
 from nsreport.runtimes.torch.quantization.idle_quantizers import idle_quantizers
 from nsreport.runtimes.torch.quantization.offsets import channel_offset, module_offset
 from nsreport.runtimes.torch.quantization.readers.reader import ModuleParts
@@ -169,8 +169,16 @@ class _Tracer(Listener):
                     None,
                 )
             factor = stored.channel_factor(kind, arguments, self._is_constant)
-            if factor is not None:
+            is_scaled = kind == "mul" and factor is not None and len(factor)
+            if is_scaled and (spelt := spelt_out.grid_before(operands, factor, self.ops, self.offsets)):  # type: ignore[arg-type]
+                kind, grid = "quantize", spelt
+            elif factor is not None:
                 self.factors[index] = factor
+            if kind == "clamp":  # its ends may be constant tensors
+                ends = (end for end in ("min", "max") if self._is_constant(arguments.get(end)))
+                arguments |= {
+                    k: float(arguments[k]) for k in ends if torch.as_tensor(arguments[k]).numel() == 1
+                }
             if kind == "mul" and not weights and (gain := stored.find_gain(arguments, self._origin)):
                 self.gains[index] = gain
         if call.module is None:

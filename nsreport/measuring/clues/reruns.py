@@ -1,4 +1,4 @@
-"""Whether a sample's result depends on the rest of its batch, as a scale chosen at run time makes it."""
+"""Runs the candidate again in another way: without its runtime's optimiser, or one sample at a time."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from nsreport.graph.tensors import is_sparse
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.layers.passes import BatchRun
 from nsreport.measuring.outputs.meter import OutputMeter
-from nsreport.report.schema import BatchDependence
+from nsreport.report.schema import BatchDependence, Optimiser
 from nsreport.report.sums import coarse
 from nsreport.runtimes.interface import Runner
 
@@ -16,6 +16,19 @@ _PROBED = 3
 # If most of the probed samples have this much less error alone, all the others are run alone too.
 _SUSPICIOUS = 3
 _TWO_BITS = 16
+
+
+def optimiser_cost(candidate: Runner, run: BatchRun, meter: OutputMeter) -> Optimiser | None:
+    try:
+        unoptimised = candidate.run_unoptimised(run.batch, run.index)
+    except NsreportError:  # some ops have a kernel only once they are rewritten
+        return None
+    if unoptimised is None:
+        return None
+    results = candidate.run_plain(run.batch, run.index), unoptimised
+    on, off = (meter.peek((run.results[0], each), run.batch) for each in results)
+    is_clear = not any(each.incomparable or each.non_finite for each in (on, off))
+    return Optimiser(signal=on.signal, on=on.error, off=off.error) if is_clear else None
 
 
 def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> BatchDependence | None:

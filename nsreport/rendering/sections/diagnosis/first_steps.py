@@ -1,0 +1,51 @@
+"""What to do first: undo the change that made the drop, or else mend the largest cause."""
+
+from collections import defaultdict
+
+from nsreport.rendering.sections import notation
+from nsreport.rendering.sections.diagnosis.causes import leading_findings, words_for
+from nsreport.rendering.sections.runtime_gap import gap_as_culprit
+from nsreport.rendering.sections.section import Section
+from nsreport.report.ranking import LEADERS
+from nsreport.report.schema import (
+    Run,
+    SettingChange,
+)
+from nsreport.wording import counted, listed
+
+
+def first_step(run: Run) -> str:
+    """One sentence. Empty if there is nothing to do."""
+    found = leading_findings(run) if run.verdict in ("warn", "fail") else []
+    if gap_as_culprit(run) and not any(each.cause == "runtime-differs" for each in found):
+        return "Check how the model that ships is exported and run."
+    if steps := _restoring(run):
+        return steps[0]
+    if found := [each for each in found if each.explains or each.new or run.verdict == "fail"]:
+        return words_for(found[0])[1]
+    accused = run.change.accused if run.change else []
+    return f"Undo what this change does to {listed(accused, 2)}." if accused else ""
+
+
+def first_steps(run: Run) -> list[Section]:
+    if not ((steps := _restoring(run)) and run.current and run.previous):
+        return []
+    saved = run.previous.coverage.weight_bytes - run.current.coverage.weight_bytes
+    note = f"The previous weights took {f'{notation.size(saved)} more' if saved > 0 else 'no more room'}."
+    return [Section("First, restore what changed", bullets=steps, footnote=note)]
+
+
+def _restoring(run: Run) -> list[str]:
+    """For each setting that someone chose anew in a culprit. Nobody sets a range: calibration does."""
+    accused = set(run.change.accused if run.change else ())
+    layers: defaultdict[SettingChange, list[str]] = defaultdict(list)
+    for row in sorted(run.change.layers if run.change else (), key=lambda row: -(row.growth or 0)):
+        for setting in (each for each in row.settings if each.origin == "chosen"):
+            layers[setting].append(row.name)
+    return [
+        f"Set the {setting.what} of "
+        f"{listed(names) if len(names) <= LEADERS else counted(len(names), 'layer')} "
+        f"from {setting.after} back to {setting.before}."
+        for setting, names in layers.items()
+        if accused.intersection(names)
+    ]
