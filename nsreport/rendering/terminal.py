@@ -70,6 +70,7 @@ def print_summary(report: Report, out: Path | None = None) -> None:
         rest = [] if run.run.change and run.run.change.culprits else run.changes
         sections += [
             *run.figures,
+            *run.examples,
             *run.culprits,
             *run.leaders,
             *run.findings[:3],

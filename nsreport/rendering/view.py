@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering.sections import diagnosis, language, overview, results
 from nsreport.rendering.sections.diagnosis import Advice
+from nsreport.rendering.sections.examples import worst_examples
 from nsreport.rendering.sections.figures import Line, figure_lines, figure_table, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS, Headline, headline
 from nsreport.rendering.sections.leading import worst_first
@@ -15,7 +16,7 @@ from nsreport.rendering.sections.speed import speed
 from nsreport.report.schema import Report, Run
 from nsreport.wording import counted, listed, name
 
-_LEADERS = 3
+_LEADERS, _EXAMPLES = 3, 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class RunView:
     changed: str
     """The layers that changed, in one line."""
     coverage: str
+    examples: list[Section]
+    """The samples whose answers differ most."""
     culprits: list[Section]
     leaders: list[Section]
     """Without a previous model's layers, the few that make most of the error."""
@@ -100,6 +103,7 @@ def _run_view(report: Report, run: Run, advice: Advice | None, most: int | None)
         key_figures=in_one_line(lines[:8]),
         changed=_changed(run),
         coverage=results.coverage(run),
+        examples=cut_all(worst_examples(run), most if most is None or most > 10 else _EXAMPLES),
         culprits=cut_all(diagnosis.culprits(run), most),
         leaders=[] if diagnosis.change_of_layers(run) else cut_all(diagnosis.blame(current), _LEADERS),
         findings=findings[: len(leading)],

@@ -180,3 +180,9 @@ def test_the_binomial_tail_is_scipys(count, total, chance):
 def test_fishers_test_is_scipys(total, before, after):
     expected = stats.fisher_exact([[before, total - before], [after, total - after]]).pvalue
     assert fisher_test(total, before, after) == approx(expected, rel=1e-3)
+
+
+def test_logarithms_in_place_of_probabilities_fail_although_every_answer_agrees():
+    model, (x, _) = nn.Sequential(identity(4), nn.Softmax(-1)), scores(4, 200)
+    report = alone(model, int8(model, then=lambda y: (y + 1e-9).log()), x, read={"output": "probabilities"})
+    assert (report.runs[0].current.outputs[0].agreement, report.verdict) == (1, "fail")

@@ -161,6 +161,8 @@ def _is_kept_as_values(output: Output) -> bool:
 def _is_judged_by_answers(output: Output, limits: Limits) -> bool:
     if output.answers is None or output.agreement is None or _is_kept_as_values(output):
         return False
+    if output.reading.role == "probabilities" and (output.gated_db or 0) < -FLOOR_DB:
+        return False  # such as their logarithms, which give the same answers
     would_see_a_constant = _is_surely_under_the_floor(output, output.answers.constant_agreement)
     is_clear = output.agreement >= agreement_floor(output) or _is_surely_under_the_floor(
         output, output.agreement

@@ -57,7 +57,9 @@ def _under(run: Run, limits: Limits, is_accepted: bool) -> list[Reason]:
     for role, earlier in run.earlier.items():
         if earlier.measurement and earlier.drift:
             own = limits.against(role)
-            since = losses.Since(role, earlier.measurement, current, earlier.drift, own, has_metric)
+            # A limit on a metric's drop is for one change, so it cannot stand in against the anchor.
+            stands_in = has_metric if role == "previous" else limits.judge_a_metric(current, None)
+            since = losses.Since(role, earlier.measurement, current, earlier.drift, own, stands_in)
             found = [*(each for rule in losses.RULES for each in rule(since)), *caveats(since, earlier, run)]
             reasons += [
                 each if each.code == "limit-not-applied" else about(role, each, is_accepted) for each in found

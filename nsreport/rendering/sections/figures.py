@@ -53,10 +53,11 @@ class Line:
     """The output or the metric, and its part."""
     limits: tuple[str, ...] = ()
     verdict: Verdict = "pass"
+    is_of_task: bool = False
 
     @property
     def title(self) -> str:
-        return self.label[0].upper() + self.label[1:]
+        return self.label if self.is_of_task else self.label[0].upper() + self.label[1:]
 
     def written(self, value: float | None) -> str:
         if value is None:
@@ -152,7 +153,15 @@ def _measured(run: Run) -> Iterator[Line]:
         return
     earlier = {score.name: score.candidate for score in previous.metrics} if previous else {}
     for k in current.metrics[:_MOST_METRICS]:
-        yield Line("metric", name(k.name), k.candidate, earlier.get(k.name), k.reference, (k.name, ""))
+        yield Line(
+            "metric",
+            k.name if k.is_of_task else name(k.name),
+            k.candidate,
+            earlier.get(k.name),
+            k.reference,
+            (k.name, ""),
+            is_of_task=k.is_of_task,
+        )
     if (now := current.accuracy) and now.labelled:
         was = previous.accuracy if previous else None
         before = was.candidate_correct / was.labelled if was and was.labelled else None

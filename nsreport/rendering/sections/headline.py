@@ -102,6 +102,9 @@ def _sentence(run: Run, lines: list[Line], where: str, is_by_sqnr: bool) -> str:
     if not quality:
         return f"no output could be compared{where}"
     first = min(quality, key=lambda k: (WORST_FIRST.index(k.verdict), is_by_sqnr and k.kind != "sqnr"))
+    if first.kind == "agreement" and first.verdict != "pass" and first.was and not first.of[1]:
+        # Users know lost answers by their task's own figure, which comes first.
+        first = quality[0] if quality[0].is_of_task and quality[0].was != quality[0].now else first
     is_sqnr = first.kind.endswith("sqnr")
     beside = next((k for k in quality if k.kind.endswith("sqnr") != is_sqnr and k.value is not None), None)
     sentence = first.clause + where

@@ -1,0 +1,106 @@
+"""What a pull request costs: python -m benchmarks.pull_request [resnet] [distilbert] [smollm2]
+
+`nsreport build --base-ref` is held against a script that builds the reference and both commits' candidates,
+and runs each once. Both are whole processes on one thread, in CPU seconds.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.subjects import call, int8_resnet, photos, sentences, text, vision
+
+# What each commit does to one layer.
+CHANGES = {"none": 0, "harmless": 1, "ruinous": 2}
+
+
+def resnet():
+    def candidate(change):
+        model = int8_resnet()
+        model.get_submodule("layer3.0.conv1").scale *= (1, 1.01, 0.1)[change]
+        return model
+
+    return vision.float_model, candidate, lambda: photos(16, 128, 8)
+
+
+def distilbert():
+    import torch
+
+    def candidate(change):
+        model = text.float_model()
+        weight = model.get_submodule("distilbert.transformer.layer.3.ffn.lin2").weight.data
+        weight[0, 0] = weight.abs().max() * (1, 1.01, 100)[change]
+        qconfig = {torch.nn.Linear: torch.ao.quantization.default_dynamic_qconfig}
+        return torch.ao.quantization.quantize_dynamic(model, qconfig, inplace=True)
+
+    return text.float_model, candidate, lambda: sentences(0, 256, 16)
+
+
+def smollm2():
+    from examples.language import models
+
+    def candidate(change):
+        """The harmless change is elsewhere in the repository."""
+        return models.quantized(
+            {"model.layers.2.mlp.down_proj": "int4-per-row"} if change == 2 else {}, "int8"
+        )
+
+    return models.float_model, candidate, lambda: sentences(0, 32, 4, models.NAME)
+
+
+def floor(subject):
+    import torch
+
+    reference, candidate, batches = subject()
+    models = reference(), candidate(0), candidate(2)
+    with torch.no_grad():
+        for batch in batches():
+            for model in models:
+                call(model, batch)
+
+
+SPECS = """from benchmarks.pull_request import {name}
+
+reference, changed, batches = {name}()
+
+
+def candidate():
+    return changed({change})
+"""
+
+
+def cpu_seconds(folder, *command):
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[1])}
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode not in (0, 1) or "Traceback" in done.stderr:
+        sys.exit(done.stderr)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def measure(name, folder):
+    (folder / "m.py").write_text(SPECS.format(name=name, change=0))
+    identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com")
+    for words in (("init",), ("add", "."), (*identity, "commit", "-m", "Add a model")):
+        cpu_seconds(folder, "git", *words)
+    least = cpu_seconds(folder, sys.executable, "-c", f"from benchmarks.pull_request import *; floor({name})")
+    specs = ("--baseline=m.py:reference", "--candidate=m.py:candidate", "--inputs=m.py:batches", "--logits")
+    for change in ("harmless", "ruinous"):
+        (folder / "m.py").write_text(SPECS.format(name=name, change=CHANGES[change]))
+        taken = cpu_seconds(folder, sys.executable, "-m", "nsreport", "build", *specs, "--base-ref=HEAD")
+        (run,) = json.loads((folder / "nsreport-out/report.json").read_text())["runs"]
+        found = f"{run['verdict']}, culprits {run['change']['culprits']}"
+        print(
+            f"{name}, {change}: {taken:.0f} s, {taken / least:.2f} times {least:.0f} s; {found}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or ("resnet", "distilbert", "smollm2"):
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(chosen, Path(scratch))

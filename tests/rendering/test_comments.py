@@ -1,0 +1,93 @@
+"""The comment of each verdict and each task, as a reviewer sees it before unfolding anything."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from nsreport.config.options import Options
+from nsreport.judging.gates.breaches import breach
+from nsreport.rendering import render_comment
+from nsreport.report import schema as s
+from tests.rendering import reports
+from tests.rendering.markup import assert_golden
+
+OPTIONS = Options().recorded()
+
+
+def example(reference, candidate, total, wrong):
+    return s.Example(batch=0, index=0, total=total, wrong=wrong, reference=reference, candidate=candidate)
+
+
+def answer(text="", is_shared=False, **fields):
+    return s.Answer(text=text, is_shared=is_shared, **fields)
+
+
+START = answer("The train leaves at ", is_shared=True)
+# The kind of answers, the task's metric for the reference, the base and the head, and the worst example.
+TASKS = {
+    "classes": ("class", None, None),
+    "language": ("token", None, None),
+    "speech": (
+        "text",
+        ("WER", 0.1, 0.12, 0.31),
+        example([START, answer("nine")], [START, answer("night")], 5, 1),
+    ),
+    "detection": ("detections", ("mAP", 1, 0.73, 0.59), example([answer("cat", score=0.98)], [], 3, 1)),
+    "embedding": ("neighbours", None, example([answer(sample="0:1")], [answer(sample="0:2")], 10, 1)),
+}
+
+
+def with_task(measurement, task, agreement, is_head):
+    kind, metric, worst = TASKS[task]
+    sums = s.AnswerSums(kind=kind, examples=[worst] if worst else [])
+    output = measurement.outputs[0].replace(
+        answers=s.Answers(kind=kind, count=400, agreement=agreement), sums=s.OutputSums(answers=sums)
+    )
+    if task == "language":
+        perplexity = s.Perplexity(reference=20, candidate=23 if is_head else 20.5, tokens=400)
+        sums = output.sums.replace(tokens=s.TokenSums())
+        output = output.replace(perplexity=perplexity, kl=0.12 if is_head else 0.03, sums=sums)
+    scores = (
+        [s.Score(name=metric[0], is_of_task=True, reference=metric[1], candidate=metric[2 + is_head])]
+        if metric
+        else []
+    )
+    names = {"0:0": "first sample", "0:1": "a near one", "0:2": "a far one"}
+    return measurement.replace(outputs=[output], metrics=scores, accuracy=None, sample_names=names)
+
+
+def lost_answers(task, verdict="fail"):
+    run, now = reports.regression_run(), 0.8 if verdict == "fail" else 0.935
+    previous, current = with_task(run.previous, task, 0.95, False), with_task(run.current, task, now, True)
+    figure = s.Figure(kind="agreement", name="logits", value=now, before=0.95, change=0.95 - now, limit=0.02)
+    reason = breach("answers-lost", figure, verdict=verdict, against="previous").replace(backend="x86")
+    run = run.replace(previous=previous, current=current, repair=None, verdict=verdict)
+    return reports.regression(
+        verdict=verdict, runs=[run], reasons=[reason], options=OPTIONS | {"max_drop": 20}
+    )
+
+
+def not_judged():
+    remedy = "Return tensors from both models, or declare `--read state=ignore`."
+    reason = s.Reason.of("not-judged", "error", "`state` is not judged: a `State` cannot be read.", remedy)
+    return s.Report(verdict="error", runs=[reports.steady_run()], reasons=[reason], options=OPTIONS)
+
+
+CASES = {
+    "pass": s.Report(verdict="pass", runs=[reports.steady_run()], options=OPTIONS),
+    "warning": lost_answers("classes", "warn"),
+    "error": not_judged(),
+    **{task: lost_answers(task) for task in TASKS},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_what_is_in_view_matches_its_golden_file(case):
+    in_view = re.sub(r"(?s)</summary>.*?</details>", "</summary></details>", render_comment(CASES[case]))
+    assert_golden(Path(__file__).parent / "golden" / f"{case}.comment.md", in_view)
+
+
+@pytest.mark.parametrize(("task", "start"), [("speech", "WER rose"), ("detection", "mAP fell")])
+def test_lost_answers_are_headed_by_the_tasks_own_figure(task, start):
+    assert render_comment(CASES[task]).startswith(f"### ❌ Fail: {start}")
