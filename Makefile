@@ -6,6 +6,8 @@ PINS ?=
 # With another torch than the pinned one, set this to `test`.
 EXTRAS ?= test,test-libraries
 CONDA_TOOL ?= micromamba
+# llama-cpp-python compiles as it installs, and the tests need only its core library.
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF -DLLAMA_BUILD_COMMON=OFF
 BIN := $(VENV)/bin
 
 .PHONY: demo test pytest lint

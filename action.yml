@@ -41,6 +41,10 @@ inputs:
     description: "`true` to measure the layers even if the run passes. The default outside pull requests"
   latency:
     description: "`true` to time plain calls of both models. It never gates"
+  gguf-cache:
+    description: The type of llama.cpp's cache, such as `f16` or `q8_0`
+  gguf-weights-only:
+    description: "`true` to judge a GGUF file's weights in PyTorch, without llama.cpp"
   recipes:
     description: Other ways to quantize the model, one NAME=SPEC on each line
   read:

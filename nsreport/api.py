@@ -54,6 +54,8 @@ def compare(
     blame_batches: int | None = None,
     generate: int | None = None,
     latency: bool = False,
+    gguf_cache: str = "f16",
+    gguf_weights_only: bool = False,
     recipes: Mapping[str, object] | None = None,
     skip: Sequence[str | type] = (),
     patterns: Sequence[str] = (),
@@ -73,7 +75,7 @@ def compare(
 ) -> Report:
     """Measures `candidate` against `baseline`, or both against `reference`, and judges the result.
 
-    A model is a module, a function of a batch, the path of a saved file, or an ONNX `ModelProto`.
+    A model is a module, a function of a batch, the path of a saved file, or an ONNX or OpenVINO model.
     The models are left as they were found. Each keyword is the command line's option of that name. Quantize
     the models under the engine that `backend` names: their weights are packed when they are built.
     Raises NsreportError if something cannot be measured.

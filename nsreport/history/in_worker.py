@@ -23,6 +23,7 @@ from nsreport.measuring.metrics.scorer import SavedResults
 from nsreport.models.loading import SpecNotFound
 from nsreport.report.schema import Measured
 from nsreport.report.schema.report import OtherInputs
+from nsreport.runtimes.opening import shows_weights
 from nsreport.runtimes.runtime import Model
 from nsreport.wording import listed
 from nsreport.workers.loader import Loader
@@ -62,6 +63,8 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
     parsed = parse_spec(spec)
     started = time.time()
     notes: list[str] = []
+    _can_be_imported(parsed)
+    on_import = audit.unknown_files()
     try:
         reference = loader.reference()
     except Exception as error:
@@ -69,7 +72,7 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
         if not needs or not _can_be_imported(parsed):
             raise
         return BaseResult(needs=tuple(needs), error=describe_failure(error))
-    of_the_reference = audit.model_files()
+    of_the_reference, for_the_reference = audit.model_files(), audit.unknown_files()
     candidate, shipped = loader.model("candidate"), _if_present(loader.shipped, "shipped model", role, notes)
     files = audit.model_files() - of_the_reference
     if built := [
@@ -91,6 +94,18 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
     previous, drift = measure_earlier(
         opened, head, None if other_inputs == "preprocessing" else results_folder
     )
+    # A model that does not show its weights may have them from any file, even one that it opens as it runs.
+    if all(shows_weights(model) for model in (candidate, shipped) if model is not None):
+        unknown = audit.unknown_files(native_only=True) - for_the_reference
+    else:
+        unknown = audit.unknown_files() - (for_the_reference - on_import)
+    unknown |= audit.model_files() - of_the_reference
+    if names := sorted(
+        path.relative_to(checkout.head).as_posix()
+        for path in unknown
+        if path.is_relative_to(checkout.head) and _is_shared(path, audit, started)
+    ):
+        return BaseResult(error=_loads_the_heads(names, loader.options, role, "may have its model from"))
     if pointers := audit.wanted(audit.checkout.lfs_pointers):
         raise SpecError(f"The {role} read {listed(pointers)} without its content.")
     if previous.fingerprint == head.fingerprint and not audit.has_read_the_commit():
@@ -167,11 +182,13 @@ def _is_shared(path: Path, audit: Audit, started: float) -> bool:
     return not is_installed and (path.is_relative_to(checkout.head) or not is_download)
 
 
-def _loads_the_heads(names: list[str], options: Options, role: str) -> str:
+def _loads_the_heads(
+    names: list[str], options: Options, role: str, how: str = "loads the quantized model"
+) -> str:
     specs = " or ".join(f"`{spec}`" for spec in (options.candidate, options.shipped) if spec)
     remedy = "Have `--prepare` write it" if options.prepare else "Build it for each commit with `--prepare`"
     return (
-        f"{specs} loads the quantized model {listed(names)}, which git ignores, so the {role} would get the "
+        f"{specs} {how} {listed(names)}, which git ignores, so the {role} would get the "
         f"head's. {remedy}, quantize in the factory, or commit the file. If it is a download, keep it in a "
         "cache folder outside the repository."
     )

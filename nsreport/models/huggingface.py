@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -15,6 +16,8 @@ from nsreport.inputs.encoding.huggingface import check_files
 from nsreport.inputs.files import saved_files
 from nsreport.models.gguf_files import mark_types
 from nsreport.models.sentence_transformers import read_pooling
+from nsreport.runtimes.llamacpp.file import GGUF_FILE, GgufFile
+from nsreport.runtimes.runtime import Model
 from nsreport.tasks.embeddings import POOLING_ATTRIBUTE
 from nsreport.wording import listed
 
@@ -22,8 +25,6 @@ _QUANTO_MAP = "quanto_qmap.json"
 
 
 def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> torch.nn.Module:
-    if name.endswith(".gguf") and not Path(name).is_dir():
-        return load_gguf(Path(name) if Path(name).is_file() else _download(name, revision))
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
             files = sorted(path.as_posix() for path in Path(name).glob("*.gguf"))
@@ -59,7 +60,18 @@ def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> t
     return _ready(model)
 
 
-def load_gguf(path: Path) -> torch.nn.Module:
+def load_gguf(path: Path) -> Model:
+    """llama.cpp knows more architectures than transformers does."""
+    file = GgufFile.at(path)
+    try:
+        model = _with_gguf_weights(path)
+    except SpecError as why:
+        return replace(file, why_no_twin=str(why))
+    setattr(model, GGUF_FILE, file)
+    return model
+
+
+def _with_gguf_weights(path: Path) -> torch.nn.Module:
     transformers = _import_transformers()
     for package in ("gguf", "accelerate"):
         saved_files.import_extra(package, SpecError)
@@ -82,17 +94,6 @@ def load_gguf(path: Path) -> torch.nn.Module:
     _check_filled(str(path), model, loading)
     mark_types(model.float(), path)
     return _ready(model)
-
-
-def _download(name: str, revision: str | None) -> Path:
-    """`OWNER/REPOSITORY/FILE`."""
-    parts = name.split("/", 2)
-    if len(parts) < 3:
-        raise SpecError(f"`{name}` is no file. For one on the Hub, write `hf:OWNER/REPOSITORY/FILE.gguf`.")
-    with _explaining(name, "Check the names of the repository and of the file."):
-        return Path(
-            _import_transformers().utils.cached_file("/".join(parts[:2]), parts[2], revision=revision)
-        )
 
 
 def _load_quanto(folder: str, architecture: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError
+from nsreport.models.hub_files import saved_path
 from nsreport.models.huggingface import load_pretrained
 from nsreport.models.saved import load_saved_model
 from nsreport.models.sharing import guarding_earlier_models, remember_model
@@ -44,6 +45,8 @@ def load_model(
     for runtime in RUNTIMES:
         runtime.watch()
     if isinstance(parsed, HubSpec):
+        if path := saved_path(parsed.name, parsed.revision):
+            return load_saved_model(path, allow_pickle=allow_pickle)
         return load_pretrained(parsed.name, parsed.revision, allow_pickle=allow_pickle)
     if not isinstance(parsed, CodeSpec):
         return load_saved_model(existing_path(parsed.path), allow_pickle=allow_pickle)

@@ -10,6 +10,8 @@ from nsreport.graph.nests import named_tensors
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.runtimes.interface import SHIPPED, Runner
+from nsreport.runtimes.llamacpp.file import gguf_file_of
+from nsreport.runtimes.llamacpp.runner import LlamaCppRunner
 from nsreport.runtimes.runtime import Exported, Model
 from nsreport.runtimes.torch.runner import TorchRunner
 from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
@@ -24,7 +26,11 @@ def runner_for(
     """Whether a callable has layers shows only when it is traced. Without any, it is just run plain."""
     if isinstance(model, Exported):
         return model.runtime.open(model, role, parameters or Parameters())
-    return TorchRunner(model, role, options.seed, options.skip)
+    runner = TorchRunner(model, role, options.seed, options.skip)
+    # A reference is stepped through, which only PyTorch can do with a GGUF file's weights.
+    if (file := gguf_file_of(model)) and role != "reference" and not options.gguf_weights_only:
+        return LlamaCppRunner(runner, file, parameters or Parameters(), options.gguf_cache)
+    return runner
 
 
 def reference_runner(
@@ -61,6 +67,13 @@ def reference_runner(
     if is_shared or all(rounds_alike(model, role) for model, role in deciding):
         return runner_for(reference, "reference", options)
     return WideRunner(reference, halves, options.seed, options.skip)
+
+
+def shows_weights(model: Model) -> bool:
+    """A function or a module that only calls another runtime does not."""
+    return isinstance(model, Exported) or any(
+        each.state_dict() for each in modules_in(owners_of_state(model))
+    )
 
 
 def _tensors_of(model: Model) -> list[Tensor]:

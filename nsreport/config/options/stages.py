@@ -117,6 +117,19 @@ class MeasuringOptions(InputOptions):
         """A shard cannot know whether the merged run will pass."""
         return bool(self.explain or self.local_batches or self.blame_batches or self.is_partial)
 
+    gguf_cache: Literal["f32", "f16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"] = option(
+        "f16",
+        "TYPE",
+        "The type of llama.cpp's cache: f32, f16, q8_0, q5_1, q5_0, q4_1 or q4_0.",
+        GATE | AT_BASE | ACTION | COMPARE | TUNE,
+    )
+    gguf_weights_only: bool = option(
+        False,
+        "",
+        "Judge a GGUF file's weights in PyTorch, without llama.cpp.",
+        GATE | AT_BASE | ACTION | COMPARE | TUNE,
+    )
+
 
 class LimitOptions(CommonOptions):
     min_sqnr: float | None = option(

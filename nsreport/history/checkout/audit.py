@@ -11,7 +11,13 @@ from typing import Any
 
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.history.checkout.isolation import OWN_PACKAGE
-from nsreport.history.checkout.model_files import holds_a_built_model, may_hold_a_model, weight_files
+from nsreport.history.checkout.model_files import (
+    holds_a_built_model,
+    is_of_unknown_kind,
+    may_hold_a_model,
+    weight_files,
+)
+from nsreport.history.checkout.native_reads import NativeReads
 from nsreport.history.checkout.tree import Checkout
 from nsreport.runtimes.registry import RUNTIMES
 
@@ -20,7 +26,7 @@ _NATIVE_LIBRARIES = {".so", ".pyd", ".dylib", ".dll"}
 
 
 class Audit:
-    """Sees what Python opens, runs or loads from its creation on, but not what native code opens."""
+    """Sees what Python opens, runs or loads from its creation on, and which lent files native code opens."""
 
     def __init__(self, checkout: Checkout) -> None:
         self.checkout = checkout
@@ -28,27 +34,32 @@ class Audit:
         self._executed: set[str] = set()
         self._loaded: set[str] = set()
         self._is_paused = False
+        self._of_the_inputs: set[str] = set()
+        self._unknown: set[Path] = set()
+        lent = (checkout.resolve(path) for path in checkout.ignored_files.lent if is_of_unknown_kind(path))
+        self._native = NativeReads([path for path in lent if path.is_file()])
         sys.addaudithook(self._record)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """The data of the inputs may well be the same files for both commits."""
+        self._unknown |= self._native.take()
         self._is_paused = True
         try:
             yield
         finally:
             self._is_paused = False
+            self._of_the_inputs.update(map(str, self._native.take()))
 
     def _record(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._is_paused and event == "open":
-            return
         if event == LOAD_EVENT:
             self._loaded.add(os.path.abspath(arguments[0]))
         elif event in ("open", "ctypes.dlopen", "exec"):
             name = getattr(arguments[0], "co_filename", arguments[0])
             is_written = event == "open" and arguments[2] & os.O_WRONLY
             if isinstance(name, str | bytes | Path) and not is_written:
-                (self._opened if event == "open" else self._executed).add(os.path.abspath(os.fsdecode(name)))
+                opened = self._of_the_inputs if self._is_paused else self._opened
+                (opened if event == "open" else self._executed).add(os.path.abspath(os.fsdecode(name)))
 
     def head_files(self) -> list[str]:
         """The head's files that got in, by their paths in the repository."""
@@ -89,6 +100,14 @@ class Audit:
         paths = [*self._loaded, *(path for runtime in RUNTIMES for path in runtime.files_in_use())]
         files = [os.path.abspath(file) for path in paths for file in weight_files(Path(path))]
         return {*filter(holds_a_built_model, opened), *_existing(self.checkout, files)}
+
+    def unknown_files(self, native_only: bool = False) -> set[Path]:
+        """Those of no commit that got in so far, and that may be models of a runtime which we do not know."""
+        self._unknown |= self._native.take()
+        by_python = {self.checkout.head / name for name in self.shared_files()}
+        found = self._unknown - by_python if native_only else self._unknown | (by_python - self._code())
+        found -= _existing(self.checkout, list(self._of_the_inputs))
+        return set(filter(is_of_unknown_kind, found))
 
     def has_read_the_commit(self) -> bool:
         return any(real.is_relative_to(self.checkout.folder) for real in self._code() | self._data())

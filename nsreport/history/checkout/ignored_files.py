@@ -74,6 +74,11 @@ class IgnoredFiles:
         for source in self._without_built_models(sources, needed):
             self._lend(source, as_copy=not source.is_symlink())
 
+    @property
+    def lent(self) -> list[Path]:
+        """By their full paths in the checkout."""
+        return list(self._lent)
+
     def is_lent(self, name: str) -> bool:
         path = self.folder / name
         return any(step in self._lent for step in (path, *path.parents))

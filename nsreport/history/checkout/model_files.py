@@ -1,5 +1,7 @@
 """Tells a file that holds a finished model from a float checkpoint, without loading either."""
 
+import glob
+import mimetypes
 import os
 import re
 import zipfile
@@ -8,12 +10,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
+from nsreport.runtimes.graphs.parts import companions
 from nsreport.runtimes.registry import runtime_of
 from nsreport.runtimes.runtime import mapped
 
-# Programs for runtimes that nsreport does not run itself.
+# Programs, which nothing goes on to quantize.
 _PROGRAMS = {".ptl", ".ort", ".tflite", ".gguf"}
 _TORCH_ARCHIVES = {".pt", ".pth", ".pt2", ".bin", ".ckpt", ".ts", ".jit", ".torchscript", ".tar", ".pkl"}
+_SAMPLES_AND_CODE = {
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".jsonl",
+    ".parquet",
+    ".arrow",
+    ".log",
+    ".lock",
+    ".py",
+    ".pyc",
+    ".so",
+}
 _SAFETENSORS_MARKS = rb'"I8"|"F8_|qweight|weight_packed|weight_scale|weight\._scale|quant_state|torchao'
 _TORCH_MARKS = rb"_rebuild_qtensor|torchao|quantized_decomposed|nn\.quantized|/aotinductor/"
 _MOST_DESCRIPTION_BYTES = 16 * 2**20
@@ -37,6 +53,17 @@ def holds_a_built_model(path: Path) -> bool:
     return False
 
 
+def is_of_unknown_kind(path: Path) -> bool:
+    """Neither samples nor a file whose content tells whether it is quantized."""
+    suffix, media = path.suffix.lower(), mimetypes.guess_type(path.name)[0] or ""
+    if suffix in (*_SAMPLES_AND_CODE, ".safetensors") or media.startswith(("image", "audio", "video")):
+        return False
+    return not runtime_of(path) and not any(
+        path.name in (data.name for data in external_data(model))
+        for model in path.parent.glob(f"{glob.escape(path.name.partition('.')[0])}.*")
+    )
+
+
 def external_data(path: Path) -> list[Path]:
     """The other files that a model's file keeps its weights in."""
     with suppress(OSError, ValueError):
@@ -54,6 +81,7 @@ def named_path(spec: str | None) -> Path | None:
 def weight_files(path: Path) -> list[Path]:
     """The files of a saved model, which may be a folder."""
     files = sorted(filter(may_hold_a_model, path.rglob("*"))) if path.is_dir() else [path]
+    files += [] if path.is_dir() else [each for each in companions(path).values() if each.exists()]
     return [part for file in files for part in (file, *external_data(file))]
 
 

@@ -55,8 +55,16 @@ class ValueSearch:
         if ranked:
             end = self._last_step(op, theirs.ops[-max(ranked)[2]], agreements)
             return Found(theirs.up_to(end), end, "values")
+        if same_kind and self._may_be_folded(op, same_kind[0].end):
+            return None
         # The first op of its kind on the same operands, and yet other results: a fault.
         return same_kind[0] if same_kind and all(same_kind[0].end in k.ops for k in same_kind) else None
+
+    def _may_be_folded(self, op: Op, other: Op) -> bool:
+        """Whether the file's op may have the next constant too, as where two factors have become one."""
+        step = self._ours.wiring.sole_reader(op, ("identity", "dropout"))
+        is_repeated = op.kind in kinds.AFFINE and step and step.kind == op.kind and len(step.operands) == 1
+        return bool(is_repeated) and all(each.kind != op.kind for each in self._theirs.wiring.readers(other))
 
     def _last_step(self, op: Op, end: Op, agreements: dict[int, float]) -> Op:
         """A norm that is spelt out ends with its shift, even if that is too small to show in the values."""

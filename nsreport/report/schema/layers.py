@@ -183,7 +183,7 @@ class MeasuredLayer(Record):
     candidate_ops: list[str] = []
     """The functions that the candidate calls for them."""
     nodes: list[str] = []
-    """In an ONNX file, the names that the layer's nodes had before they were quantized."""
+    """In an exported model, the names that the layer's nodes had before they were quantized."""
     paired_by: Literal["scope", "dataflow", "position", "identity", "weights", "values"] = "scope"
     scale_owner: str | None = None
     """The layer whose scale this one inherits."""

@@ -22,7 +22,9 @@ _WIRES = {
 }
 
 
-def can_be_filled(each: Input) -> bool:
+def can_be_filled(each: Input, is_transformers: bool) -> bool:
+    if each.name == "token_type_ids":
+        return is_transformers
     if each.name.startswith(_PAST):  # by batch, head, position and channel
         return [isinstance(size, int) for size in (each.shape or ())[1:]] == [True, False, True]
     return each.name in _BOOKKEEPING and len(each.shape or ()) <= 2
@@ -39,6 +41,7 @@ def filled(each: Input, feed: Mapping[str, Any], seen: int = 0) -> Any:
     values = {
         "position_ids": np.tile(positions, (rows, 1)),
         "cache_position": positions,
+        "token_type_ids": np.zeros((rows, length)),
         "beam_idx": np.arange(rows),
         CACHE_SWITCH: np.full([1] * len(each.shape or ()), seen > 0),
     }
@@ -103,7 +106,9 @@ class Decoding:
             feed[self._mask] = np.pad(feed[self._mask], ((0, 0), (0, tokens.shape[1])), constant_values=1)
         decoder = assembly.parts.with_past or assembly.parts.main
         for each in assembly.inputs_of(decoder):
-            if each.name in _BOOKKEEPING and not (each.name == self._mask and self._mask in feed):
+            if each.name in (*_BOOKKEEPING, "token_type_ids") and not (
+                each.name == self._mask and self._mask in feed
+            ):
                 feed[each.name] = filled(each, feed, self._seen)
         self.outputs = assembly.decode(decoder, feed, continues=True)
         return self.outputs

@@ -36,14 +36,14 @@ class Feed:
 class Feeder:
     def __init__(self, inputs: Sequence[Input], role: str, parameters: Parameters) -> None:
         self._inputs, self._role = {each.name: each for each in inputs}, role
-        self._positional = parameters.positional
+        self._positional, self._is_transformers = parameters.positional, parameters.is_transformers
 
     def feed(self, batch: Batch, index: int) -> Feed:
         given = self._flat(batch)
         chosen = {each.name: each for each in given if each.name in self._inputs}
         spare = [each for each in given if each.name not in chosen]
         absent = [each for name, each in self._inputs.items() if name not in chosen]
-        missing = [each.name for each in absent if not can_be_filled(each)]
+        missing = [each.name for each in absent if not can_be_filled(each, self._is_transformers)]
         # A keyword stands in for another name only where the file's names say nothing at all.
         usable = [each for each in spare if not (each.is_keyword and chosen)]
         if len(usable) > len(missing):  # an export bakes flags and numbers in

@@ -19,7 +19,7 @@ class GgufType:
 class Gguf(Reader):
     flow, mark = "gguf", GGUF_MARK
     note = (
-        "The {role} is a GGUF file, so only its weights' error is measured. They ran as floats in PyTorch, "
+        "Of the {role}, a GGUF file, only the weights' error is measured. They ran as floats in PyTorch, "
         "while llama.cpp also quantizes activations."
     )
 
