@@ -7,6 +7,8 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Or transformers may fetch kernels from the Hub when it loads a model.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
+# Or OpenVINO and NNCF send telemetry, where a test imports them before nsreport.
+sys.modules.setdefault("openvino_telemetry", None)
 
 
 @pytest.fixture(autouse=True)

@@ -118,6 +118,7 @@ def write_gguf(model, path):
     writer.add_rope_dimension_count(WIDTH // HEADS)
     writer.add_layer_norm_rms_eps(model.config.rms_norm_eps)
     writer.add_vocab_size(WORDS)
+    writer.add_tokenizer_model("no_vocab")
     values, size = {}, 0
     for name, weight in model.named_parameters():
         weight, kind = weight.data, gguf.GGMLQuantizationType["Q8_0" if "embed" in name else "Q4_0"]
@@ -137,11 +138,11 @@ def write_gguf(model, path):
     return values, size
 
 
-def test_a_gguf_file_is_measured_on_its_weights_and_says_so(tmp_path):
+def test_a_gguf_file_is_measured_on_its_weights_if_that_is_asked_for(tmp_path):
     model, rounded = llama(), llama()
     values, size = write_gguf(model, tmp_path / "model.gguf")
     rounded.load_state_dict(values | {"lm_head.weight": values["model.embed_tokens.weight"]}, strict=False)
-    result = measured(model, load_model(str(tmp_path / "model.gguf"), backend="x86"), DATA)
+    result = measured(model, tmp_path / "model.gguf", DATA, gguf_weights_only=True)
     assert result.outputs[0].sqnr_db == approx(sqnr(outputs(model, DATA), outputs(rounded, DATA)), abs=0.05)
     stored = {name: layers(result)[name].settings.weight for name in (UP, "lm_head")}
     assert [(each.dtype, each.bits, each.group_size) for each in stored.values()] == [
@@ -150,7 +151,7 @@ def test_a_gguf_file_is_measured_on_its_weights_and_says_so(tmp_path):
     ]
     assert result.flow == "gguf" and result.coverage.weight_bytes == size
     assert not result.findings and not result.doubts
-    assert any("only its weights' error is measured" in note for note in result.notes)
+    assert any("only the weights' error is measured" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("gate", ["Q8_0", "Q4_0", "F32"])
@@ -191,7 +192,7 @@ def test_the_experts_of_a_gguf_file_have_its_types_and_size(tmp_path, gate):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    result = measured(model, load_model(str(tmp_path / "m.gguf"), backend="x86"), DATA)
+    result = measured(model, tmp_path / "m.gguf", DATA, gguf_weights_only=True)
     assert result.coverage.weight_bytes == size
     found = {k.settings.weight.dtype for k in result.layers if "experts" in k.name and k.weights}
     assert {part for dtype in found for part in dtype.split("+")} == {gate, "Q8_0"}
@@ -200,7 +201,9 @@ def test_the_experts_of_a_gguf_file_have_its_types_and_size(tmp_path, gate):
 def test_a_gguf_file_against_a_bfloat16_baseline_raises_no_doubt(tmp_path):
     model = llama().bfloat16()
     write_gguf(copy.deepcopy(model).float(), tmp_path / "model.gguf")
-    result = measured(model, load_model(f"hf:{tmp_path / 'model.gguf'}", backend="x86"), DATA)
+    result = measured(
+        model, load_model(f"hf:{tmp_path / 'model.gguf'}", backend="x86"), DATA, gguf_weights_only=True
+    )
     assert not result.findings and not result.doubts
 
 
@@ -208,7 +211,7 @@ def test_a_cut_gguf_file_and_its_folder_each_get_advice(tmp_path):
     path = tmp_path / "model.gguf"
     write_gguf(llama(), path)
     path.write_bytes(path.read_bytes()[:3000])
-    with pytest.raises(SpecError, match="file is whole"):
-        load_model(str(path), backend="x86")
+    with pytest.raises(SpecError, match="model.gguf.*file is whole"):
+        measured(llama(), path, DATA, gguf_weights_only=True)
     with pytest.raises(SpecError, match="Name the file"):
         load_model(str(tmp_path), backend="x86")
