@@ -83,7 +83,7 @@ class Assembly:
 
 
 class Decoding:
-    """Tokens after those of `feed`, through the model's own cache."""
+    """Tokens after those of `feed`, through the model's own cache if it has one."""
 
     def __init__(self, assembly: Assembly, feed: Mapping[str, Any]) -> None:
         self._assembly, self._feed = assembly, dict(feed)
@@ -100,15 +100,19 @@ class Decoding:
             # Only the first step gives the encoder's keys and values. A merged decoder then gives blanks.
             if not (self._seen and ".encoder." in name):
                 feed[_PAST + name.removeprefix(_PRESENT)] = self.outputs[name]
-        self._seen += feed[self._tokens].shape[1]
-        feed[self._tokens] = tokens.astype(feed[self._tokens].dtype)
         if self._mask in feed:
             feed[self._mask] = np.pad(feed[self._mask], ((0, 0), (0, tokens.shape[1])), constant_values=1)
+        before = feed[self._tokens]
+        if assembly.has_cache:
+            self._seen += before.shape[1]
+        else:
+            tokens = np.concatenate([before, tokens], 1)
+        feed[self._tokens] = tokens.astype(before.dtype)
         decoder = assembly.parts.with_past or assembly.parts.main
         for each in assembly.inputs_of(decoder):
             if each.name in (*_BOOKKEEPING, "token_type_ids") and not (
                 each.name == self._mask and self._mask in feed
             ):
                 feed[each.name] = filled(each, feed, self._seen)
-        self.outputs = assembly.decode(decoder, feed, continues=True)
+        self.outputs = assembly.decode(decoder, feed, continues=assembly.has_cache)
         return self.outputs

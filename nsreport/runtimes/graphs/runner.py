@@ -1,7 +1,7 @@
 """A file of named tensors. The gate gets its plain run, and the layers come from a twin with taps."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nsreport.errors import (
     ComparisonError,
@@ -31,7 +32,7 @@ from nsreport.matching.by_values.tapping import Tap
 from nsreport.matching.description import Description, NoLayers
 from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
-from nsreport.runtimes.graphs.decoders import Assembly, is_cache
+from nsreport.runtimes.graphs.decoders import Assembly, Decoding, is_cache
 from nsreport.runtimes.graphs.feeds import Feed, Feeder
 from nsreport.runtimes.graphs.parts import Parts
 from nsreport.runtimes.graphs.session import Arrays, Session, TappableGraph
@@ -101,6 +102,32 @@ class GraphRunner(Runner, Generic[File, Lifted]):
     def run_unoptimised(self, batch: Batch, index: int) -> Any:
         parts = replace(self.files, with_past=None).map(lambda file: self.open(file, optimised=False))
         return _result(self.arrays_of(Assembly(parts), batch, index))
+
+    @property
+    def has_own_cache(self) -> bool:
+        return self._plain.has_cache
+
+    def decoder(self, batch: Batch, index: int) -> Callable[[Tensor], Tensor]:
+        """Without a cache, the encoder still runs only once."""
+        key = "decoder_input_ids" if self.files.encoder or "decoder_input_ids" in batch.kwargs else "input_ids"
+        own = (key, key.replace("input_ids", "attention_mask"), "position_ids", "cache_position")
+        decoding: Decoding | None = None
+
+        def feed(tokens: Tensor) -> Tensor:
+            nonlocal decoding
+            if decoding is None:
+                others = {name: value for name, value in batch.kwargs.items() if name not in own}
+                mask = {own[1]: torch.ones_like(tokens)} if key == "input_ids" else {}
+                first = self._feeder.feed(replace(batch, kwargs={**others, key: tokens, **mask}), index).arrays
+                with self._explaining(first, index):
+                    decoding = Decoding(self._plain, first)
+            else:
+                with self._explaining({key: tokens.numpy()}, index):
+                    decoding.step(tokens.numpy())
+            logits = decoding.outputs.get("logits", next(iter(decoding.outputs.values())))
+            return torch.tensor(logits[:, -1])
+
+        return feed
 
     def describe(
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
