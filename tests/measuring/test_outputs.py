@@ -159,7 +159,11 @@ def test_outputs_can_be_picked_and_a_misspelt_one_names_the_nearest():
 @pytest.mark.parametrize(
     ("ours", "theirs", "message"),
     [
-        (lambda m, x: Named(m.a(x), m.b(x)), lambda m, x: {"scores": m.a(x)}, "does not return `boxes`"),
+        (
+            lambda m, x: Named(m.a(x), m.b(x)),
+            lambda m, x: {"scores": m.a(x), "bbox": m.b(x)},
+            "does not return `boxes`",
+        ),
         (lambda m, x: (m.a(x), None)[1], lambda m, x: (m.a(x), None)[1], "returns nothing"),
         (lambda m, x: m.a(x), lambda m, x: m.a(x)[:, :3], "different shapes"),
     ],

@@ -20,7 +20,13 @@ def caveats(since: Since, earlier: Earlier, run: Run) -> Iterator[Reason]:
         yield from _without_a_figure(since)
     ignored = (each.name for each in since.current.skipped_outputs if each.why == "ignored")
     kept = {*since.change.previous_outputs.values(), *ignored}
-    removed = [output.name for output in since.earlier.gated_outputs if output.name not in kept]
+    dropped = {each.name for each in since.current.skipped_outputs if each.why in ("dropped", "inner")}
+    if lost := [output.name for output in since.earlier.outputs if output.name in dropped]:
+        text = f"The candidate does not return {listed(lost)}, which the reference and {since.label} do."
+        yield Reason.of(
+            "not-judged", "error", text, f"Export it again, or declare `--read {lost[0]}=ignore`."
+        )
+    removed = [k.name for k in since.earlier.gated_outputs if k.name not in {*kept, *dropped}]
     if removed and since.role == "previous":
         yield Reason.of("outputs-changed", "warn", f"The model no longer returns {listed(removed)}.")
     yield from _other_reference(since, earlier)

@@ -190,6 +190,8 @@ class OutputReader:
             self.readings[name] = reading.replace(mask=mask, is_gated=not is_inner)
         elif is_inner:
             self.skipped[name] = SkippedOutput(name=name, why="inner")
+        elif leaf.is_tensor and not word and _is_dropped(name, ours, theirs):
+            self.skipped[name] = SkippedOutput(name=name, why="dropped")
         elif leaf.is_tensor:
             raise ComparisonError(
                 f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "
@@ -256,6 +258,12 @@ def _values(leaves: Leaves) -> dict[str, Tensor]:
 
 def _readable(leaves: Mapping[str, object]) -> list[str]:
     return [name for name, leaf in leaves.items() if isinstance(leaf, Leaf)]
+
+
+def _is_dropped(name: str, ours: Leaves, theirs: Leaves) -> bool:
+    """An export keeps only the outputs of its task. One under another name or place is not dropped."""
+    kept = _readable(theirs)
+    return name != "logits" and not name.startswith("output") and bool(kept) and set(kept) <= set(ours)
 
 
 def _by_position(ours: Leaves, theirs: Leaves, without_losses: Leaves) -> dict[str, str]:

@@ -27,6 +27,7 @@ _SKIPPED = {
     "unreadable": "it cannot be read",
     "missing": "the candidate lacks it",
     "inner": "an inner state that the candidate does not return",
+    "dropped": "the candidate does not return it",
     "extra": "only the candidate returns it",
 }
 _NAMED_IN_A_LINE = 3

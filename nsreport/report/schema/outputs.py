@@ -197,7 +197,7 @@ class SkippedOutput(Record):
     """A leaf of the result that is not judged. `missing` and `extra` are of the candidate."""
 
     name: str
-    why: Literal["cache", "loss", "ignored", "unreadable", "missing", "extra", "inner"]
+    why: Literal["cache", "loss", "ignored", "unreadable", "missing", "dropped", "extra", "inner"]
     detail: str = ""
 
 

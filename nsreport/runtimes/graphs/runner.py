@@ -109,7 +109,9 @@ class GraphRunner(Runner, Generic[File, Lifted]):
 
     def decoder(self, batch: Batch, index: int) -> Callable[[Tensor], Tensor]:
         """Without a cache, the encoder still runs only once."""
-        key = "decoder_input_ids" if self.files.encoder or "decoder_input_ids" in batch.kwargs else "input_ids"
+        key = (
+            "decoder_input_ids" if self.files.encoder or "decoder_input_ids" in batch.kwargs else "input_ids"
+        )
         own = (key, key.replace("input_ids", "attention_mask"), "position_ids", "cache_position")
         decoding: Decoding | None = None
 
@@ -118,7 +120,9 @@ class GraphRunner(Runner, Generic[File, Lifted]):
             if decoding is None:
                 others = {name: value for name, value in batch.kwargs.items() if name not in own}
                 mask = {own[1]: torch.ones_like(tokens)} if key == "input_ids" else {}
-                first = self._feeder.feed(replace(batch, kwargs={**others, key: tokens, **mask}), index).arrays
+                first = self._feeder.feed(
+                    replace(batch, kwargs={**others, key: tokens, **mask}), index
+                ).arrays
                 with self._explaining(first, index):
                     decoding = Decoding(self._plain, first)
             else:

@@ -32,7 +32,7 @@ class LlamaCppRunner(Runner):
     taps_change_results = True
 
     def __init__(self, twin: Runner, file: GgufFile, parameters: Parameters, cache_type: str) -> None:
-        super().__init__(twin.model, twin.role)
+        super().__init__(file, twin.role)
         self.doubts = twin.doubts
         self._twin, self._file, self._cache_type = twin, file, cache_type
         self._positional = parameters.positional or ("input_ids", "attention_mask")

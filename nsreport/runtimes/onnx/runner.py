@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from nsreport.errors import InputError
 from nsreport.graph.calls import Listener, Opaque
 from nsreport.graph.ops import Key
 from nsreport.graph.trace import Trace
 from nsreport.inputs.batch import Batch
 from nsreport.matching.description import Description
+from nsreport.runtimes.graphs.feeds import Feed
 from nsreport.runtimes.graphs.runner import GraphRunner
 from nsreport.runtimes.graphs.session import Arrays, Session
 from nsreport.runtimes.interface import Taps
@@ -35,6 +37,20 @@ class OnnxRunner(GraphRunner[OnnxFile, TappedFile]):
 
     def plain_words(self, error: Exception) -> str:
         return plain_words(error)
+
+    def feed(self, batch: Batch, index: int) -> Feed:
+        feed = super().feed(batch, index)
+        mask = feed.arrays.get("attention_mask")
+        is_left_padded = mask is not None and mask.ndim == 2 and (mask[:, 1:] > mask[:, :-1]).any()
+        if is_left_padded and any(
+            k.op_type == "GroupQueryAttention" for k in self.files.main.proto.graph.node
+        ):
+            raise InputError(
+                f"Batch {index} is padded on the left, "
+                f"and the {self.role}'s `GroupQueryAttention` reads only "
+                "how long each sample is. Pad on the right."
+            )
+        return feed
 
     def reviewed(self, described: Description, arrays: Arrays) -> Description:
         file, pairs, wiring = self.lifted(), described.matching.pairs, described.matching.wirings[1]

@@ -7,12 +7,12 @@ from typing import Any
 import onnx.inliner
 import onnxruntime
 import torch
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from nsreport.errors import SpecError, is_out_of_memory
 from nsreport.runtimes.graphs.session import Arrays, Input
 from nsreport.runtimes.onnx.file import OnnxFile
-from nsreport.runtimes.onnx.graph.nodes import in_dataflow_order, inputs_of, outputs_of
+from nsreport.runtimes.onnx.graph.nodes import attribute, in_dataflow_order, inputs_of, outputs_of
 
 _UNKNOWN_OP = re.compile(
     r"([\w.]*):(\w+)\(-?\d+\) is not a registered|No Op registered for ()(\w+)|implementation for ()(\w+)\("
@@ -48,18 +48,32 @@ class OnnxSession:
     def __init__(self, session: Any, file: OnnxFile) -> None:
         self._session, graph = session, file.proto.graph
         stored = {tensor.name for tensor in graph.initializer}
-        self.inputs: Sequence[Input] = [_input(each) for each in graph.input if each.name not in stored]
+        self.inputs: Sequence[Input] = [
+            _input(each, graph) for each in graph.input if each.name not in stored
+        ]
 
     def run(self, feed: Mapping[str, Any], continues: bool = False) -> Arrays:
         names = (each.name for each in self._session.get_outputs())
         return dict(zip(names, self._session.run(None, feed), strict=True))
 
 
-def _input(declared: ValueInfoProto) -> Input:
+def _input(declared: ValueInfoProto, graph: GraphProto) -> Input:
     kind = declared.type.tensor_type
     shape = tuple(axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in kind.shape.dim)
+    if shape[3:] and isinstance(shape[3], str):
+        shape = (*shape[:3], _head_size(declared.name, graph) or shape[3], *shape[4:])
     dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type) if kind.elem_type else None
     return Input(declared.name, dtype, shape if kind.HasField("shape") else None)
+
+
+def _head_size(past: str, graph: GraphProto) -> int:
+    """onnxruntime-genai leaves it open in a cache's shape. The attention that reads the cache tells, or 0."""
+    readers = (node for node in graph.node if past in node.input and node.op_type.endswith("Attention"))
+    for node in readers:
+        for each in (each for each in graph.value_info if each.name == node.output[0]):
+            widths = [axis.dim_value for axis in each.type.tensor_type.shape.dim]
+            return int(widths[2] // attribute(node, "num_heads", 1)) if len(widths) == 3 else 0
+    return 0
 
 
 def plain_words(error: Exception) -> str:

@@ -38,13 +38,16 @@ def read_openvino(source: Any) -> OpenVinoFile:
         origin = getattr(source, SOURCE, None)
         if isinstance(origin, Path) and origin.suffix.lower() != ".xml":
             origin = openvino.Core().read_model(origin)
-        is_known = isinstance(origin, Path | openvino.Model)
+        is_known = isinstance(origin, Path) or type(origin).__name__ == "Model"
         return (
             replace(read_openvino(origin), compiled=source) if is_known else OpenVinoFile(name, None, source)
         )
+    model = (
+        source if isinstance(source, openvino.Model) else openvino.Model(source)
+    )  # NNCF gives its base class
     # A clone would share its constants, which may be mapped from a file.
     with tempfile.TemporaryDirectory() as folder:
-        openvino.save_model(source, path := Path(folder, "model.xml"), compress_to_fp16=False)
+        openvino.save_model(model, path := Path(folder, "model.xml"), compress_to_fp16=False)
         return OpenVinoFile(name, _read(path))
 
 
