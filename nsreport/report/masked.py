@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import Any, Literal, get_args, get_origin
+from operator import is_
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -61,19 +62,36 @@ def _without_commands(report: Report) -> Report:
 def _walk(value: Any, mask: Callable[[str], str], kept: frozenset[object]) -> Any:
     """Names are masked alike wherever they stand, so that what refers to a layer still finds it."""
     if isinstance(value, str):
-        return value if value in kept else mask(value)
+        return value if value in kept or (new := mask(value)) == value else new
     if isinstance(value, BaseModel):
+        fields = vars(value)
         changes = {
             key: new
-            for key, old in vars(value).items()
-            if key not in _KEPT_FIELDS and (new := _walk(old, mask, _words_of(type(value), key))) is not old
+            for key, words in _text_fields(type(value))
+            if fields[key] and (new := _walk(fields[key], mask, words)) is not fields[key]
         }
         return value.model_copy(update=changes) if changes else value
     if isinstance(value, dict):
         return {_walk(key, mask, kept): _walk(item, mask, kept) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_walk(item, mask, kept) for item in value)
+        items = [_walk(item, mask, kept) for item in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
     return value
+
+
+@cache
+def _text_fields(model: type[BaseModel]) -> list[tuple[str, frozenset[object]]]:
+    """Most of a report is numbers, which need no visit."""
+
+    def may_hold_text(annotation: object) -> bool:
+        if get_origin(annotation) is Annotated:
+            return may_hold_text(get_args(annotation)[0])
+        if parts := get_args(annotation):
+            return get_origin(annotation) is not Literal and any(map(may_hold_text, parts))
+        return annotation not in (int, float, bool, type(None), ...)
+
+    fields = {key: each for key, each in model.model_fields.items() if key not in _KEPT_FIELDS}
+    return [(key, _words_of(model, key)) for key, each in fields.items() if may_hold_text(each.annotation)]
 
 
 @cache
