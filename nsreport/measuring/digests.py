@@ -34,7 +34,7 @@ def _plain_parts(tensor: Any) -> list[Tensor]:
 def fingerprint(traced: Trace) -> Fingerprint:
     grids = [(op.function, op.grid, op.input_grid) for op in traced.graph.ops if op.grid or op.input_grid]
     codings = [
-        (weight.coding.dtype, weight.coding.granularity(weight.shape))
+        (weight.coding.dtype, weight.coding.granularity(weight.shape), weight.bytes)
         for weights in traced.weights.values()
         for weight in weights
         if weight.coding

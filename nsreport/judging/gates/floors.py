@@ -51,7 +51,10 @@ def agreement(current: Measurement, limits: Limits) -> Iterator[Reason]:
         if limits.min_agreement is not None:
             yield from [breach("below-minimum", figure)] if found < least else []
         elif _is_surely_under_the_floor(output, found):
-            remedy = "If that is as good as this model gets, set `--min-agreement`."
+            remedy = (
+                "The floor is halfway from a constant answer's agreement with the reference to all. "
+                "`--min-agreement` lowers it."
+            )
             is_guess = output.is_labels and output.reading.guessed
             if is_guess and (figure_db(output.sums.raw) or 0) > _NEAR_DB:
                 remedy = f"If they are quantities, declare `--read {output.name}=values`, and else `labels`."
