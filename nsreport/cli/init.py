@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from nsreport.config.specs import PathSpec, parse_spec
+
 
 @click.command("init")
 @click.option(
@@ -12,8 +14,11 @@ import click
     metavar="OWNER/REPO@REF",
     help="Where the workflow finds the Action. Default: the GitHub repository that pip installed from.",
 )
-def command(action: str | None) -> None:
-    """Write a configuration, example models and a workflow.
+@click.option("--baseline", metavar="SPEC", help="Your float model.")
+@click.option("--candidate", metavar="SPEC", help="Your quantized model.")
+@click.option("--inputs", metavar="SPEC", help="What both run on.")
+def command(action: str | None, **given: str | None) -> None:
+    """Write a configuration and a workflow: for your models, or else for an example.
 
     A file that exists is kept as it is, except that .gitignore gets a line for the reports' folder.
     """
@@ -24,12 +29,21 @@ def command(action: str | None) -> None:
         write_scaffold,
     )
 
+    specs = {key: spec for key in ("baseline", "candidate", "inputs") if (spec := given[key])}
+    if specs and (missing := [key for key in given if key not in specs]):
+        raise click.UsageError(f"Give `--{missing[0]}` too, or give no model and get an example.")
     action = action or installed_action()
-    files = write_scaffold(Path(), action or LOCAL_ACTION)
+    files = write_scaffold(Path(), action or LOCAL_ACTION, specs)
     for file in files:
         click.echo(f"{'wrote' if file.is_new else 'kept '} {os.path.relpath(file.path)}")
     if line := ignore_reports(Path()):
         click.echo(f"added {line} to .gitignore")
+    for parsed in map(parse_spec, specs.values()):
+        if isinstance(parsed, PathSpec) and not os.path.exists(parsed.path):
+            click.echo(
+                f"\n{parsed.path} does not exist. Correct it in nsreport.toml, "
+                "or set `prepare` to what writes it."
+            )
     if files[-1].is_new and action is None:
         click.echo(
             f"\nThis nsreport was not installed from GitHub, so the workflow uses {LOCAL_ACTION}.\n"

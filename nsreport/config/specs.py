@@ -7,6 +7,8 @@ from dataclasses import dataclass
 # The audit event for a saved model that is loaded, since native code may open it unseen.
 LOAD_EVENT = "nsreport.load_saved_model"
 
+_IMAGES = re.compile(r"\.(avif|bmp|gif|jfif|jpe?g|pgm|png|ppm|tiff?|webp)$", re.IGNORECASE)
+_SOUNDS = re.compile(r"\.(aac|aiff?|au|flac|m4a|mp3|ogg|opus|wav|wma)$", re.IGNORECASE)
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _CODE = re.compile(rf"(?P<source>.+?\.py|{_DOTTED}):(?P<name>{_DOTTED})(?:\s*\+\s*(?P<weights>.+))?")
 
@@ -50,3 +52,11 @@ def parse_spec(spec: str) -> CodeSpec | HubSpec | PathSpec:
     if match and not os.path.exists(spec):
         return CodeSpec(match["source"], match["name"], match["weights"])
     return PathSpec(spec)
+
+
+def is_image(name: str) -> bool:
+    return bool(_IMAGES.search(name))
+
+
+def is_sound(name: str) -> bool:
+    return bool(_SOUNDS.search(name))

@@ -1,6 +1,7 @@
 import importlib.metadata
 import json
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +12,10 @@ import yaml
 from click.testing import CliRunner
 
 from nsreport.cli import main
+from nsreport.github.workflow.extras import EXTRAS
 from tests.github import world
 
+tomllib = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")
 WORKFLOW = ".github/workflows/nsreport.yml"
 
 
@@ -114,3 +117,31 @@ def test_a_bad_action_is_refused_before_anything_is_written():
     result = init("--action", "nsreport")
     assert (result.exit_code, "OWNER/REPO@REF" in result.output) == (2, True)
     assert [path.name for path in Path().iterdir()] == [".git"]
+
+
+def test_init_configures_the_users_own_models_and_installs_what_they_need():
+    Path("my clips").mkdir()
+    Path("my clips/a.WAV").touch()
+    specs = {"baseline": "hf:owner/model", "candidate": 'int8 "😀".onnx', "inputs": "my clips"}
+    given = specs | {"inputs": str(Path("my clips").resolve())}
+    done = init(*(word for key, spec in given.items() for word in (f"--{key}", spec)))
+    assert done.exit_code == 0 and ".onnx does not exist" in done.output
+    config = tomllib.loads(Path("nsreport.toml").read_text(encoding="utf-8"))
+    assert config == specs | {"max-drop": 2} and not list(Path().glob("*.py"))
+    (job,) = yaml.safe_load(Path(WORKFLOW).read_text())["jobs"].values()
+    extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert set(shlex.split(job["steps"][-2]["run"])[2:]) == {
+        *extras["hf"],
+        *extras["onnx"],
+        *extras["speech"],
+    }
+    assert EXTRAS.items() <= extras.items()
+
+
+def test_init_writes_nothing_for_some_of_the_specs_or_beside_a_configuration():
+    assert "--inputs" in init("--baseline", "a.pt", "--candidate", "b.pt").output
+    Path("nsreport.toml").write_text("seed = 1")
+    assert init("--baseline", "a.pt", "--candidate", "b.pt", "--inputs", "x.npy").exit_code == 2
+    assert Path("nsreport.toml").read_text() == "seed = 1" and not Path(WORKFLOW).exists()

@@ -4,6 +4,8 @@ import importlib.metadata
 import json
 import os
 import re
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from nsreport.config.options import Options
 from nsreport.config.salvage import salvage
 from nsreport.errors import ConfigError
 from nsreport.github.names import workflow_name
+from nsreport.github.workflow.extras import packages_for
 from nsreport.rendering import templates_folder
 
 LOCAL_ACTION = "./.github/actions/nsreport"
@@ -35,11 +38,14 @@ def installed_action() -> str | None:
     return f"{repository[1]}@{commit}" if repository and commit else None
 
 
-def write_scaffold(folder: Path, action: str) -> list[Scaffolded]:
-    """The workflow comes last. It goes to the repository's root, the only place where GitHub looks."""
+def write_scaffold(folder: Path, action: str, specs: Mapping[str, str] | None = None) -> list[Scaffolded]:
+    """The workflow comes last. It goes to the repository's root, the only place where GitHub looks.
+
+    `specs` are the user's baseline, candidate and inputs. Without them, an example is written.
+    """
     if not _ACTION.fullmatch(action):
         raise ConfigError(f"--action is `{action}`; expected OWNER/REPO@REF, or ./PATH in this repository.")
-    folder = folder.resolve()
+    folder, specs = folder.resolve(), specs or {}
     root = next((parent for parent in [folder, *folder.parents] if (parent / ".git").exists()), folder)
     subproject = folder.relative_to(root).as_posix() if folder != root else ""
     if "${{" in subproject:
@@ -53,15 +59,31 @@ def write_scaffold(folder: Path, action: str) -> list[Scaffolded]:
         trim_blocks=True,
     )
 
+    attributes = root / ".gitattributes"
+    facts = {
+        "specs": {
+            key: json.dumps(_portable(spec, folder), ensure_ascii=False) for key, spec in specs.items()
+        },
+        "packages": shlex.join(packages_for(specs.values(), folder)),
+        "has_lfs": attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
+    }
+
     def write(path: Path, template: str) -> Scaffolded:
-        text = environment.get_template(template).render(action=action, subproject=subproject, name=name)
+        text = environment.get_template(template).render(
+            facts, action=action, subproject=subproject, name=name
+        )
         return Scaffolded(path, _create(path, text))
 
     # A new nsreport.toml would hide a [tool.nsreport] table, and nothing would use the example's models.
     if config := find_config(folder):
+        if specs:
+            raise ConfigError(
+                f"`{config.name}` configures nsreport already. Put the specs there, or remove it."
+            )
         files = [Scaffolded(config, is_new=False)]
     else:
-        files = [write(folder / file, f"{file}.jinja") for file in ("nsreport_models.py", "nsreport.toml")]
+        own = ["nsreport.toml"] if specs else ["nsreport_models.py", "nsreport.toml"]
+        files = [write(folder / file, f"{file}.jinja") for file in own]
     return [*files, write(root / ".github" / "workflows" / f"{name}.yml", "workflow.yml.jinja")]
 
 
@@ -84,6 +106,11 @@ def ignore_reports(folder: Path) -> str | None:
     except OSError as error:
         raise ConfigError(f"`{path}` could not be written: {error.strerror}.") from None
     return f"/{pattern}/"
+
+
+def _portable(spec: str, folder: Path) -> str:
+    """A job has the project in another place."""
+    return spec.replace(f"{folder}{os.sep}", "").replace(os.sep, "/")
 
 
 def _create(path: Path, text: str) -> bool:

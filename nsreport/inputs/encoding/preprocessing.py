@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import default_collate
 
 from nsreport.config.options import InputOptions
+from nsreport.config.specs import is_sound
 from nsreport.errors import InputError
 from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.cutting import is_text
@@ -17,7 +18,6 @@ from nsreport.inputs.encoding.images import make_image_encoder
 from nsreport.inputs.encoding.sounds import SoundEncoder
 from nsreport.inputs.encoding.text import Tokens, make_encoder
 from nsreport.inputs.files.classes import read_labels
-from nsreport.inputs.files.folders import is_sound
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.files.tables.columns import find_column, label_names, text_names
 from nsreport.inputs.parameters import read_parameters

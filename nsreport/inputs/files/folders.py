@@ -8,37 +8,15 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from nsreport.config.options import InputOptions
+from nsreport.config.specs import is_image, is_sound
 from nsreport.errors import InputError
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.files.transcripts import Transcripts, read_transcripts
 from nsreport.tasks import task_of
 from nsreport.wording import counted, listed
 
-_IMAGE_SUFFIXES = (
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
-_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff", ".au", ".m4a", ".aac", ".wma")
 _SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
-
-
-def is_sound(name: str) -> bool:
-    return name.lower().endswith(_SOUND_SUFFIXES)
 
 
 def list_samples(folder: Path, options: InputOptions, model: object) -> Samples:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from nsreport.config.options import InputOptions
+from nsreport.config.specs import is_image, is_sound
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
 from nsreport.inputs.files import saved_files
-from nsreport.inputs.files.folders import is_image, is_sound, list_samples
+from nsreport.inputs.files.folders import list_samples
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.files.tables.columns import TEXT_COLUMNS, matching
 from nsreport.inputs.files.tables.reading import is_table, read_table
