@@ -53,3 +53,22 @@ def test_the_onnx_model_has_the_pytorch_models_layers_and_a_measured_repair(tmp_
     assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in run["current"]["layers"]) == 6
     assert not run["current"]["unmatched"] and "onnxruntime" in run["machine"]["packages"]
     assert run["repair"]["measured_db"] > run["repair"]["before_db"]
+
+
+@pytest.mark.parametrize(
+    ("example", "kind", "package"),
+    [
+        ("speech", "text", "soundfile"),
+        ("detection", "detections", "scipy"),
+        ("embedding", "neighbours", "onnxruntime"),
+    ],
+)
+def test_a_tasks_example_is_judged_by_its_answers(tmp_path, example, kind, package):
+    pytest.importorskip(package)
+    project = Project.create(tmp_path, {})
+    code, printed = project.run(
+        "build", "--config", str(ROOT / f"examples/{example}/nsreport.toml"), "--blame-batches", "0"
+    )
+    assert code == 0, printed
+    answers = project.report()["runs"][0]["current"]["outputs"][0]["answers"]
+    assert answers["kind"] == kind and answers["count"] > 0
