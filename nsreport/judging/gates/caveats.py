@@ -47,6 +47,9 @@ def caveats(since: Since, earlier: Earlier, run: Run) -> Iterator[Reason]:
 def _without_a_figure(since: Since) -> Iterator[Reason]:
     compared = {drop.output for drop in since.change.drops}
     for before, output in since.outputs():
+        # The rules on answers judge a text, which has no decibels.
+        if before and before.reading.role == output.reading.role == "text":
+            continue
         if output.name not in compared and (output.gated_db is not None or output.agreement is not None):
             text = f"{name(output.name)} has no drop to judge: {_why_none(before, since.label)}."
             yield Reason.of("no-previous", "warn", text)

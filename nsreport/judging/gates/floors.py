@@ -50,7 +50,7 @@ def agreement(current: Measurement, limits: Limits) -> Iterator[Reason]:
         figure = Figure(kind="agreement", name=output.name, value=found, limit=least)
         if limits.min_agreement is not None:
             yield from [breach("below-minimum", figure)] if found < least else []
-        elif _is_surely_under_the_floor(output, found):
+        elif _is_surely_under_the_floor(output, found) or (output.reading.role == "text" and found < least):
             remedy = (
                 "The floor is halfway from a constant answer's agreement with the reference to all. "
                 "`--min-agreement` lowers it."

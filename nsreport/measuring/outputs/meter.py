@@ -21,9 +21,14 @@ from nsreport.measuring.outputs.values import CLASS_ROLES, value_sums
 from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
 from nsreport.report.sums import add, add_optional
 from nsreport.runtimes.interface import Runner
-from nsreport.tasks.task import ANSWER_POSITIONS
+from nsreport.tasks.task import ANSWER_POSITIONS, DECODED
 
 _LONGEST_NAME = 200
+_DECODED = (
+    f"`{DECODED}` are decoded through the candidate's own cache. "
+    "The layers' figures are from one pass, which "
+    "does not read it back, so error that `logits` lacks is the cache's."
+)
 _UNFIT_LABELS = "The labels are not one class for each prediction of an output, so there is no accuracy."
 
 
@@ -149,6 +154,8 @@ class OutputMeter:
                 return {}, {}
             known, arguments = None if index else self._first_decoded, self.reader.arguments(batch)
             found = known or decoded_outputs(self._decoder, self._reference, batch, index, arguments, *sides)
+            if DECODED in found[1] and self._decoder.has_own_cache:
+                self.notes[_DECODED] = None
             self._first_decoded = None if index or known else found
             return found
 

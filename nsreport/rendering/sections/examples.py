@@ -11,7 +11,8 @@ _TITLES = {
     "detections": ("The images whose boxes differ most", "Unpaired", "Lost", "New"),
     "neighbours": ("The samples whose neighbours changed most", "Changed", "Lost", "New"),
 }
-_WORDS_BEFORE, _LONGEST_TEXT, _LONGEST_NAME, _MOST_LISTED = 8, 200, 70, 3
+_WORDS_BEFORE, _LONGEST_TEXT, _LONGEST_NAME = 8, 200, 60
+_MOST_LISTED = {"detections": 3, "neighbours": 1}
 
 
 def worst_examples(run: Run) -> list[Section]:
@@ -35,8 +36,8 @@ def _row(current: Measurement, kind: str, example: Example) -> list[str]:
             for k in answers
             if not k.is_shared
         ]
-        more = [f"{len(own) - _MOST_LISTED} more"] * (len(own) > _MOST_LISTED)
-        return ", ".join(own[:_MOST_LISTED] + more) or "none"
+        shown, rest = own[: _MOST_LISTED[kind]], own[_MOST_LISTED[kind] :]
+        return (", ".join(shown) or "none") + f" and {len(rest)} more" * bool(rest)
 
     return [
         sample(f"{example.batch}:{example.index}"),

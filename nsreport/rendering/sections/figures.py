@@ -162,7 +162,7 @@ def _measured(run: Run) -> Iterator[Line]:
             (k.name, ""),
             is_of_task=k.is_of_task,
         )
-    if (now := current.accuracy) and now.labelled:
+    if (now := current.accuracy) and now.labelled and not any(k.is_of_task for k in current.metrics):
         was = previous.accuracy if previous else None
         before = was.candidate_correct / was.labelled if was and was.labelled else None
         yield Line(
@@ -173,6 +173,7 @@ def _measured(run: Run) -> Iterator[Line]:
             now.reference_correct / now.labelled,
         )
     answered = [output for output in current.gated_outputs if output.agreement is not None]
+    answered = [output for output in answered if output.reading.role == "text"] or answered
     if output := min(answered, key=lambda each: each.agreement or 0, default=None):
         assert output.answers
         label = (
@@ -183,7 +184,7 @@ def _measured(run: Run) -> Iterator[Line]:
         old = previous_output(run, output)
         yield Line(
             "agreement",
-            label + _of(run, output),
+            label + _of(run, output) * (len(answered) > 1),
             output.agreement,
             old.agreement if old else None,
             of=(output.name, ""),
@@ -195,7 +196,7 @@ def _measured(run: Run) -> Iterator[Line]:
             "perplexity", "perplexity", output.perplexity.candidate, before, output.perplexity.reference
         )
         yield Line("kl", "mean KL", output.kl, old.kl if old else None, of=(output.name, ""))
-    if shown and not shown.output.is_labels and not shown.output.sums.unlike_batches:
+    if shown and shown.output.reading.role not in ("labels", "text") and not shown.output.sums.unlike_batches:
         output, drop = shown.output, run.change.leading if run.change else None
         line = Line("sqnr", gated_label(output) + _of(run, output), output.gated_db, of=(output.name, ""))
         if shown.before:

@@ -23,7 +23,6 @@ class AnswerMeter:
         self.notes: dict[str, None] = {}
         self._reader, self._token_text, self._batches = reader, token_text, batches
         self._layouts: defaultdict[str, Layout] = defaultdict(Layout)
-        self._sets: set[str] = set()
 
     def sums(
         self, pairs: Sequence[OutputPair], batch: Batch, index: int
@@ -41,8 +40,7 @@ class AnswerMeter:
             elif pair.reading.role == "embedding":
                 answers[name] = neighbours.vector_sums(pair, index, self._searched)
             elif pair.reading.role == "values" and pair.tokens is None:
-                by_name[name], answers[name] = rows.as_set(pair, index, name in self._sets)
-                self._sets |= {name} if by_name[name] is not pair else set()
+                by_name[name], answers[name] = rows.as_set(pair, index, batch)
         summed = [(pair, self.own_sums(pair, index)) for pair in by_name.values()]
         return [
             (p, sums.replace(answers=answers[p.name]) if answers.get(p.name) else sums) for p, sums in summed

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from nsreport.errors import ComparisonError
+from nsreport.graph.nests import tensors_in
+from nsreport.inputs.batch import Batch
 from nsreport.inputs.files.saved_files import import_extra
 from nsreport.measuring.outputs.leaves import Leaf, stack
 from nsreport.measuring.outputs.reader import OutputPair
@@ -14,6 +16,9 @@ from nsreport.report.schema import AnswerSums, BatchAnswers
 
 # Pairing takes the square of this in memory, and its cube in time.
 _MOST_ROWS = 4096
+# Among narrower rows, some other one is near by chance.
+_LEAST_WIDTH = 4
+_FAR_NEARER = 4
 Paired = tuple[Tensor, Tensor]
 
 
@@ -46,35 +51,47 @@ def in_pairs(pair: OutputPair, paired: Sequence[Paired]) -> OutputPair:
     return replace(pair, reference=ours, candidate=theirs, kept=None)
 
 
-def as_set(pair: OutputPair, index: int, is_known: bool) -> tuple[OutputPair, AnswerSums | None]:
-    """Pairs the rows that are each other's nearest, if their numbers differ now or `is_known` to."""
+def as_set(pair: OutputPair, index: int, batch: Batch) -> tuple[OutputPair, AnswerSums | None]:
+    """Pairs the rows that are each other's nearest, if their number follows from the values."""
     leaves = pair.reference, pair.candidate
-    is_by_sample = all(
-        leaf.is_listed and leaf.values.ndim > 1 and len(leaf.values) == pair.batch_size for leaf in leaves
-    )
+    is_by_sample = all(k.is_listed and k.values.ndim > 1 and len(k.values) == batch.size for k in leaves)
     shapes = {leaf.values.shape[1 + is_by_sample :] for leaf in leaves if leaf.values.numel()}
-    if (
-        len(shapes) > 1
-        or not all(leaf.values.ndim for leaf in leaves)
-        or (pair.is_alike and not is_by_sample and pair.per_sample and not is_known)
-    ):
+    if len(shapes) > 1 or any(shape.numel() < _LEAST_WIDTH for shape in shapes):
         return pair, None
-    samples = range(pair.batch_size if is_by_sample else 1)
-    groups = [
-        [rows_of(leaf, k) if is_by_sample else leaf.values.detach() for leaf in leaves] for k in samples
-    ]
+    if pair.is_alike and not is_by_sample and pair.per_sample:
+        return pair, None
+    samples = range(batch.size if is_by_sample else 1)
+    groups = [[rows_of(k, at) if is_by_sample else k.values.detach() for k in leaves] for at in samples]
     totals, wrong = [len(ours) + len(theirs) for ours, theirs in groups], [0] * len(groups)
-    if is_known or not pair.is_alike:
+    if not pair.is_alike or (_is_count_of_values(pair, batch) and any(_has_moved(*each) for each in groups)):
         if max(totals) > 2 * _MOST_ROWS or not all(leaf.values.isfinite().all() for leaf in leaves):
             return pair, None
         paired = [_nearest(*group) for group in groups]
         wrong = [total - 2 * len(places[0]) for total, places in zip(totals, paired, strict=True)]
         ours, theirs = (Leaf(rows[places]) for rows, places in zip(groups[0], paired[0], strict=True))
         pair = in_pairs(pair, paired) if is_by_sample else replace(pair, reference=ours, candidate=theirs)
-    batch, count = BatchAnswers(batch=index, total=totals, wrong=wrong), sum(len(ours) for ours, _ in groups)
+    counts, count = BatchAnswers(batch=index, total=totals, wrong=wrong), sum(len(ours) for ours, _ in groups)
     return pair, AnswerSums(
-        kind="detections", count=count, total=sum(totals), wrong=sum(wrong), batches=[batch]
+        kind="detections", count=count, total=sum(totals), wrong=sum(wrong), batches=[counts]
     )
+
+
+def _is_count_of_values(pair: OutputPair, batch: Batch) -> bool:
+    """Where the inputs' shapes give the number of rows, each row has its place."""
+    shapes = [each.shape for each in tensors_in((batch.args, dict(batch.kwargs)))]
+    if pair.reference.is_listed:
+        return pair.reference.present is not None and pair.kept is None and len(shapes) == 1
+    rows = len(pair.reference.values)
+    is_given = any(rows in shape for shape in shapes) or (batch.size > 1 and rows % batch.size == 0)
+    return pair.reference.values.ndim == 2 and not is_given
+
+
+def _has_moved(ours: Tensor, theirs: Tensor) -> bool:
+    """Whether some row is far nearer to another than to the one in its place."""
+    if not 1 < len(ours) <= _MOST_ROWS:
+        return False
+    apart = distances(ours, theirs)
+    return bool((apart.amin(1) < apart.diagonal() / _FAR_NEARER).any())
 
 
 def _nearest(ours: Tensor, theirs: Tensor) -> Paired:

@@ -1,5 +1,6 @@
 """Going over a batch one token at a time: to generate a transcript, or to read a cache back."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -101,6 +102,10 @@ def generate(
         if isinstance(value, Tensor) and not key.startswith("decoder_") and key != "position_ids"
     }
     greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
+    # It warns on every call of the settings that it is given here.
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         with runner.in_torch.in_state() if runner.in_torch else nullcontext():
             more |= {"max_new_tokens": most, "logits_processor": list(processors)}
@@ -109,6 +114,8 @@ def generate(
         raise ComparisonError(
             f"The {runner.role}'s `generate` fails ({type(error).__name__}: {first_line(error)})."
         ) from error
+    finally:
+        logger.setLevel(level)
 
 
 def end_tokens(model: Any) -> list[int]:

@@ -51,7 +51,7 @@ class TokenText:
     def _decode(self, tokens: Sequence[int], **settings: bool) -> str | None:
         if not self.can_spell:
             return None
-        as_written = settings or {"clean_up_tokenization_spaces": False}
+        as_written = {"clean_up_tokenization_spaces": False, **settings}
         as_written = as_written if hasattr(self._tokenizer, "pad_token") else {}
         try:
             text = str(self._tokenizer.decode(list(tokens), **as_written))
