@@ -1,8 +1,8 @@
 "use strict";
 
-const NAME = 0, KIND = 1, FIRST_FIGURE = 3, SHARE = 6;
+const NAME = 0, KIND = 1, FIRST_FIGURE = 3, HARM = 6;
 const LONG_PATH = 9;
-const CROWDED_PX = 30;
+const REACH_PX = 30;
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -17,11 +17,11 @@ function breakable(name) {
 
 function sortKey(layer, column) {
   const cell = layer.row.cells[column];
+  if (column === NAME) return layer.text;
   if (column < FIRST_FIGURE) return cell.textContent;
   if (cell.textContent === "exact") return Infinity;
   if (cell.textContent === "inf/NaN") return -Infinity;
-  const text = column === SHARE ? cell.style.getPropertyValue("--share") : cell.textContent;
-  return parseFloat(text.replace("−", "-"));
+  return parseFloat(cell.style.getPropertyValue("--share") || cell.textContent.replace("−", "-"));
 }
 
 // A module is a run of two or more neighbouring layers whose paths start alike.
@@ -54,12 +54,13 @@ function shorten(item) {
   const path = element("span", { className: "path" }, ...breakable(name.slice(0, hidden)));
   code.replaceChildren(path, ...breakable(name.slice(hidden)));
   code.title = name;
+  item.row.style.setProperty("--depth", item.parents.length);
 }
 
 function groupRow(group, toggle) {
   group.count = element("small");
   group.button = element("button", { type: "button", onclick: toggle }, element("code", {}, group.name), " ", group.count);
-  const cells = Array.from({ length: SHARE + 1 }, () => element("td"));
+  const cells = Array.from(group.members[0].row.cells, () => element("td"));
   cells[NAME].append(group.button);
   return element("tr", { className: "group" }, ...cells);
 }
@@ -67,156 +68,136 @@ function groupRow(group, toggle) {
 // A module stands for those of its layers that the search and the filters let through.
 function summarise(group) {
   const matching = group.members.filter((layer) => layer.matches);
-  const total = matching.reduce((sum, layer) => sum + (layer.share || 0), 0);
   const all = group.members.length;
   group.matches = matching.length > 0;
   group.count.textContent = matching.length < all ? `${matching.length} of ${all} layers` : `${all} layers`;
-  group.row.cells[SHARE].textContent = `${(Math.round(total * 10) / 10 + 0).toFixed(1).replace("-", "−")}%`;
   group.button.setAttribute("aria-expanded", !group.folded);
+  if (!group.row.cells[HARM]) return;
+  const total = matching.reduce((sum, layer) => sum + (sortKey(layer, HARM) || 0), 0);
+  group.row.cells[HARM].textContent = `${(Math.round(total * 10) / 10 + 0).toFixed(1).replace("-", "−")}%`;
 }
 
-// Each table's search, filters, order and folds go with the history entry, so Back and a reload find them again.
-const tables = [];
-function remember() {
-  try {
-    history.replaceState({ tables: tables.map((state) => state()) }, "");
-  } catch {
-    // Safari refuses when asked too often, and so may a notebook's frame.
-  }
-}
-
-function enhance(card, index) {
+// Gives the means to write a table's state as the fields of an address, and to show what such fields say.
+function enhance(card) {
   const body = card.querySelector("tbody");
   const headings = [...card.querySelectorAll("th")];
   const controls = card.querySelector(".controls");
   const [search, kind, show, foldAll, counter] = controls.children;
-  const clear = element("button", { type: "button" }, "Show all layers");
-  const noHits = element("p", { className: "no-hits" }, "No layer matches. ", clear);
+  const noHits = card.querySelector(".no-hits");
   const layers = [...body.rows].map((row) => {
     const name = row.querySelector("summary code").textContent;
     const words = [row.querySelector("summary"), row.cells[KIND], row.cells[KIND + 1]];
     const text = words.map((node) => node.textContent).join(" ").toLowerCase();
-    return { row, text, share: sortKey({ row }, SHARE), path: name.replace(/[:#].*/, "").split(".", 12) };
+    return { row, text, panel: row.querySelector("details"), path: name.replace(/[:#].*/, "").split(".", 12) };
   });
   const tree = groupByModule(layers, 0, []);
   const groups = tree.filter((item) => item.members);
-  let order = null;
-
-  function refresh() {
-    const words = search.value.toLowerCase().split(/\s+/);
-    for (const layer of layers) {
-      layer.matches =
-        words.every((word) => layer.text.includes(word)) &&
-        (!kind.value || layer.row.cells[KIND].textContent === kind.value) &&
-        layer.row.matches(show.value);
-    }
-    groups.forEach(summarise);
-    for (const item of tree) {
-      item.row.hidden = !item.matches || (order ? Boolean(item.members) : item.parents.some((group) => group.folded));
-    }
-    const hits = layers.filter((layer) => layer.matches).length;
-    // A sorted list has no modules to fold, so the button leads back to them.
-    foldAll.hidden = !order && !groups.length;
-    foldAll.textContent = order ? "Reset the order" : groups.some((group) => group.folded) ? "Unfold all" : "Fold all";
-    counter.value = `${hits} of ${layers.length} layers`;
-    noHits.hidden = hits > 0 || !layers.length;
-    remember();
-  }
+  // The number of the column that sorts, from 1 and negative for descending; 0 is the order of execution.
+  let sort = 0, arranged;
 
   function arrange() {
-    let items = tree;
-    if (order) {
-      const keyed = layers.map((layer) => [order.column === NAME ? layer.text : sortKey(layer, order.column), layer]);
-      const collator = new Intl.Collator("en", { numeric: true });
-      const compare = order.column < FIRST_FIGURE ? collator.compare : (a, b) => (a > b) - (a < b);
-      // Layers without the figure go last, in either direction.
-      keyed.sort(([a], [b]) => Number.isNaN(a) - Number.isNaN(b) || order.sign * compare(a, b));
-      items = keyed.map(([, layer]) => layer);
-    }
+    const [column, sign] = [Math.abs(sort) - 1, Math.sign(sort)];
+    const compare = column < FIRST_FIGURE ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => (a > b) - (a < b);
+    const keyed = sort ? layers.map((layer) => [sortKey(layer, column), layer]) : [];
+    // Layers without the figure go last, in either direction.
+    keyed.sort(([a], [b]) => Number.isNaN(a) - Number.isNaN(b) || sign * compare(a, b));
     body.replaceChildren();
-    for (const item of items) body.append(item.row);
-    card.classList.toggle("tree", !order);
-    headings.forEach((heading, column) => {
-      if (order?.column === column) heading.setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
-      else heading.removeAttribute("aria-sort");
-    });
-    refresh();
+    for (const item of sort ? keyed.map(([, layer]) => layer) : tree) body.append(item.row);
+    card.classList.toggle("tree", !sort);
+    headings.forEach((heading, at) => (heading.ariaSort = at !== column ? null : sign > 0 ? "ascending" : "descending"));
+    arranged = sort;
   }
 
-  // Worst first, then the reverse, then the order of execution again.
-  function sortBy(column) {
-    const first = column === SHARE ? -1 : 1;
-    if (order?.column !== column) order = { column, sign: first };
-    else order = order.sign === first ? { column, sign: -first } : null;
-    arrange();
-    if (controls.getBoundingClientRect().top < 0) controls.scrollIntoView();
+  function refresh() {
+    if (arranged !== sort) arrange();
+    const words = search.value.toLowerCase().split(/\s+/);
+    for (const layer of layers) {
+      const isOfKind = !kind.value || layer.row.cells[KIND].textContent === kind.value;
+      layer.matches = isOfKind && layer.row.matches(show.selectedOptions[0]?.dataset.rows ?? "*") && words.every((word) => layer.text.includes(word));
+    }
+    groups.forEach(summarise);
+    for (const item of tree) item.row.hidden = !item.matches || (!sort && item.parents.some((group) => group.folded));
+    const hits = layers.filter((layer) => layer.matches).length;
+    // A sorted list has no modules to fold, so the button leads back to them.
+    foldAll.hidden = !sort && !groups.length;
+    foldAll.textContent = sort ? "Reset the order" : groups.some((group) => group.folded) ? "Unfold all" : "Fold all";
+    counter.value = `${hits} of ${layers.length} layers`;
+    noHits.hidden = hits > 0 || !layers.length;
   }
 
-  function showAll() {
-    [search.value, kind.value, show.value] = ["", "", "*"];
-  }
-
-  function fold(chosen, folded) {
+  function change(newSort, chosen = [], folded = false) {
+    sort = newSort;
     for (const group of chosen) group.folded = folded;
     refresh();
+    writeAddress(card);
   }
 
-  for (const group of groups) group.row = groupRow(group, () => fold([group], !group.folded));
-  for (const item of tree) {
-    item.row.style.setProperty("--depth", item.parents.length);
-    shorten(item);
-  }
+  for (const group of groups) group.row = groupRow(group, () => change(0, [group], !group.folded));
+  tree.forEach(shorten);
   headings.forEach((heading, column) => {
-    heading.append(element("button", { type: "button", onclick: () => sortBy(column) }, ...heading.childNodes));
+    // Worst first, then the reverse, then the order of execution again.
+    const worstFirst = (column + 1) * (column === HARM ? -1 : 1);
+    const onclick = () => {
+      change(sort === worstFirst ? -worstFirst : sort === -worstFirst ? 0 : worstFirst);
+      if (controls.getBoundingClientRect().top < 0) controls.scrollIntoView();
+    };
+    heading.append(element("button", { type: "button", onclick }, ...heading.childNodes));
   });
-  search.oninput = kind.onchange = show.onchange = () => fold(groups, false);
-  foldAll.onclick = () => {
-    if (!order) return fold(groups, !groups.some((group) => group.folded));
-    order = null;
-    arrange();
-  };
-  clear.onclick = () => {
-    showAll();
-    fold(groups, false);
+  search.oninput = kind.onchange = show.onchange = () => change(sort, groups);
+  foldAll.onclick = () => change(0, sort ? [] : groups, !groups.some((group) => group.folded));
+  noHits.querySelector("button").onclick = () => {
+    search.value = kind.value = show.value = "";
+    change(sort, groups);
     search.focus();
   };
-  card.addEventListener("reveal", ({ target }) => {
-    const layer = layers.find((candidate) => candidate.row === target);
-    if (!layer.matches) showAll();
-    fold(layer.parents, false);
-  });
+  // A row opens only after its click has been handled.
+  body.onclick = ({ target }) => target.closest("summary") && setTimeout(writeAddress, 0, card);
   // To the browser, what lies under the sticky headings is in view.
   body.addEventListener("focusin", ({ target }) => {
     const covered = headings[NAME].getBoundingClientRect().bottom - target.closest("tr").getBoundingClientRect().top;
     if (covered > 1 && target.matches(":focus-visible")) scrollBy(0, -covered);
   });
-
-  const saved = remembered?.tables?.[index];
-  if (saved?.folded.length === groups.length) {
-    ({ search: search.value, kind: kind.value, show: show.value, order } = saved);
-    kind.selectedIndex = Math.max(kind.selectedIndex, 0);
-    groups.forEach((group, at) => (group.folded = saved.folded[at]));
-  }
-  tables.push(() => {
-    return { search: search.value, kind: kind.value, show: show.value, order, folded: groups.map((group) => group.folded) };
-  });
-  card.append(noHits);
   controls.hidden = false;
-  arrange();
+
+  const places = (items, test) => items.flatMap((item, at) => (test(item) ? [at] : [])).join(".");
+  return {
+    fields() {
+      const [folded, open] = [places(groups, (group) => group.folded), places(layers, (layer) => layer.panel.open)];
+      const all = { search: search.value, kind: kind.value, show: show.value, sort, folded, open };
+      return Object.entries(all).flatMap(([key, value]) => (value ? [[card.dataset.prefix + key, value]] : []));
+    },
+    restore(fields, target) {
+      const field = (key) => fields.get(card.dataset.prefix + key) ?? "";
+      const [folded, open] = ["folded", "open"].map((key) => new Set(field(key).split(".")));
+      [search.value, kind.value, show.value] = ["search", "kind", "show"].map(field);
+      sort = headings[Math.abs(field("sort")) - 1] ? Number(field("sort")) : 0;
+      groups.forEach((group, at) => (group.folded = folded.has(`${at}`)));
+      layers.forEach((layer, at) => (layer.panel.open = open.has(`${at}`) || layer.row === target));
+      refresh();
+    },
+  };
 }
 
-// Where dots overlap, the last one drawn would take every click. Those near the pointer give way to the nearest.
+// Where dots overlap, the last one drawn would take every click. So the plot takes them, for the nearest.
 function favourNearestDot(plot) {
-  const dots = [...plot.querySelectorAll("a circle")].map((circle) => {
-    const [x, y] = ["cx", "cy"].map((axis) => parseFloat(circle.getAttribute(axis)) / 100);
-    return { link: circle.parentNode, x, y };
-  });
-  plot.onpointermove = plot.onpointerdown = ({ clientX, clientY }) => {
+  const dots = [...plot.querySelectorAll("a circle")];
+  function nearest({ clientX, clientY }) {
     const { left, top, width, height } = plot.getBoundingClientRect();
-    const distances = dots.map(({ x, y }) => Math.hypot(left + x * width - clientX, top + y * height - clientY));
-    const nearest = distances.indexOf(Math.min(...distances));
-    dots.forEach(({ link }, at) => link.classList.toggle("shy", at !== nearest && distances[at] < CROWDED_PX));
+    const part = (dot, axis) => parseFloat(dot.getAttribute(axis)) / 100;
+    const distances = dots.map((dot) => Math.hypot(left + part(dot, "cx") * width - clientX, top + part(dot, "cy") * height - clientY));
+    return dots[distances.indexOf(Math.min(REACH_PX, ...distances))]?.parentNode;
+  }
+  const frame = plot.parentNode;
+  frame.onpointermove = frame.onpointerleave = (event) => {
+    const link = nearest(event);
+    plot.querySelector(".near")?.classList.remove("near");
+    link?.classList.add("near");
+    frame.title = link?.textContent ?? "";
   };
+  frame.addEventListener("click", (event) => {
+    if (!event.target.closest("a")) nearest(event)?.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true }));
+  });
+  plot.style.pointerEvents = "none";
 }
 
 function addCopyButton(block) {
@@ -237,51 +218,45 @@ function addCopyButton(block) {
   frame.append(block, button);
 }
 
-function reveal(target) {
-  for (let node = target; (node = node.parentElement.closest("details")); ) node.open = true;
-  if (target.matches(".layers tr")) {
-    target.dispatchEvent(new Event("reveal", { bubbles: true }));
-    target.querySelector("details").open = true;
-    target.querySelector("summary").focus({ preventScroll: true });
+// The address says all that the tables show: `#layer-NAME` is one open layer, and `#layers?search=…` any other
+// view. So a reload and Back find the page as it was, and the browser itself restores the position.
+function replaceAddress(hash) {
+  try {
+    history.replaceState("visited", "", hash);
+  } catch {
+    // Safari refuses when asked too often, and so does a notebook's frame.
   }
-  target.scrollIntoView();
 }
 
-// The link that was followed from each address, which gets the focus back after Back.
-const followed = new Map();
-
-function arrive() {
-  const target = location.hash && document.getElementById(location.hash.slice(1));
-  const isLayer = target && target.matches(".layers tr");
-  // A layer moves whenever the table changes, so the browser's own record of the position would miss it.
-  history.scrollRestoration = isLayer ? "manual" : "auto";
-  const link = followed.get(location.hash);
-  link?.focus({ preventScroll: true });
-  if (isLayer && link) link.scrollIntoView({ block: "center" });
-  else if (isLayer) reveal(target);
-  followed.delete(location.hash);
-  remember();
+function writeAddress(card) {
+  replaceAddress(`#${card.closest("[id]").id}?${new URLSearchParams(tables.flatMap((table) => table.fields()))}`);
 }
 
-const remembered = history.state;
-document.querySelectorAll(".layers").forEach(enhance);
+function readAddress(hash, isVisited) {
+  const [id, fields] = hash.slice(1).split("?");
+  const target = document.getElementById(id);
+  for (const table of tables) table.restore(new URLSearchParams(fields), target);
+  target?.closest(".backend")?.setAttribute("open", "");
+  if (isVisited) return;
+  target?.scrollIntoView();
+  replaceAddress();
+}
+
+const tables = [...document.querySelectorAll(".layers")].map(enhance);
 document.querySelectorAll(".plot > svg").forEach(favourNearestDot);
 for (const name of document.querySelectorAll("span.label, .ends code, a > code")) {
   name.replaceChildren(...breakable(name.textContent));
 }
 document.querySelectorAll("pre").forEach(addCopyButton);
-addEventListener("hashchange", arrive);
+// A page that was taken out of its model's folder has no index above it.
+for (const link of document.querySelectorAll("[data-folder]")) link.hidden = location.pathname.split("/").at(-2) !== link.dataset.folder;
 addEventListener("beforeprint", () => document.querySelectorAll(".backend").forEach((fold) => (fold.open = true)));
 addEventListener("click", (event) => {
   const link = event.target.closest('a[href^="#"]');
-  const address = link?.getAttribute("href");
-  const target = link && document.getElementById(address.slice(1));
   // In a notebook's frame, following the link would load the notebook's own address.
-  if (link && location.href.startsWith("about:")) event.preventDefault();
-  if (!target) return;
-  followed.delete(address);
-  // Otherwise the page moves only once the address has changed, or Back would return to where it moved.
-  if (event.defaultPrevented || address === location.hash) reveal(target);
-  else if (target.matches(".layers tr")) followed.set(location.hash, link);
+  if (!link || location.protocol !== "about:") return;
+  event.preventDefault();
+  readAddress(link.getAttribute("href"), false);
 });
-arrive();
+addEventListener("popstate", () => readAddress(location.hash, history.state));
+readAddress(location.hash, history.state);

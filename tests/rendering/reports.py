@@ -191,6 +191,14 @@ def steady_run(backend: str = "x86", **fields) -> s.Run:
     return s.Run(backend=backend, verdict="pass", current=same, previous=same, change=s.Change(drop_db=0))
 
 
+def unexplained_run() -> s.Run:
+    errors = dict.fromkeys(["local_sqnr_db", "cumulative_sqnr_db", "share", "harm", "sampled"])
+    inputs = [s.LayerInput(argument="input", producer="before")]
+    layers = [each.replace(**errors, inputs=inputs) for each in five_layers(faulty=False)]
+    same = measurement(24.0, layers, blame=None, is_explained=False)
+    return s.Run(backend="x86", verdict="pass", current=same, previous=same, change=s.Change(drop_db=0))
+
+
 def three_backends() -> s.Report:
     broken = s.Run(backend="onednn", current=None, error="The worker was killed.\nIt ran out of memory.")
     return regression(verdict="error", runs=[steady_run("qnnpack"), regression_run(), broken])

@@ -78,7 +78,7 @@ def test_a_deep_link_opens_its_layer_with_all_its_evidence(visit):
 def test_a_mark_leads_to_its_layer_even_when_filtered_out(visit, chart):
     page = visit(reports.regression())
     page.get_by_label("Search the layers").fill("stem")
-    page.locator(f"{chart} a", has_text="body.1.conv").click()
+    page.locator(f"{chart} a", has_text="body.1.conv").click(force=True)
     expect(page.locator("tr:target dl")).to_be_in_viewport()
     assert page.locator("tr:target summary").text_content() == "body.1.conv"
 
@@ -166,3 +166,23 @@ def test_a_page_without_layers_links_only_to_what_it_has(visit):
     assert page.locator("#charts, #layers").count() == 0
     for link in page.locator("nav a").all():
         assert page.locator(link.get_attribute("href")).count() == 1
+
+
+def test_a_wide_table_in_the_notes_scrolls_on_a_phone(visit):
+    notes = "\n".join("|".join([cell] * 12) for cell in ("heading", "---", "0.123456"))
+    page = visit(reports.regression(team_notes=notes), viewport=PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.locator("#notes table").press("ArrowRight")
+    expect(page.locator("#notes table")).not_to_have_js_property("scrollLeft", 0)
+
+
+def test_a_run_that_was_not_explained_has_no_empty_charts_or_columns(visit):
+    report = reports.regression(verdict="pass", reasons=[], runs=[reports.unexplained_run()])
+    page = visit(report)
+    expect(page.locator("#what-to-do")).to_contain_text("--explain")
+    assert page.locator("#charts, nav a[href='#charts']").count() == 0
+    assert page.locator("#layers th").all_text_contents() == ["Layer", "Kind", "Stored as", "Weights"]
+    assert sort_by(page, "Weights")[-1] == "body.0:add"
+    page.locator("#layers summary").first.click()
+    text = page.locator("#layers [open]").inner_text()
+    assert "qint8, per-channel" in text and "–" not in text

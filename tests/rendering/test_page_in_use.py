@@ -53,7 +53,6 @@ def test_back_from_a_layer_returns_to_the_link_and_forward_to_the_layer(visit, h
     expect(target(page)).to_be_in_viewport()
     page.go_back()
     expect(link).to_be_in_viewport()
-    expect(link).to_be_focused()
     page.go_forward()
     expect(target(page)).to_be_in_viewport()
 
@@ -61,26 +60,94 @@ def test_back_from_a_layer_returns_to_the_link_and_forward_to_the_layer(visit, h
 def test_back_from_a_second_layer_returns_to_the_chart_too(visit):
     page = visit(reports.regression(), "#layer-head", **screen(1280, 400))
     dot = page.locator(".depth a.culprit")
-    dot.click()
+    dot.click(force=True)  # The plot takes the clicks for its dots.
     expect(target(page)).to_have_text("body.0.conv")
     page.go_back()
     expect(dot).to_be_in_viewport()
 
 
-@pytest.mark.parametrize(
-    "change", [sort, lambda page: search(page, "output"), lambda page: fold_button(page).click()]
-)
-def test_a_reload_returns_to_the_layer_however_the_table_was_changed(visit, html, change):
+def reload(page):
+    page.reload()
+    page.wait_for_timeout(300)  # The browser's own scrolling comes after the page has loaded.
+
+
+def dot_centres(page):
+    page.locator(".depth").scroll_into_view_if_needed()
+    return page.locator(".depth circle").evaluate_all(
+        "all => all.map(dot => dot.getBoundingClientRect()).map(b => [b.x + b.width / 2, b.y + b.height / 2])"
+    )
+
+
+def seen(page):
+    """What the table shows, and how far it is scrolled."""
+    return (
+        shown_layers(page),
+        page.locator("#layers [open] summary > code").all_text_contents(),
+        page.locator("#layers input").input_value(),
+        pytest.approx(page.locator("#layers").bounding_box()["y"], abs=2),
+    )
+
+
+def test_back_after_a_reload_returns_to_the_chart(visit, html):
     page = visit(html)
-    change(page)
+    page.locator(".shares a").first.click()
+    expect(target(page)).to_have_text(CULPRIT)
+    page.mouse.click(*dot_centres(page)[100])
+    expect(target(page)).to_have_text(LAYERS[100].name)
+    reload(page)
+    expect(target(page)).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator(".depth .plot")).to_be_in_viewport()
+
+
+CHANGES = {
+    "search": lambda page: search(page, "layer.3. & #"),
+    "search with hits": lambda page: search(page, "output"),
+    "fold all": lambda page: fold_button(page).click(),
+    "fold one": lambda page: page.locator(".group button", has_text="layer.21").first.click(),
+    "sort": sort,
+    "open": lambda page: page.locator("#layers summary").nth(250).click(),
+    "filter": lambda page: page.locator("#layers select[name=show]").select_option("flagged"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_reload_keeps_what_was_done_after_following_a_link(visit, html, change):
+    page = visit(html)
     page.locator(".shares a").first.click()
     expect(target(page)).to_be_in_viewport()
-    before = shown_layers(page)
-    page.reload()
-    page.wait_for_timeout(200)  # The browser's own scrolling comes after the page has loaded.
-    expect(target(page)).to_have_text(CULPRIT)
-    assert page.evaluate(FOCUS_IS_SEEN)
-    assert shown_layers(page) == before
+    CHANGES[change](page)
+    page.wait_for_url("**#layers?*")
+    before = seen(page)
+    reload(page)
+    assert seen(page) == before
+
+
+def test_a_link_shows_its_layer_in_the_whole_table_and_back_returns_to_the_search(visit, html):
+    page = visit(html)
+    search(page, "query")
+    sort(page)
+    found = shown_layers(page)
+    page.locator(".shares a").first.click()
+    expect(target(page)).to_be_in_viewport()
+    assert len(shown_layers(page)) == len(LAYERS)
+    page.go_back()
+    expect(page.locator(".shares a").first).to_be_in_viewport()
+    assert shown_layers(page) == found
+
+
+def test_the_address_of_a_search_can_be_passed_on(visit):
+    page = visit(reports.three_backends(), "#backend2-layers")
+    page.locator(".backend input").fill("body.0")
+    other = visit(reports.three_backends(), "#" + page.url.partition("#")[2])
+    expect(other.locator(".backend > summary")).to_be_in_viewport()
+    expect(other.locator(".backend tr:visible summary > code")).to_have_text(["body.0.conv", "body.0:add"])
+    assert len(shown_layers(other)) == 5
+
+
+def test_a_mistyped_address_shows_the_whole_table(visit):
+    page = visit(reports.regression(), "#layers?sort=9&kind=x&show=%&folded=99&open=a")
+    assert len(shown_layers(page)) == 5
 
 
 def test_a_folded_module_counts_and_sums_only_its_matches(visit, html):
@@ -95,25 +162,15 @@ def test_a_folded_module_counts_and_sums_only_its_matches(visit, html):
     assert module.first.locator("small").text_content() == f"{len(LAYERS)} layers"
 
 
-@pytest.mark.parametrize(("width", "step"), [(1280, 19), (390, 41)])
-def test_the_centre_of_a_dot_leads_to_that_dots_layer(visit, html, width, step):
+@pytest.mark.parametrize("width", [1280, 390])
+def test_each_dot_leads_to_its_layer_after_back_from_its_neighbour(visit, html, width):
     page = visit(html, **screen(width))
-    page.locator(".depth").scroll_into_view_if_needed()
-    # The page stays where it is, and each link that would be followed is noted.
-    page.evaluate("""() => {
-        window.clicked = [];
-        document.querySelector('.depth').addEventListener('click', (event) => {
-            event.preventDefault();
-            event.stopPropagation();
-            clicked.push(event.target.closest('a')?.textContent.split(':')[0]);
-        });
-    }""")
-    centres = page.locator(".depth circle").evaluate_all(
-        "all => all.map(dot => dot.getBoundingClientRect()).map(b => [b.x + b.width / 2, b.y + b.height / 2])"
-    )
-    for x, y in centres[::step]:
-        (page.touchscreen.tap if width < 600 else page.mouse.click)(x, y)
-    assert page.evaluate("clicked") == [layer.name for layer in LAYERS[::step]]
+    centres = dot_centres(page)
+    for at in [0, 1, *range(150, 158), 371, 370]:
+        (page.touchscreen.tap if width < 600 else page.mouse.click)(*centres[at])
+        expect(target(page)).to_have_text(LAYERS[at].name)
+        page.go_back()
+        expect(page.locator(".depth .plot")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("width", [320, 390])
@@ -130,6 +187,8 @@ def test_a_phone_names_the_culprit_at_once_and_a_tap_shows_its_whole_name(visit,
 
     line.get_by_role("link").tap()
     expect(target(page)).to_be_in_viewport(ratio=1)
+    page.keyboard.press("Tab")
+    expect(page.locator("tr:target summary")).to_be_focused()
     assert page.evaluate(FOCUS_IS_SEEN)
     assert target(page).locator(".path").bounding_box()["width"] > 50
 

@@ -2,10 +2,13 @@ import re
 
 import cmarkgfm
 import pytest
+from playwright.sync_api import expect
 
+from nsreport.publishing import publish_all
 from nsreport.rendering import render_comment_of_all, render_index, render_markdown_of_all
 from nsreport.report.report_set import ReportSet, failed_model
 from tests.github import world
+from tests.rendering import reports as made_up
 
 
 def model(name, verdict="pass", drop_db=0.0, layers=()):
@@ -59,3 +62,23 @@ def test_many_long_reports_fit_with_every_row_and_whole_folds(count):
 def test_a_culprits_name_stays_text_on_the_index_page():
     page = render_index(ReportSet("nsreport", dict([model("a", "fail", 3, ["<script>x</script>"])])))
     assert "<script" not in page and "&lt;script&gt;" in page
+
+
+def test_the_index_says_why_a_model_has_an_error_and_its_page_leads_back(visit, tmp_path):
+    models = {
+        "broken": failed_model("broken", "No such file."),
+        "killed": made_up.three_backends().replace(name="killed", options={"model": ["killed"]}),
+    }
+    publish_all(ReportSet("nsreport", models), tmp_path)
+    page = visit("")
+    page.goto((tmp_path / "index.html").as_uri())
+    for name, why in (("broken", "No such file."), ("killed", "The worker was killed.")):
+        expect(page.locator("tr", has_text=name)).to_contain_text(why)
+        page.get_by_role("link", name=name).click()
+        page.get_by_role("link", name="All models").click()
+        assert page.url == (tmp_path / "index.html").as_uri()
+
+
+def test_a_page_with_no_index_above_it_has_no_link_to_one(visit):
+    for report in (made_up.regression(), failed_model("moved", "No such file.")):
+        assert visit(report).get_by_role("link", name="All models").count() == 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nsreport.rendering.sections import notation
 from nsreport.report.schema import Layer, Run
-from nsreport.report.sums import IDENTICAL_DB
+from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
 from nsreport.wording import clip, visible
 
 # Above this lies only float rounding, which would squash the part of the axis that matters.
@@ -51,13 +51,11 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
     assert run.current
     layers = run.current.layers
     earlier = [before.get(layer.name) for layer in layers]
-    local, cumulative = [*map(notation.local_db, layers)], [*map(notation.cumulative_db, layers)]
-    was_local = [notation.local_db(layer) if layer else None for layer in earlier]
-    was_cumulative = [notation.cumulative_db(layer) if layer else None for layer in earlier]
-    values = [value for value in local + cumulative + was_local + was_cumulative if value is not None]
-    if not values:
+    local, was_local = ([layer and notation.local_db(layer) for layer in each] for each in (layers, earlier))
+    cumulative, was_cumulative = _gathered(layers), _gathered(earlier)
+    if all(value is None for value in local + cumulative):
         return None
-    axis = _Axis(values)
+    axis = _Axis([value for value in local + cumulative + was_local + was_cumulative if value is not None])
     xs = [round(2 + 96 * position / max(len(layers) - 1, 1), 2) for position in range(len(layers))]
     culprits = run.change.culprits if run.change else []
     named = set(culprits)
@@ -96,6 +94,21 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
     )
 
 
+def _gathered(layers: Sequence[Layer | None]) -> list[float | None]:
+    """The cumulative SQNR at the layers that make error or reach a new low.
+
+    The others include masks, positions and a norm's statistics, which lie beside the path of the error.
+    """
+    kept: list[float | None] = []
+    lowest = float(_CEILING_DB)
+    for layer in layers:
+        own, total = (notation.local_db(layer), notation.cumulative_db(layer)) if layer else (None, None)
+        makes_error = (own is None or own < EXACT_DB) and total is not None and total < EXACT_DB
+        kept.append(total if makes_error or (total is not None and total < lowest) else None)
+        lowest = lowest if total is None else min(lowest, total)
+    return kept
+
+
 class _Axis:
     """Decibels to percent from the top. Values past the ceiling, and infs or NaNs, get rows of their own."""
 
@@ -129,13 +142,5 @@ class _Axis:
 
 
 def _line(xs: Sequence[float], values: Sequence[float | None], axis: _Axis) -> str:
-    """Broken where a value is missing."""
-    steps = []
-    is_drawing = False
-    for x, value in zip(xs, values, strict=True):
-        if value is not None:
-            steps.append(
-                f" {x} {axis.y(value)}" if is_drawing else f"M{x} {axis.y(value)}h0L{x} {axis.y(value)}"
-            )
-        is_drawing = value is not None
-    return "".join(steps)
+    points = [f"{x} {axis.y(value)}" for x, value in zip(xs, values, strict=True) if value is not None]
+    return f"M{points[0]}L{' '.join(points)}" if points else ""

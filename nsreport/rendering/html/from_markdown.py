@@ -51,6 +51,8 @@ class _Neutralise(Treeprocessor):
                     element.attrib.update(href=address, rel="noreferrer")
                 else:
                     element.tag = "span"
+            elif element.tag == "table":
+                element.set("tabindex", "0")  # A wide one scrolls, and the keyboard has to reach it.
             elif re.fullmatch("h[1-6]", element.tag):
                 # The page's own headings stay above the author's.
                 element.tag = f"h{min(int(element.tag[1]) + 2, 6)}"

@@ -136,7 +136,10 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
         yield "… previously", was if was != now else ""
     if before:
         local, cumulative = notation.layer_sqnrs(before, " dB")
-        yield "Previous", f"local {local}, cumulative {cumulative}"
+        yield (
+            "Previous",
+            "" if local == cumulative == notation.MISSING else f"local {local}, cumulative {cumulative}",
+        )
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
     whole, own = layer.harm, layer.own_harm
     yield "Share", notation.percent(layer.share, 1) if layer.share else ""
@@ -157,7 +160,7 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
 def _input(entry: LayerInput) -> str:
     label = entry.argument + (f"[{entry.index_within_arg}]" if entry.index_within_arg else "")
     origin = f" from {name(entry.producer)}" if entry.producer else ""
-    return f"{label}{origin}: {notation.decibels(entry.sqnr_db)}"
+    return label + origin + ("" if entry.sqnr_db is None else f": {notation.decibels(entry.sqnr_db)}")
 
 
 def _weight(weight: Weight) -> str:

@@ -56,7 +56,9 @@ def render_html(report: Report, templates: Path | None = None) -> str:
     script = loaded.source("page/script.js")
     own = {
         "command": [shlex.quote(word) for word in report.command],
-        "runs": [_run_page(each, index, most if index else None) for index, each in enumerate(view.runs)],
+        "runs": [
+            _run_page(report, each, index, most if index else None) for index, each in enumerate(view.runs)
+        ],
         "style": Markup(loaded.source("page/style.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -73,7 +75,7 @@ def notebook_frame(report: Report) -> str:
     )
 
 
-def _run_page(view: RunView, index: int, most: int | None) -> RunPage:
+def _run_page(report: Report, view: RunView, index: int, most: int | None) -> RunPage:
     run, current = view.run, view.run.current
     assert current
     prefix = f"backend{index + 1}-" if index else ""
@@ -93,5 +95,5 @@ def _run_page(view: RunView, index: int, most: int | None) -> RunPage:
         has_harms=has_harms(current.layers),
         was_blamed=current.blame is not None,
         outputs_only=bool(current.why_no_layers),
-        recipe_chart=recipe_chart(current),
+        recipe_chart=recipe_chart(report, run),
     )

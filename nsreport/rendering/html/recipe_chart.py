@@ -1,4 +1,4 @@
-"""The plot of each recipe's quality against its size."""
+"""The chart of each recipe's quality and size. Each has a row to itself, so no label can cover another."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,16 +6,14 @@ from dataclasses import dataclass
 
 from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
 from nsreport.rendering.sections import notation
-from nsreport.rendering.sections.recipes import QUALITY_WORDS
-from nsreport.report.schema import Measurement
+from nsreport.rendering.sections.recipes import QUALITY_WORDS, UNBEATEN
+from nsreport.report.schema import Report, Run
 from nsreport.report.sums import EXACT_DB
-from nsreport.wording import clip, visible
+from nsreport.wording import visible
 
-_TICKS = 4
-# In percent of the plot: the room left at each edge, and what a label takes.
-_EDGE, _LABEL_HEIGHT, _LABEL_WIDTH = 8, 7, 25
+_EDGE_PERCENT = 4
 _FORMATS: dict[Quality, Callable[[float], str]] = {
-    "kl": lambda value: notation.significant(value, 2),
+    "kl": notation.significant,
     "sqnr": notation.decibels,
     "disagreement": lambda value: notation.percent(value, 1),
 }
@@ -23,76 +21,68 @@ _FORMATS: dict[Quality, Callable[[float], str]] = {
 
 @dataclass(frozen=True)
 class RecipeMark:
-    x: float
-    y: float
     label: str
-    label_y: float
-    title: str
-    is_unbeaten: bool
+    value: str
+    x: float
+    size: str
+    size_percent: float
+    meets_limit: bool | None
 
 
 @dataclass(frozen=True)
 class RecipeChart:
     quality: str
     marks: list[RecipeMark]
-    front: str
-    """A path through the recipes that no other beats."""
-    size_ticks: list[tuple[float, str]]
-    quality_ticks: list[tuple[float, str]]
+    limit: str
+    limit_x: float
 
 
-def recipe_chart(measurement: Measurement) -> RecipeChart | None:
-    """Better is always higher. KL has a logarithmic axis, as dB are one."""
-    kind = quality_kind(measurement)
-    found = [(each, quality(each.outputs, kind)) for each in contenders(measurement)]
-    shown = [(each, value) for each, value in found if value is not None and each.weight_bytes]
+def recipe_chart(report: Report, run: Run) -> RecipeChart | None:
+    """Of the figure that ranks the recipes, unless only the SQNR has a limit."""
+    assert run.current
+    kind, limits = quality_kind(run.current), _limits(report, run)
+    kind = "sqnr" if kind == "kl" and list(limits) == ["sqnr"] else kind
+    found = [(each, quality(each.outputs, kind)) for each in contenders(run.current) if each.weight_bytes]
+    shown = sorted(((each, v) for each, v in found if v is not None), key=lambda each: each[0].weight_bytes)
     if len(shown) < 2:
         return None
-    shown.sort(key=lambda each: each[0].weight_bytes)
-    heights = _heights([value for _, value in shown], kind)
-    xs = _spread([each.weight_bytes for each, _ in shown])
-    ys = [100 - y for y in _spread(heights)]
-    marks: list[RecipeMark] = []
-    for (recipe, value), x, y in zip(shown, xs, ys, strict=True):
-        label_y = y
-        while any(abs(m.x - x) < _LABEL_WIDTH and abs(m.label_y - label_y) < _LABEL_HEIGHT for m in marks):
-            label_y += _LABEL_HEIGHT if y < 50 else -_LABEL_HEIGHT
-        label = visible(clip(recipe.name, 24))
-        title = (
-            f"{label}: {notation.size(recipe.weight_bytes)}, {QUALITY_WORDS[kind]} {_FORMATS[kind](value)}"
+    limit, is_least, written = limits.get(kind), kind == "sqnr", _FORMATS[kind]
+    xs = _places([value for _, value in shown] + ([] if limit is None else [limit]), kind)
+    marks = [
+        RecipeMark(
+            visible(recipe.name) + f" {UNBEATEN}" * recipe.is_unbeaten,
+            written(value),
+            x,
+            notation.size(recipe.weight_bytes),
+            round(100 * recipe.weight_bytes / shown[-1][0].weight_bytes, 1),
+            None if limit is None else value >= limit if is_least else value <= limit,
         )
-        marks.append(RecipeMark(x, round(y, 1), label, round(label_y, 1), title, recipe.is_unbeaten))
-    return RecipeChart(
-        quality=QUALITY_WORDS[kind],
-        marks=marks,
-        front="".join(
-            f"{'L' if at else 'M'}{m.x} {m.y}" for at, m in enumerate(m for m in marks if m.is_unbeaten)
-        ),
-        size_ticks=_apart(
-            [(x, notation.size(each.weight_bytes)) for x, (each, _) in zip(xs, shown, strict=True)]
-        ),
-        quality_ticks=_apart([(m.y, _FORMATS[kind](v)) for m, (_, v) in zip(marks, shown, strict=True)]),
-    )
+        for (recipe, value), x in zip(shown, xs, strict=False)
+    ]
+    words = "" if limit is None else f"{'at least' if is_least else 'at most'} {written(limit)}"
+    return RecipeChart(QUALITY_WORDS[kind], marks, words, xs[-1])
 
 
-def _heights(values: Sequence[float], kind: Quality) -> list[float]:
-    """An exact recipe stands just above the others, which it would otherwise flatten."""
-    if kind == "disagreement":
-        return [-value for value in values]
-    levels = [value if kind == "sqnr" else -10 * math.log10(max(value, 1e-20)) for value in values]
+def _limits(report: Report, run: Run) -> dict[Quality, float]:
+    given = {key: value for key, value in report.options.items() if isinstance(value, int | float)}
+    floors = [given["min_sqnr"]] if "min_sqnr" in given else []
+    # A drop is judged output by output, so only with one output is it a line on this scale.
+    if run.previous and run.change and not run.change.is_first_quantization and "max_drop" in given:
+        before = [output.gated_db for output in run.previous.gated_outputs]
+        floors += [min(db, EXACT_DB) - given["max_drop"] for db in before if db and len(before) == 1]
+    limits: dict[Quality, float] = {"sqnr": max(floors)} if floors else {}
+    return limits | {"kl": given["max_kl"]} if "max_kl" in given else limits
+
+
+def _places(values: Sequence[float], kind: Quality) -> list[float]:
+    """In percent, better further right. KL has a logarithmic scale, as dB are one."""
+    levels = [-value if kind == "disagreement" else value for value in values]
+    if kind == "kl":
+        levels = [-10 * math.log10(max(value, 1e-20)) for value in values]
+    # An exact recipe stands just past the others, which it would otherwise crowd together.
     top = max((level for level in levels if level < EXACT_DB), default=0) + 10
-    return [min(level, top) for level in levels]
-
-
-def _spread(values: Sequence[float]) -> list[float]:
-    low, span = min(values), max(values) - min(values)
-    return [round(_EDGE + (100 - 2 * _EDGE) * (value - low) / span, 1) if span else 50 for value in values]
-
-
-def _apart(ticks: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
-    """The ticks stand at the recipes' own values, as many as there is room for."""
-    kept: list[tuple[float, str]] = []
-    for place, text in sorted(ticks):
-        if not kept or place - kept[-1][0] >= (100 - 2 * _EDGE) / (_TICKS + 1):
-            kept.append((place, text))
-    return kept
+    levels = [min(level, top) for level in levels]
+    low, span = min(levels), max(levels) - min(levels)
+    return [
+        round(_EDGE_PERCENT + (100 - 2 * _EDGE_PERCENT) * (x - low) / span, 1) if span else 50 for x in levels
+    ]

@@ -5,7 +5,7 @@ from collections import Counter
 from nsreport.judging.news import has_news
 from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, tags
 from nsreport.rendering.sections.leading import worst_first
-from nsreport.rendering.sections.overview import SUMMARY_COLUMNS, summary_cells
+from nsreport.rendering.sections.overview import SUMMARY_COLUMNS, errors, summary_cells
 from nsreport.rendering.sections.section import Cell, Section, table
 from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import WORST_FIRST, Report, Verdict
@@ -62,6 +62,7 @@ def models_table(reports: ReportSet) -> Section:
 
 
 def _note(report: Report) -> str:
-    if report.verdict == "error" and report.reasons:
-        return report.reasons[0].text
+    why = [k.text for k in report.reasons if k.verdict == "error"] + [k.block for k in errors(report)]
+    if report.verdict == "error" and why:
+        return why[0]
     return ", ".join(tags(report.reasons)[:_MOST_QUALIFIERS])
