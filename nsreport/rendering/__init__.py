@@ -1,8 +1,7 @@
 """Every file that is made from a report. Nothing here imports torch."""
 
 from nsreport.rendering.folder import write_reports
-from nsreport.rendering.html.index_page import render_index
-from nsreport.rendering.html.page import render_html
+from nsreport.rendering.html.page import render_html, render_index
 from nsreport.rendering.markdown.documents import render_comment, render_markdown
 from nsreport.rendering.markdown.models import render_comment_of_all, render_markdown_of_all
 from nsreport.rendering.templating import templates_folder

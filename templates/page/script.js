@@ -79,6 +79,7 @@ function summarise(group) {
 
 // Gives the means to write a table's state as the fields of an address, and to show what such fields say.
 function enhance(card) {
+  const { id } = card.closest("[id]");
   const body = card.querySelector("tbody");
   const headings = [...card.querySelectorAll("th")];
   const controls = card.querySelector(".controls");
@@ -129,7 +130,7 @@ function enhance(card) {
     sort = newSort;
     for (const group of chosen) group.folded = folded;
     refresh();
-    writeAddress(card);
+    writeAddress(id);
   }
 
   for (const group of groups) group.row = groupRow(group, () => change(0, [group], !group.folded));
@@ -151,7 +152,7 @@ function enhance(card) {
     search.focus();
   };
   // A row opens only after its click has been handled.
-  body.onclick = ({ target }) => target.closest("summary") && setTimeout(writeAddress, 0, card);
+  body.onclick = ({ target }) => target.closest("summary") && setTimeout(writeAddress, 0, id);
   // To the browser, what lies under the sticky headings is in view.
   body.addEventListener("focusin", ({ target }) => {
     const covered = headings[NAME].getBoundingClientRect().bottom - target.closest("tr").getBoundingClientRect().top;
@@ -228,8 +229,8 @@ function replaceAddress(hash) {
   }
 }
 
-function writeAddress(card) {
-  replaceAddress(`#${card.closest("[id]").id}?${new URLSearchParams(tables.flatMap((table) => table.fields()))}`);
+function writeAddress(id) {
+  replaceAddress(`#${id}?${new URLSearchParams(tables.flatMap((table) => table.fields()))}`);
 }
 
 function readAddress(hash, isVisited) {
@@ -253,6 +254,8 @@ for (const link of document.querySelectorAll("[data-folder]")) link.hidden = loc
 addEventListener("beforeprint", () => document.querySelectorAll(".backend").forEach((fold) => (fold.open = true)));
 addEventListener("click", (event) => {
   const link = event.target.closest('a[href^="#"]');
+  // Back to an address that is an element's id would scroll to that element, and not to the link.
+  if (link && location.hash) writeAddress(location.hash.slice(1).split("?")[0]);
   // In a notebook's frame, following the link would load the notebook's own address.
   if (!link || location.protocol !== "about:") return;
   event.preventDefault();

@@ -45,10 +45,10 @@ def test_search_and_filters_narrow_the_table_together(visit):
     assert listed(page) == ["stem", "body.0.conv"]
 
 
-def test_a_module_folds_and_shows_the_sum_of_its_shares(visit):
+def test_a_module_folds_and_shows_the_sum_of_its_harms(visit):
     page = visit(reports.regression())
     module = page.locator(".group", has_text="body.0")
-    assert module.locator("td").last.text_content() == "79.0%"
+    assert module.locator("td").last.text_content() == "81.0%"
     module.get_by_role("button").click()
     assert listed(page) == ["stem", "body.1.conv", "head"]
     page.get_by_role("button", name="Unfold all").click()

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 
 from nsreport.report import schema as s
 from tests.rendering import reports
@@ -96,3 +97,87 @@ def test_the_line_passes_by_masks_and_norms_and_shows_a_fall_in_a_float_layer(vi
     px_per_db = (grid["20 dB"]["top"] - grid["30 dB"]["top"]) / 10
     ends_db = [30 + (grid["30 dB"]["top"] - line[end]) / px_per_db for end in ("top", "bottom")]
     assert ends_db == pytest.approx([35, 12], abs=0.3)
+
+
+def with_examples(kind, *sides, label=None):
+    run = reports.regression_run()
+    examples = [
+        s.Example(batch=0, index=at, total=6, wrong=2, reference=reference, candidate=candidate, label=label)
+        for at, (reference, candidate) in enumerate(sides)
+    ]
+    (output,) = run.current.outputs
+    output = output.replace(sums=output.sums.replace(answers=s.AnswerSums(kind=kind, examples=examples)))
+    return reports.regression(runs=[run.replace(current=run.current.replace(outputs=[output]))])
+
+
+def said(*runs):
+    """Shared and own words take turns."""
+    return [s.Answer(text=text, is_shared=at % 2 == 0) for at, text in enumerate(runs)]
+
+
+def transcripts():
+    first = (
+        said("The train leaves at", " nine", " from", " <b>Leeds</b>"),
+        said("The train leaves at", " night", " from"),
+    )
+    return with_examples("text", first, (said("", "Good morning"), []), label="THE TRAIN LEAVES AT NINE")
+
+
+def detections(unit=1):
+    def found(text, is_shared, *box):
+        return s.Answer(text=text, is_shared=is_shared, score=0.9, box=tuple(unit * x for x in box))
+
+    sofa = found("sofa", True, 0, 0.4, 1, 1)
+    first = (
+        [found("cat", False, 0.25, 0.1, 0.75, 0.5), sofa],
+        [found("<i>dog", False, 0.3, 0.1, 0.75, 0.5), sofa],
+    )
+    return with_examples("detections", first, ([found("remote control", False, 0.95, -0.1, 1, 0.1)], []))
+
+
+def test_the_words_that_differ_are_marked(visit):
+    example = visit(transcripts()).locator(".example").first
+    assert example.locator("del").all_text_contents() == ["nine", "<b>Leeds</b>"]
+    assert example.locator("ins").all_text_contents() == ["night"]
+    assert example.locator("dd").all_inner_texts()[1:] == [
+        "The train leaves at night from",
+        "THE TRAIN LEAVES AT NINE",
+    ]
+
+
+@pytest.mark.parametrize("unit", [1, 640])
+def test_a_lost_box_is_drawn_where_it_lay(visit, unit):
+    page = visit(detections(unit))
+    frame = page.locator(".frame").first
+    assert [frame.locator(kind).all_text_contents() for kind in (".lost", ".new", ".kept")] == [
+        ["cat 90%"],
+        ["<i>dog 90%"],
+        [""],
+    ]
+    place = frame.locator(".lost").evaluate(
+        "(b) => [b.offsetLeft, b.offsetWidth].map(x => x / b.parentNode.clientWidth)"
+        ".concat([b.offsetTop, b.offsetHeight].map(y => y / b.parentNode.clientHeight))"
+    )
+    assert place == pytest.approx([0.25, 0.5, 0.1, 0.4], abs=0.01)
+    assert not overlap(*boxes(page, ".frame b")[:2])
+
+
+def test_changed_neighbours_are_listed(visit):
+    lost, new = ([s.Answer(sample=key, is_shared=False)] for key in ("0:4", "1:2"))
+    row = visit(with_examples("neighbours", (lost, new))).locator("#examples td").all_inner_texts()
+    assert row[2:] == ["batch 0, sample 4", "batch 1, sample 2"]
+
+
+@pytest.mark.parametrize("make", [transcripts, detections, lambda: with_recipes(5, min_sqnr=19.0)])
+def test_axe_finds_nothing_serious_in_a_drawing_and_it_fits_a_phone(visit, make):
+    page = visit(make(), viewport={"width": 320, "height": 700})
+    violations = Axe().run(page, context="#examples, #tradeoffs").response["violations"]
+    assert [v["id"] for v in violations if v["impact"] in ("serious", "critical")] == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.parametrize("where", ["#what-to-do", "tr:target"])
+def test_one_bar_splits_a_layers_error_among_its_operands(visit, where):
+    bar = visit(reports.regression(), "#layer-body.0.conv").locator(f"{where} .meter", has_text="weights")
+    assert bar.inner_text() == "weights 70%, output 30%"
+    assert "70%" in bar.locator("i").evaluate("bar => getComputedStyle(bar).backgroundImage")

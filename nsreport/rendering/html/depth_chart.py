@@ -11,7 +11,6 @@ from nsreport.wording import clip, visible
 
 # Above this lies only float rounding, which would squash the part of the axis that matters.
 _CEILING_DB = 80
-_LABELLED_CULPRITS = 1
 _LABEL_LENGTH = 90
 
 
@@ -23,10 +22,6 @@ class Dot:
     anchor: str
     is_culprit: bool
     label: str
-
-    @property
-    def side(self) -> str:
-        return "left" if self.x > 50 else "right"
 
 
 @dataclass(frozen=True)
@@ -42,16 +37,13 @@ class DepthChart:
     last: str
     radius: float
 
-    @property
-    def has_culprits(self) -> bool:
-        return any(mark.is_culprit for mark in self.marks)
-
 
 def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str]) -> DepthChart | None:
     assert run.current
     layers = run.current.layers
     earlier = [before.get(layer.name) for layer in layers]
-    local, was_local = ([layer and notation.local_db(layer) for layer in each] for each in (layers, earlier))
+    local = [*map(notation.local_db, layers)]
+    was_local = [notation.local_db(layer) if layer else None for layer in earlier]
     cumulative, was_cumulative = _gathered(layers), _gathered(earlier)
     if all(value is None for value in local + cumulative):
         return None
@@ -66,17 +58,8 @@ def depth_chart(run: Run, before: Mapping[str, Layer], anchors: Mapping[str, str
         y = axis.y(now_db)
         label = visible(layer.name)
         title = f"{label}: {notation.decibels(now_db)}"
-        is_labelled = layer.name in culprits[:_LABELLED_CULPRITS]
-        marks.append(
-            Dot(
-                x,
-                y,
-                title,
-                anchors[layer.name],
-                layer.name in named,
-                clip(label, _LABEL_LENGTH) if is_labelled else "",
-            )
-        )
+        shown = clip(label, _LABEL_LENGTH) if layer.name in culprits[:1] else ""
+        marks.append(Dot(x, y, title, anchors[layer.name], layer.name in named, shown))
         if layer.name in named and was_db is not None:
             moves.append(f"M{x} {axis.y(was_db)}V{y}")
     return DepthChart(

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from nsreport.rendering.html.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
 from nsreport.rendering.sections import diagnosis, notation
+from nsreport.rendering.sections.diagnosis.harms import sources_bar
+from nsreport.rendering.sections.section import Cell
 from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
 from nsreport.wording import listed, name, visible
 
@@ -25,14 +27,10 @@ class LayerRow:
     harm: str
     harm_percent: float | None
     tags: list[str]
-    quantized: bool
-    facts: list[tuple[str, str]]
+    is_quantized: bool
+    facts: list[tuple[str, Cell]]
     histogram: ValuePlot | None
     channels: list[ChannelPlot]
-
-    @property
-    def classes(self) -> str:
-        return " ".join(["float"] * (not self.quantized) + ["flagged"] * bool(self.tags))
 
 
 def listed_layers(run: Run, most: int | None) -> list[Layer]:
@@ -105,7 +103,7 @@ def layer_rows(
                 harm=diagnosis.harm_label(layer, 1),
                 harm_percent=None if layer.harm is None else round(100 * layer.harm, 3),
                 tags=tags + list(dict.fromkeys(causes.get(layer.name, []))),
-                quantized=layer.quantized,
+                is_quantized=layer.quantized,
                 facts=[fact for fact in _facts(layer, before.get(layer.name)) if fact[1]],
                 histogram=value_plot(histogram, stored) if histogram else None,
                 channels=list(filter(None, map(channel_plot, worst_weights[:_MAX_CHANNEL_PLOTS]))),
@@ -119,7 +117,7 @@ def _changes(run: Run) -> dict[str, LayerChange]:
     return {c.name: c for c in change.layers if c.status != "removed"} if change else {}
 
 
-def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
+def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, Cell]]:
     yield "Source", name(notation.location(layer.source)) if layer.source else ""
     yield "Module", layer.module_class and f"{layer.module_class}, output {notation.shape(layer.shape)}"
     yield "Fuses", listed(layer.ops, _MAX_LISTED) if len(layer.ops) > 1 else ""
@@ -143,10 +141,7 @@ def _facts(layer: Layer, before: Layer | None) -> Iterator[tuple[str, str]]:
         yield "Renamed from", name(before.name) if before.name != layer.name else ""
     whole, own = layer.harm, layer.own_harm
     yield "Share", notation.percent(layer.share, 1) if layer.share else ""
-    yield (
-        "Error from",
-        ", ".join(f"{k} {part:.0%}" for k, part in layer.error_sources or () if round(part, 2)),
-    )
+    yield "Error from", sources_bar([layer]) if layer.quantized or layer.error_sources else ""
     if layer.scale_owner:
         charged = f"its harm of {notation.percent(own, 1)}" if own else "its error"
         yield "Scale", f"inherited from {name(layer.scale_owner)}, which is charged with {charged}"

@@ -1,4 +1,4 @@
-"""report.html."""
+"""report.html, and the index.html of several models."""
 
 import base64
 import hashlib
@@ -11,17 +11,20 @@ from markupsafe import Markup, escape
 from nsreport.rendering.html import layer_rows
 from nsreport.rendering.html.culprit_line import culprit_line
 from nsreport.rendering.html.depth_chart import DepthChart, depth_chart
-from nsreport.rendering.html.from_markdown import markdown_to_html
-from nsreport.rendering.html.prose import prose
+from nsreport.rendering.html.example_cards import ExampleCard, example_cards
+from nsreport.rendering.html.filters import markdown_to_html, prose
 from nsreport.rendering.html.recipe_chart import RecipeChart, recipe_chart
 from nsreport.rendering.html.share_chart import ShareChart, share_chart
 from nsreport.rendering.markdown.advice import load_advice
+from nsreport.rendering.sections.headline import headline
+from nsreport.rendering.sections.models import models_headline, models_table, models_worst_first
 from nsreport.rendering.sections.section import cut_all
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.text import plain, visible_lines
 from nsreport.rendering.view import RunView, view_of
 from nsreport.report.masked import masked
 from nsreport.report.ranking import has_harms
+from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import Report
 from nsreport.wording import visible
 
@@ -44,8 +47,7 @@ class RunPage(RunView):
     unlisted_layers: int
     kinds: list[str]
     has_harms: bool
-    was_blamed: bool
-    outputs_only: bool
+    example_cards: list[ExampleCard]
     recipe_chart: RecipeChart | None
 
 
@@ -64,6 +66,18 @@ def render_html(report: Report, templates: Path | None = None) -> str:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
     return loaded.render("report.html.j2", **vars(view) | own)
+
+
+def render_index(reports: ReportSet, templates: Path | None = None) -> str:
+    loaded = TEMPLATES.overridden_by(templates)
+    return loaded.render(
+        "index.html.j2",
+        name=reports.name,
+        headline=models_headline(reports),
+        table=models_table(reports),
+        models=[(model, headline(report)) for model, report in models_worst_first(reports).items()],
+        style=Markup(loaded.source("page/style.css")),
+    )
 
 
 def notebook_frame(report: Report) -> str:
@@ -93,7 +107,6 @@ def _run_page(report: Report, view: RunView, index: int, most: int | None) -> Ru
         unlisted_layers=len(current.layers) - len(layers),
         kinds=sorted({visible(layer.kind) for layer in layers}),
         has_harms=has_harms(current.layers),
-        was_blamed=current.blame is not None,
-        outputs_only=bool(current.why_no_layers),
+        example_cards=example_cards(view),
         recipe_chart=recipe_chart(report, run),
     )

@@ -20,8 +20,7 @@ class ShareBar:
     """Empty for a bar that is not one layer."""
     value: str
     length: float
-    kind: str = ""
-    note: str = ""
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def share_chart(run: Run, anchors: Mapping[str, str]) -> ShareChart | None:
             anchors.get(layer.name, ""),
             diagnosis.harm_label(layer, 1) if by_harm else notation.decibels(notation.local_db(layer)),
             round(100 * size / longest, 1),
-            *["culprit" * (layer.name in culprits)] * 2,
+            "culprit" if layer.name in culprits else "",
         )
         for layer, size in zip(ranked, sizes, strict=False)
     ]

@@ -1,20 +1,31 @@
-"""Markdown for the page: the team's notes and the advice, with raw HTML and unsafe links neutralised."""
+"""Sentences and Markdown as HTML, with raw HTML and unsafe links neutralised."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from xml.etree.ElementTree import Element
 
 from markdown import Markdown
 from markdown.treeprocessors import Treeprocessor
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from nsreport.rendering.text import visible_lines
+from nsreport.rendering.text import pieces, visible_lines
 
 _SAFE_LINK = re.compile(r"https?://|mailto:|#", re.IGNORECASE)
 # Past these the parser takes quadratic time, so the text is shown as it is.
 _MAX_CHARACTERS = 100_000
 _MAX_MARKS = 3_000
 _DEEP_NESTING = re.compile(r"(?:[-+*] {1,4}|> {0,4}|\d{1,9}\. {1,4}){20}")
+
+
+def prose(sentence: str, anchors: Mapping[str, str] | None = None) -> Markup:
+    """Names become code, and the names of layers become links."""
+    written = []
+    for is_name, text in pieces(sentence):
+        html = f"<code>{escape(text)}</code>" if is_name else str(escape(text))
+        anchor = anchors.get(text) if is_name and anchors else None
+        written.append(f'<a href="#{anchor}">{html}</a>' if anchor else html)
+    return Markup("".join(written))
 
 
 def markdown_to_html(text: str) -> Markup:
