@@ -38,6 +38,8 @@ def options_to_repeat(report: Report) -> Options:
     points = {"base_ref": report.base, "anchor": report.anchor}
     commits = {key: each.commit if each and not each.is_stored else None for key, each in points.items()}
     changes = {**commits, "previous": None, "suggest": False, "latency": False}
+    # Shards, and earlier releases, watch every batch whatever the verdict.
+    changes["explain"] = any(run.current and _watched(run.current) is None for run in report.runs)
     return Options.model_validate({**report.options, **changes, "notes": None, "templates": None})
 
 
@@ -74,13 +76,18 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
         for whose, before, after in _sides(old, new) if old.current else ():
             if before and after:
                 (local, blamed), (local_now, blamed_now) = _sample_of(before), _sample_of(after)
+                if _watched(before) != _watched(after):  # as when a stored report chose the batches
+                    before, after = (
+                        before.replace(layers=[], twin=None, runtime_gap_db=None),
+                        after.replace(layers=[]),
+                    )
                 # Merged shards may have added other batches than one run.
                 alike = {"all", "local" * (local == local_now), "blame" * (blamed == blamed_now)}
                 yield from _differences(f"{old.backend}, {whose} model", before, after, alike)
         for role, earlier in old.earlier.items():
             if earlier.drift and (again := new.earlier.get(role)) and again.drift:
                 yield from _differences(
-                    f"{old.backend}, since the {role} model", earlier.drift, again.drift, {"all"}
+                    f"{old.backend}, against the {role} model:", earlier.drift, again.drift, {"all"}
                 )
 
 
@@ -146,6 +153,12 @@ def _sides(old: Run, new: Run) -> list[tuple[str, Measurement | None, Measuremen
         for role, each in old.earlier.items()
     ]
     return [("current", old.current, new.current), *earlier]
+
+
+def _watched(measurement: Measurement) -> list[int] | None:
+    """The batches behind the layers' figures; None for all."""
+    sampling = measurement.sampling or Sampling()
+    return sampling.batches if sampling.is_by_error or not measurement.is_explained else None
 
 
 def _sample_of(measurement: Measurement) -> tuple[dict[int, float], dict[int, float]]:

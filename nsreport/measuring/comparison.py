@@ -72,7 +72,7 @@ class Comparison:
 
         runners = [self.reference, *(each.runner for each in watched)]
         self.loop.drive("Measuring the layers", runners, add, sorted(batches) if watched else ())
-        sampling = Sampling(batches=sorted(batches), is_by_error=True)
+        sampling = Sampling(batches=sorted(batches), is_by_error=len(batches) < len(self.loop.batches))
         return [
             each.with_layers(measured, sampling)
             for each, measured in zip(self.candidates, self.results, strict=True)

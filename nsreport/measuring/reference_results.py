@@ -66,8 +66,6 @@ class HeadsResults(ReferenceResults):
         return list(both[0]) == list(both[1]) and bool(left) and all(map(torch.equal, left, right))
 
     def add(self, result: Any, batch: Batch, index: int) -> None:
-        if self.is_shared and (self._folder / f"reference-{index}.pt").exists():
-            return
         of_head, own = (
             torch.load(self._folder / f"sketch-{index}.pt", weights_only=True),
             _sketch(result, batch.size),

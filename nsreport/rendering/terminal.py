@@ -78,6 +78,9 @@ def print_summary(report: Report, out: Path | None = None) -> None:
             *rest,
             *run.tradeoffs,
         ]
+        sections += (
+            [Section("First", paragraphs=[run.first_step])] if run.first_step and not run.restoring else []
+        )
         notes += run.run.current.notes if run.run.current else []
     for section in [*sections, *view.doubts, *cut_all(listing("Notes", notes), _ROWS)]:
         _print("")

@@ -39,6 +39,9 @@ class RunView:
     findings: list[Section]
     """Those that are news or concern a culprit."""
     other_findings: list[Section]
+    first_step: str
+    restoring: list[Section]
+    """Those of `culprits` that list every setting to restore."""
     repair: list[Section]
     keep_float: list[Section]
     changes: list[Section]
@@ -94,6 +97,7 @@ def _run_view(report: Report, run: Run, advice: Advice | None, most: int | None)
     findings = diagnosis.findings([*leading, *others], current.flow, advice)
     length = language.BRIEF if most and most <= 10 else language.WHOLE
     asked = [*recipes(current), *speed(run), *language.generations(current, length)]
+    restoring = cut_all(diagnosis.first_steps(run), most)
     return RunView(
         run=run,
         backend=name(run.backend),
@@ -104,10 +108,12 @@ def _run_view(report: Report, run: Run, advice: Advice | None, most: int | None)
         changed=_changed(run),
         coverage=results.coverage(run),
         examples=cut_all(worst_examples(run), most if most is None or most > 10 else _EXAMPLES),
-        culprits=cut_all(diagnosis.culprits(run), most),
+        culprits=cut_all(diagnosis.culprits(run), most) + restoring,
         leaders=[] if diagnosis.change_of_layers(run) else cut_all(diagnosis.blame(current), _LEADERS),
         findings=findings[: len(leading)],
         other_findings=findings[len(leading) :],
+        restoring=restoring,
+        first_step=diagnosis.first_step(run),
         repair=cut_all(diagnosis.repair(run, advice), most),
         keep_float=diagnosis.how_to_keep_float(run, advice) if advice else [],
         changes=cut_all(diagnosis.other_changes(run), most),

@@ -84,3 +84,24 @@ def test_a_drop_is_explained_and_keeps_the_figures_of_plain_calls(tmp_path, monk
 def test_a_reference_that_differs_on_a_later_batch_is_not_shared(tmp_path):
     code, report, _ = built(tmp_path, f"FACTOR = 1\n{MODELS}{RARE}", f"FACTOR = 2\n{WORSE}{RARE}")
     assert code == 1 and {"dropped", "reference-changed"} <= {each["code"] for each in report["reasons"]}
+
+
+def test_a_pass_that_shards_measured_with_layers_is_verified_with_them(tmp_path):
+    project = Project.create(tmp_path)
+    project.commit()
+    for shard in "12":
+        project.run("build", *SPECS, "--base-ref", "HEAD", "--shard", f"{shard}/2", "--out", shard)
+    assert project.run("merge", "1", "2")[0] == 0
+    assert project.report()["runs"][0]["current"]["layers"][-1]["local_sqnr_db"]
+    assert project.run("verify", "nsreport-out/report.json")[0] == 0
+
+
+@pytest.mark.parametrize(("head", "code"), [(MODELS, 0), (WORSE, 1)], ids=["pass", "fail"])
+def test_a_run_against_a_stored_report_names_its_culprits_and_is_verified(tmp_path, head, code):
+    more = "\ndef batches():\n    return [torch.randn(8, 16) for _ in range(12)]\n"
+    project = Project.create(tmp_path, {"models.py": MODELS + more})
+    project.run("build", *SPECS, "--out", "stored")
+    project.write({"models.py": head + more})
+    assert project.run("build", *SPECS, "--previous", "stored")[0] == code
+    assert bool(project.report()["runs"][0]["change"]["culprits"]) == bool(code)
+    assert project.run("verify", "nsreport-out/report.json")[0] == 0

@@ -27,9 +27,9 @@ def partly(*names):
     return tq.quantize_dynamic(MODEL, set(names))
 
 
-def unfolded(report, folder):
+def commented(report, folder):
     report.save(folder)
-    return on_github((folder / "comment.md").read_text()).unfolded
+    return on_github((folder / "comment.md").read_text()).text
 
 
 def test_growth_is_shown_and_gated_against_the_previous_model(tmp_path):
@@ -45,7 +45,7 @@ def test_growth_is_shown_and_gated_against_the_previous_model(tmp_path):
     before, after = (each.coverage.weight_bytes for each in (report.runs[0].previous, current(report)))
     assert after - before == approx(3 * (16 + 4) * 32, abs=16)
     percent = 100 * (after / before - 1)
-    assert f"+{percent:.1f}%" in unfolded(report, tmp_path)
+    assert f"+{percent:.1f}%" in commented(report, tmp_path)
     assert grew(change(max_growth=percent + 1)) == []
     assert grew(change(max_growth=percent - 1)) == [("grew", "fail")]
     assert {verdict for _, verdict in said(change(max_growth=0, accept_drop=True))} == {"warn"}
@@ -86,7 +86,7 @@ def test_latency_is_of_what_ships_never_gates_and_is_not_verified(taking, tmp_pa
     report = nsreport.compare(reference, twin, BATCHES, shipped=shipped, latency=True, **options)
     assert (current(report).latency.ratio, current(report).recipes[0].latency.ratio) == (2, 0.5)
     assert report.verdict == "pass"
-    text = unfolded(report, tmp_path)
+    text = commented(report, tmp_path)
     assert "The quantized model is slower than the reference" in text and "0.50×, faster" in text
 
     untimed = nsreport.compare(reference, twin, BATCHES, shipped=shipped, **options)
@@ -119,7 +119,7 @@ def test_recipes_are_ranked_and_only_the_candidate_is_gated(tmp_path):
             plain = (torch.cat([model(x) for x in BATCHES]) for model in (MODEL, recipes[name]))
             assert found[name].outputs[0].sqnr_db == approx(sqnr(*plain), abs=0.01)
 
-    text = unfolded(report, tmp_path)
+    text = commented(report, tmp_path)
     assert "candidate ★" in text and "head ★" in text and "ruined ★" not in text and "inf/NaN" in text
     assert read_report(tmp_path / "report.json") == report
     page = Parsed((tmp_path / "report.html").read_text())

@@ -176,7 +176,7 @@ def test_the_comment_marks_the_first_token_that_differs(tmp_path):
     report.save(tmp_path)
     found = current(report).generations
     same = sum(each.reference_tokens == each.candidate_tokens for each in found)
-    assert same < 4 and f"Same text: {same} of 4" in on_github((tmp_path / "comment.md").read_text()).unfolded
+    assert same < 4 and f"Same text: {same} of 4" in on_github((tmp_path / "comment.md").read_text()).text
     text = on_github((tmp_path / "report.md").read_text()).text
     for each in found:
         pairs = enumerate(zip(each.reference_tokens, each.candidate_tokens, strict=True))

@@ -3,11 +3,10 @@
 from nsreport.rendering.sections.diagnosis.causes import Advice, AdviceFacts, findings, leading_findings
 from nsreport.rendering.sections.diagnosis.changes import (
     culprits,
-    instead_of_culprits,
     other_changes,
     what_changed,
 )
-from nsreport.rendering.sections.diagnosis.first_steps import first_step
+from nsreport.rendering.sections.diagnosis.first_steps import first_step, first_steps
 from nsreport.rendering.sections.diagnosis.harms import (
     blame,
     blame_note,
@@ -26,9 +25,9 @@ __all__ = [
     "culprits",
     "findings",
     "first_step",
+    "first_steps",
     "harm_label",
     "how_to_keep_float",
-    "instead_of_culprits",
     "leading_findings",
     "other_changes",
     "ranked_layers",

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nsreport.rendering.sections import notation
-from nsreport.rendering.sections.diagnosis.first_steps import first_steps
 from nsreport.rendering.sections.diagnosis.harms import (
     BY_LOCAL_ERROR,
-    blame,
     change_of_layers,
     no_layers,
     sources_bar,
@@ -56,7 +54,7 @@ def _culprit_layers(run: Run) -> list[Section]:
     columns = ("Layer", added, "Its error is from", figure("Local change"), "What changed", "Source")
     notes = [BY_LOCAL_ERROR] * by_local_error + change.notes
     notes += ["Over 100% means that other layers offset some of it."] * (round(max(found)[0], 2) > 1)
-    return table("Culprits", columns, rows, " ".join(notes)) + first_steps(run)
+    return table("Culprits", columns, rows, " ".join(notes))
 
 
 def other_changes(run: Run) -> list[Section]:
@@ -70,13 +68,6 @@ def other_changes(run: Run) -> list[Section]:
     rows = [[_named([k.name for k in same]), _local_change(same[0]), what] for what, same in alike.items()]
     title = "Other layers that changed" if named else "Layers that changed"
     return table(title, ["Layer", figure("Local change"), "What changed"], rows)
-
-
-def instead_of_culprits(run: Run) -> list[Section]:
-    """The layers that changed, or without a previous model those that make the error."""
-    if change := change_of_layers(run):
-        return [] if change.accused else other_changes(run)
-    return blame(run.current) if run.current else []
 
 
 def _named(names: Sequence[str]) -> str:
