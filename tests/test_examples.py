@@ -72,3 +72,14 @@ def test_a_tasks_example_is_judged_by_its_answers(tmp_path, example, kind, packa
     assert code == 0, printed
     answers = project.report()["runs"][0]["current"]["outputs"][0]["answers"]
     assert answers["kind"] == kind and answers["count"] > 0
+
+
+def test_the_openvino_model_has_the_pytorch_models_layers_and_a_measured_repair(tmp_path):
+    pytest.importorskip("nncf")
+    project = Project.create(tmp_path, {})
+    code, printed = project.run("build", "--config", str(ROOT / "examples/openvino/nsreport.toml"))
+    assert code == 0, printed
+    run = project.report()["runs"][0]
+    assert sum(layer["kind"] == "conv" and layer["quantized"] for layer in run["current"]["layers"]) == 6
+    assert not run["current"]["unmatched"] and "openvino" in run["machine"]["packages"]
+    assert run["repair"]["measured_db"] > run["repair"]["before_db"]

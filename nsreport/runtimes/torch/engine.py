@@ -23,13 +23,14 @@ _RUNTIMES = {
         for name in ("onnxruntime", "onnx", "executorch", "openvino", "bitsandbytes", "hqq", "brevitas")
     },
     "ai_edge_litert": "ai-edge-litert",
+    "llama_cpp": "llama-cpp-python",
     "optimum.quanto": "optimum-quanto",
     "compressed_tensors": "compressed-tensors",
 }
 # What changes the result of an integer kernel.
 _INTEGER_EXTENSIONS = ("avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
 # These choose their kernels by the CPU, whatever `:avx2` says.
-_NEVER_HELD = ("onnxruntime", "openvino")
+_NEVER_HELD = ("onnxruntime", "openvino", "llama_cpp")
 _BY_PREFERENCE = ("x86", "qnnpack", "fbgemm", "onednn")
 
 
