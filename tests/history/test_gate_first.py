@@ -105,3 +105,18 @@ def test_a_run_against_a_stored_report_names_its_culprits_and_is_verified(tmp_pa
     assert project.run("build", *SPECS, "--previous", "stored")[0] == code
     assert bool(project.report()["runs"][0]["change"]["culprits"]) == bool(code)
     assert project.run("verify", "nsreport-out/report.json")[0] == 0
+
+
+def test_a_fault_that_only_one_of_many_batches_meets_is_explained_on_that_batch(tmp_path):
+    rare = """
+def int8_model():
+    model = rounded(8)
+    model[2].register_forward_hook(lambda module, x, y: y.clamp(-LIMIT, LIMIT))
+    return model
+
+def batches():
+    return [torch.randn(8, 16) * (10 if index == 17 else 1) for index in range(40)]
+"""
+    code, report, _ = built(tmp_path, f"LIMIT = 99\n{MODELS}{rare}", f"LIMIT = 2\n{MODELS}{rare}")
+    (run,) = report["runs"]
+    assert code == 1 and 17 in run["current"]["blame"]["batches"] and run["change"]["culprits"]
