@@ -8,6 +8,7 @@ from pytest import approx
 from torch import nn
 
 import nsreport
+from nsreport.judging.change.culprits import describe_change
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import layers, measured, outputs
@@ -102,3 +103,49 @@ def test_every_document_ranks_by_harm_where_the_shares_disagree(tmp_path):
     ):
         text = (tmp_path / file).read_text("utf-8").partition(title)[2]
         assert max("abc", key=lambda name: text.index(mark.format(name))) == "c", file
+
+
+class Sharp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.steps = nn.ModuleList(nn.Linear(16, 16) for _ in range(12))
+        self.eval()
+
+    def forward(self, x):
+        for step in self.steps:
+            x = x + step(x)
+        return (x @ x.roll(1, -1).mT * 5).softmax(-1) @ x
+
+
+@torch.no_grad()
+def test_the_largest_harms_before_a_sharp_softmax_are_those_of_injection():
+    model, (x,), errors = Sharp(), flows.noise(8, 24, 16, count=1), {}
+    candidate = flows.dynamic(model)
+    found = sorted(measured(model, candidate, [x]).layers, key=lambda layer: -layer.harm)[:3]
+    for ours, theirs in zip(model.steps, candidate.steps, strict=True):
+        theirs.register_forward_hook(
+            lambda module, args, y, ours=ours: errors.update({ours: y - ours(*args)})
+        )
+    whole, exact = (candidate(x) - model(x)).square().sum(), model(x)
+    for layer in found:
+        with model.get_submodule(layer.name).register_forward_hook(
+            lambda module, args, y: y + errors[module]
+        ):
+            expected = float((model(x) - exact).square().sum() / whole)
+        assert layer.harm_is_measured and layer.harm == approx(expected, rel=0.02)
+
+
+def test_a_harm_that_no_gradient_reaches_is_found_by_injecting_groups():
+    model = Formula(lambda m, x: m.b(x) / 100 + (m.a(x) * 20).round() + m.c(x) / 100)
+    assert harms(model, DATA, "abc")["a"] == approx(alone(model, DATA, "abc")["a"], rel=0.02)
+
+
+@pytest.mark.parametrize("known", ["local errors", "settings"])
+def test_culprits_need_no_harms_of_the_earlier_model(known):
+    model = Formula(lambda m, x: m.c(m.b(m.a(x))))
+    before, after = (flows.dynamic(model, spec=set(names)) for names in ("a", "ab"))
+    previous = measured(model, before, DATA, blame_batches=0)
+    if known == "settings":
+        previous = previous.replace(layers=[k.replace(local_sqnr_db=None) for k in previous.layers])
+    assert describe_change(previous, measured(model, after, DATA), 1, 0).culprits == ["b"]

@@ -1,5 +1,6 @@
 import ast
 import re
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -88,3 +89,10 @@ def test_a_name_in_a_recipe_stays_a_string(text):
     (line,) = re.findall(r"^nsreport.keep_float_in_mapping\(mapping, (.*)\)$", advice, re.MULTILINE)
     assert ast.literal_eval(line) == [text[:100]] and advice.count("```") == 2
     assert "::" not in advice and "##[" not in advice
+
+
+def test_every_pasted_block_imports_the_modules_that_it_uses():
+    for path in (Path(__file__).parents[2] / "templates/advice").rglob("*.md"):
+        for block in re.findall(r"(?s)```python\n(.*?)```", path.read_text("utf-8")):
+            code = re.sub(r"(?m)^from .*", "", block)
+            assert "torch." not in code and ("nsreport." not in code or "import nsreport" in code), path

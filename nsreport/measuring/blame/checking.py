@@ -33,7 +33,8 @@ class HarmCheck:
             estimate = self.harms[name]
             self._measure([name])
             low, high = sorted((estimate, self.harms[name]))
-            if high > _REFUTED_RATIO * low and high - low > _LARGE_MISS:
+            unchecked = sum(harm for name, harm in self.harms.items() if name not in self.measured)
+            if high > _REFUTED_RATIO * low and min(high - low, unchecked) > _LARGE_MISS:
                 # What misled here misleads in the layers around it too.
                 group = next((each for each in self._groups if name in each), None)
                 self._divide(group or list(self.harms), 2 if group else _FIRST_GROUPS)

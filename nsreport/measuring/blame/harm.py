@@ -6,7 +6,7 @@ gives that part of |u|² exactly. Random signs give the rest, since <v, u>² is 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,8 +19,6 @@ from nsreport.measuring.outputs.values import gated_error
 
 # A draw is one random vector on one sample.
 _DRAWS = 32
-# A language model's many like layers have harms that lie close, and 32 draws leave their order to chance.
-_DRAWS_OF_TOKENS = 128
 # For a layer that all samples share, such as a position embedding, a whole batch is one draw.
 _DRAWS_OF_A_FEW = 8
 _FEW = 0.1
@@ -43,7 +41,6 @@ class BlamedOutput:
         is_centred = pair.reading.role == "logits" and not is_column and shape[axis % len(shape)] > 1
         self._class_axis = axis % len(shape) if is_centred else None
         self.per_sample = pair.per_sample and self._class_axis != 0
-        self.draws = _DRAWS_OF_TOKENS if self._class_axis == len(shape) - 1 == 2 else _DRAWS
 
     def direction(self) -> Tensor:
         """The weighted error. It may come from the disk, so do not keep it."""
@@ -83,9 +80,9 @@ class BlamedOutput:
         return masks[0].expand(values.shape) if masks else None
 
 
-def vectors_wanted(draws: int, samples: int, batches: int, shared_layers: float, values: int) -> int:
+def vectors_wanted(samples: int, batches: int, shared_layers: float, values: int) -> int:
     """For one of so many batches. `shared_layers` is the part of the layers that give one draw a vector."""
-    vectors = _DRAWS if shared_layers > _FEW else draws / samples
+    vectors = _DRAWS if shared_layers > _FEW else _DRAWS / samples
     wanted = math.ceil(max(vectors, _DRAWS_OF_A_FEW if shared_layers else 0) / batches)
     return min(wanted, max(_AFFORDED_VALUES // max(values, 1), _ALWAYS_AFFORDED))
 
@@ -103,36 +100,14 @@ class Probing:
 
     def harms(self, integrated: Products) -> dict[str, float]:
         """`integrated` is `along`, averaged over the whole way from the reference to the candidate."""
-        samples = len(self.energies)
-        names = [name for name in self.along if name in integrated]
-        apart = [name for name in names if len(self.along[name]) == samples]
-        if len(apart) == len(names):
-            return self._estimate(names, integrated, samples, is_whole=True)
-        pooled = self._estimate(names, integrated, 1, is_whole=True)
-        is_whole = sum(pooled[name] for name in apart) > (1 - _FEW) * sum(pooled.values())
-        return pooled | self._estimate(apart, integrated, samples, is_whole)
-
-    def _estimate(
-        self, names: Sequence[str], integrated: Products, groups: int, is_whole: bool
-    ) -> dict[str, float]:
-        """`is_whole` if these layers make all of the error."""
-        if not names:
-            return {}
-
-        def grouped(values: Tensor) -> Tensor:
-            return values if values.shape[-1] == groups else values.sum(-1, keepdim=True)
-
-        def matrix(products: Mapping[str, Tensor]) -> Tensor:
-            return torch.stack([grouped(products[name]) for name in names])
-
-        energies, along = grouped(self.energies), matrix(self.along)
-        inverse = torch.where(energies > 0, 1 / energies, 0)
-        across = torch.stack([matrix(probe) for probe in self.probes])
-        across -= grouped(self.overlaps)[:, None] * along * inverse
-        if is_whole:
-            # The layers' moves add up to d, so what they leave across it is the bend of the way, which one
-            # step cannot see. It goes back to the layers by their size: a gross fault's harm is then 1.
-            sizes = along.square() * inverse + across.square().mean(0)
-            across -= across.sum(1, keepdim=True) * (sizes / sizes.sum(0)).nan_to_num(0)
-        harms = (matrix(integrated).square() * inverse + across.square().mean(0)).sum(1)
-        return dict(zip(names, harms.tolist(), strict=True))
+        harms = {}
+        for name in self.along.keys() & integrated.keys():
+            figures = [self.energies, self.overlaps, self.along[name], integrated[name]]
+            figures.append(torch.stack([probe[name] for probe in self.probes]))
+            if any(each.shape[-1] != len(self.energies) for each in figures):
+                figures = [each.sum(-1, keepdim=True) for each in figures]
+            energies, overlaps, along, whole_way, probed = figures
+            inverse = torch.where(energies > 0, 1 / energies, 0)
+            across = probed - overlaps * along * inverse
+            harms[name] = float((whole_way.square() * inverse + across.square().mean(0)).sum())
+        return harms

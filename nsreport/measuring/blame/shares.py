@@ -102,8 +102,7 @@ class Blamer:
             self._find_axes(step)
         values = sum(math.prod(op.result.shape) for op in self._errors.plan.graph.ops)
         generator, probes, overlaps = torch.Generator().manual_seed(self._seed), [], []
-        draws = max(output.draws for output in self._outputs.values())
-        for _ in range(vectors_wanted(draws, self._samples, batches, self._shared_layers(), values)):
+        for _ in range(vectors_wanted(self._samples, batches, self._shared_layers(), values)):
             vectors = {name: output.probe(generator) for name, output in self._outputs.items()}
             overlaps.append(self._along_error(vectors))
             probes.append(self._products(step, vectors))

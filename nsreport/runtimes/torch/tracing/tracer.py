@@ -170,7 +170,7 @@ class _Tracer(Listener):
                 )
             factor = stored.channel_factor(kind, arguments, self._is_constant)
             is_scaled = kind == "mul" and factor is not None and len(factor)
-            if is_scaled and (spelt := spelt_out.grid_before(operands, factor, self.ops, self.offsets)):  # type: ignore[arg-type]
+            if is_scaled and (spelt := spelt_out.take_step(operands, factor, self.ops, self.offsets)):  # type: ignore[arg-type]
                 kind, grid = "quantize", spelt
             elif factor is not None:
                 self.factors[index] = factor
