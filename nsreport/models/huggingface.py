@@ -145,7 +145,9 @@ def _ready(model: Any) -> torch.nn.Module:
 
 def _check_filled(name: str, model: Any, loading: dict[str, Any]) -> None:
     """transformers only warns when it fills weights at random."""
-    if missing := sorted(loading["missing_keys"]):
+    # Only training reads wav2vec2's mask, and sentence-transformers does not use BERT's pooler.
+    unread = r"masked_spec_embed$" + r"|^pooler\." * hasattr(model, POOLING_ATTRIBUTE)
+    if missing := sorted(key for key in loading["missing_keys"] if not re.search(unread, key)):
         raise SpecError(
             f"`{name}` lacks {listed(missing)}, which `{type(model).__name__}` would fill at "
             "random. Load it in a factory, with the class that it was saved from."

@@ -7,7 +7,7 @@ from nsreport.tasks.language import Language
 from nsreport.tasks.speech import Speech
 from nsreport.tasks.task import Task
 
-_TASKS = (Embeddings, Speech, Detection, Language, Classes)
+_TASKS = (Embeddings, Detection, Speech, Language, Classes)
 
 
 def task_of(model: object) -> Task | None:

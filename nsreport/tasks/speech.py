@@ -9,13 +9,15 @@ from nsreport.report.schema import Role
 from nsreport.tasks.task import TEXT, Task
 
 NO_TOKEN = -1
+_INPUTS = ("input_features", "input_values", "inputs", "pixel_values", "flattened_patches")
 
 
 class Speech(Task):
     @property
     def fits(self) -> bool:
-        reads_tokens = getattr(self.model, "main_input_name", None) == "input_ids"
-        generates = self.is_encoder_decoder and not reads_tokens and hasattr(self.model, "generate")
+        generates = (
+            self.is_encoder_decoder and self.model.main_input_name in _INPUTS and self.model.can_generate()
+        )
         return generates or self.class_name.endswith("ForCTC")
 
     @property

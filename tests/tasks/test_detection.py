@@ -134,3 +134,16 @@ def test_a_transformers_detector_is_judged_by_its_boxes_in_any_order_of_queries(
     ruined = int8(model, "class_labels_classifier.layers.1")
     failed = nsreport.compare(int8(model), ruined, images, reference=model)
     assert (failed.verdict, failed.runs[0].change.culprits) == ("fail", ["class_labels_classifier.layers.1"])
+
+
+def test_images_may_come_as_a_list_and_boxes_with_masks():
+    ours, theirs = (
+        [k | {"masks": k["scores"].view(-1, 1, 1, 1) * torch.ones(1, 4, 4)} for k in side]
+        for side in scenes()
+    )
+    batches = [([torch.full((3, 4, 4), row) for row in rows],) for rows in torch.arange(24).split(2)]
+    listed = [
+        lambda images, side=side: [side[int(image[0, 0, 0])] for image in images] for side in (ours, theirs)
+    ]
+    expected = current(nsreport.compare(seeing(ours), seeing(theirs), BATCHES)).outputs[0].answers
+    assert current(nsreport.compare(*listed, batches)).outputs[0].answers == expected

@@ -56,7 +56,7 @@ def read_transcripts(
                 strays.append(named)
     if strays:
         notes.append(f"The folder lacks the files of {counted(len(strays), 'transcript')}: {listed(strays)}.")
-    if any(texts) and (missing := [name for name, text in zip(names, texts, strict=True) if not text]):
+    if files and (missing := [name for name, text in zip(names, texts, strict=True) if not text]):
         notes.append(f"WER leaves out {counted(len(missing), 'file')} with no transcript: {listed(missing)}.")
     return Transcripts(texts if any(texts) else (), files, notes)
 
@@ -72,7 +72,7 @@ def _entries(file: str, text: str, options: InputOptions) -> Iterator[tuple[str,
     if file.endswith(".trans.txt"):
         yield from ((words[0], " ".join(words[1:])) for line in text.split("\n") if (words := line.split()))
         return
-    wanted = (options.label_column,) if options.label_column else _TEXT_COLUMNS
+    wanted = (named,) if (named := options.label_column or options.column) else _TEXT_COLUMNS
     # A reader tells the header and the separator by the column of text.
     column = next((name for name in wanted if name.casefold() in text[:2000].casefold()), wanted[0])
     is_meant = PurePosixPath(file).stem.lower().startswith(("metadata", "transcript", "manifest"))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
+from nsreport.errors import ComparisonError
 from nsreport.measuring.outputs.answers.rows import Paired, assign, distances, in_pairs
 from nsreport.measuring.outputs.leaves import Leaf
 from nsreport.measuring.outputs.reader import OutputPair
@@ -19,7 +20,7 @@ _IOUS, _MOST_RANKED = torch.linspace(0.5, 0.95, 10), 100
 _LEAST_RANKED = 0.05
 # Scores are ranked in bins of their log-odds, so that the sums stay of one size.
 _BINS_PER_NAT = 16
-_BOXES_SHOWN = 20
+_BOXES_SHOWN, _MOST_BOXES = 20, 3000
 
 
 def compare_boxes(
@@ -27,7 +28,13 @@ def compare_boxes(
 ) -> tuple[dict[str, OutputPair], AnswerSums]:
     """The detector's outputs with their rows in pairs, and its answers."""
     own = {name: pairs[name] for name in detector.names}
-    size = next(iter(own.values())).batch_size
+    shapes = [leaf.values.shape for pair in own.values() for leaf in (pair.reference, pair.candidate)]
+    size = max(shape[0] for shape in shapes)
+    if (most := max(shape[1:2].numel() for shape in shapes)) > _MOST_BOXES:
+        raise ComparisonError(
+            f"An image has {most:,} boxes, and the limit is {_MOST_BOXES:,}. Return them after non-maximum "
+            f"suppression, or declare `--read {detector.names[0]}=values`."
+        )
     sides = ({name: getattr(pair, side) for name, pair in own.items()} for side in ("reference", "candidate"))
     images = list(zip(*(_images(detector, side, size) for side in sides), strict=True))
     sums, batch = AnswerSums(kind="detections"), BatchAnswers(batch=index, total=[], wrong=[])

@@ -30,7 +30,9 @@ def with_decoding(
     """If one model has a cache of its own, all are measured at the decoded positions."""
     task = task_of(reference.model)
     has_cache = any(each and each.has_own_cache for each in others) or DECODED in (o.name for o in head or ())
-    is_cached = has_cache and task is not None and task.predicts_next_token
+    is_cached = (
+        has_cache and task is not None and task.scores_each_token and not task.cannot_predict_next_token
+    )
     return (
         replace(loop, batches=_Decoded(loop.batches, reference))
         if is_cached or loop.batches[0].decoding
@@ -126,9 +128,8 @@ def end_tokens(model: Any) -> list[int]:
 
 def _transcribe(runner: Runner, reference: Any, batch: Batch, index: int) -> tuple[Tensor, int]:
     """The tokens, with NO_TOKEN after each sample's end, and how many of them are the prompt."""
-    limits = (
-        getattr(reference.config, f"max_{n}", None) for n in ("target_positions", "position_embeddings")
-    )
+    config = reference.config.get_text_config(decoder=True)
+    limits = (getattr(config, f"max_{name}", None) for name in ("target_positions", "position_embeddings"))
     most = min([_MOST_WRITTEN, *(limit // 2 for limit in limits if limit)])
     ends, prompts = torch.tensor(end_tokens(reference)), []
 
