@@ -90,7 +90,7 @@ class LeafFinder:
         is_list = isinstance(items, list)
         are_records = all(item is None or fields_of(item) is not None for item in items)
         is_batched = all(array.ndim and len(array) == size for array in arrays)
-        if is_list and (not arrays or (are_records and not is_batched)):
+        if is_list and (not arrays or (are_records and (not is_batched or self._is_per_sample.get(name)))):
             is_itemized = True
         elif len(items) != size:
             is_itemized = False
