@@ -5,7 +5,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from nsreport.rendering import render_html
-from nsreport.report.schema import Report
+from nsreport.report.schema import Figure, Reason, Report
 from tests.rendering import reports
 
 EXECUTION_ORDER = ["stem", "body.0.conv", "body.0:add", "body.1.conv", "head"]
@@ -186,3 +186,12 @@ def test_a_run_that_was_not_explained_has_no_empty_charts_or_columns(visit):
     page.locator("#layers summary").first.click()
     text = page.locator("#layers [open]").inner_text()
     assert "qint8, per-channel" in text and "–" not in text
+
+
+def test_a_tile_says_in_words_that_its_figure_is_past_the_limit(visit):
+    figure = Figure(kind="sqnr", name="logits", value=18, before=24, change=6, limit=2)
+    page = visit(
+        reports.regression(reasons=[Reason(code="dropped", verdict="fail", text="x", figure=figure)])
+    )
+    expect(page.locator(".tiles .fail")).to_have_count(1)
+    expect(page.locator(".tiles .fail")).to_contain_text("past the limit: 2 dB worse")
