@@ -19,7 +19,7 @@ import openvino as ov
 import torch
 from nncf.quantization.algorithms.accuracy_control.ranker import Ranker
 
-from benchmarks.subjects import photos, sentences, text, vision
+from benchmarks.subjects import call, photos, sentences, text, vision
 from nsreport import compare
 from nsreport.config.options import Options
 from nsreport.judging.verdict import judge
@@ -104,17 +104,26 @@ def faults(model, healthy, batches):
     order = {kind: [layer for layer, what in places if what == KINDS[kind][0]] for kind in KINDS}
     for layers in order.values():
         chance.shuffle(layers)
+    (feed,), truth = dataset(batches).get_data(), call(model, batches[0])
+    truth = getattr(truth, "logits", truth).detach()
+
+    def error(quantized):
+        """Of the centred logits, as the gate takes it."""
+        return float((torch.tensor(ov.compile_model(quantized, "CPU")(feed)[0]) - truth).var(-1).sum())
+
+    least_error = error(healthy) * 10 ** (LEAST_DROP_DB / 10)
     counted = hits = harmless = 0
     while counted < FAULTS and (kinds := [kind for kind in KINDS if order[kind]]):
         kind = kinds[counted % len(kinds)]
         layer = order[kind].pop()
-        run = compare(model, planted(healthy, layer, kind), batches, logits=True).runs[0]
+        faulty = planted(healthy, layer, kind)
+        if error(faulty) < least_error:
+            harmless += 1
+            continue
+        run = compare(model, faulty, batches, logits=True).runs[0]
         # As `compare(healthy, faulty, reference=model)` does, with the healthy model measured only once.
         both = MeasuredRun(backend=run.backend, current=run.current, previous=sound.runs[0].current)
         change = judge(sound, [both], Options(logits=True)).runs[0].change
-        if change.drop_db < LEAST_DROP_DB:
-            harmless += 1
-            continue
         counted, hits = counted + 1, hits + (change.culprits[:1] == [layer])
         print(
             f"{layer}, {kind}: {change.drop_db:.1f} dB, {change.culprits[:1]}; {hits} of {counted}",

@@ -127,9 +127,10 @@ def _as_spec(encoder: object) -> str | None:
 
 
 def _as_model(value: object, role: str, allow_pickle: bool) -> Model:
-    is_saved = isinstance(value, str | os.PathLike | torch.export.ExportedProgram) or recognise(value)
-    if is_saved:
+    if isinstance(value, str | os.PathLike | torch.export.ExportedProgram):
         return as_model(value, f"The {role} is", allow_pickle)
+    if exported := recognise(value):
+        return exported
     if not callable(value):
         raise ConfigError(
             f"The {role} is a {type(value).__name__}. "
