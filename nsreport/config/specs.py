@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 # The audit event for a saved model that is loaded, since native code may open it unseen.
 LOAD_EVENT = "nsreport.load_saved_model"
+# The one for a spec's module that has been imported, before its factory runs.
+IMPORT_EVENT = "nsreport.import_model"
 
 _IMAGES = re.compile(r"\.(avif|bmp|gif|jfif|jpe?g|pgm|png|ppm|tiff?|webp)$", re.IGNORECASE)
 _SOUNDS = re.compile(r"\.(aac|aiff?|au|flac|m4a|mp3|ogg|opus|wav|wma)$", re.IGNORECASE)

@@ -63,8 +63,6 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
     parsed = parse_spec(spec)
     started = time.time()
     notes: list[str] = []
-    _can_be_imported(parsed)
-    on_import = audit.unknown_files()
     try:
         reference = loader.reference()
     except Exception as error:
@@ -73,6 +71,7 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
             raise
         return BaseResult(needs=tuple(needs), error=describe_failure(error))
     of_the_reference, for_the_reference = audit.model_files(), audit.unknown_files()
+    by_its_factory = for_the_reference - audit.on_import
     candidate, shipped = loader.model("candidate"), _if_present(loader.shipped, "shipped model", role, notes)
     files = audit.model_files() - of_the_reference
     if built := [
@@ -98,7 +97,7 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
     if all(shows_weights(model) for model in (candidate, shipped) if model is not None):
         unknown = audit.unknown_files(native_only=True) - for_the_reference
     else:
-        unknown = audit.unknown_files() - (for_the_reference - on_import)
+        unknown = audit.unknown_files() - by_its_factory
     unknown |= audit.model_files() - of_the_reference
     if names := sorted(
         path.relative_to(checkout.head).as_posix()

@@ -2,13 +2,14 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
-from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
+from nsreport.config.specs import IMPORT_EVENT, CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError
 from nsreport.models.hub_files import saved_path
 from nsreport.models.huggingface import load_pretrained
@@ -52,6 +53,7 @@ def load_model(
         return load_saved_model(existing_path(parsed.path), allow_pickle=allow_pickle)
     with guarding_earlier_models(spec):
         found = import_object(parsed)
+        sys.audit(IMPORT_EVENT)
         weights = existing_path(parsed.weights) if parsed.weights else None
         if _is_factory(found):
             model = as_model(

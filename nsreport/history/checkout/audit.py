@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from nsreport.config.specs import LOAD_EVENT
+from nsreport.config.specs import IMPORT_EVENT, LOAD_EVENT
 from nsreport.history.checkout.isolation import OWN_PACKAGE
 from nsreport.history.checkout.model_files import (
     holds_a_built_model,
@@ -36,6 +36,8 @@ class Audit:
         self._is_paused = False
         self._of_the_inputs: set[str] = set()
         self._unknown: set[Path] = set()
+        self.on_import: set[Path] = set()
+        """The unknown files that had got in when a model's module was last imported."""
         lent = (checkout.resolve(path) for path in checkout.ignored_files.lent if is_of_unknown_kind(path))
         self._native = NativeReads([path for path in lent if path.is_file()])
         sys.addaudithook(self._record)
@@ -52,7 +54,9 @@ class Audit:
             self._of_the_inputs.update(map(str, self._native.take()))
 
     def _record(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == LOAD_EVENT:
+        if event == IMPORT_EVENT:
+            self.on_import = self.unknown_files()
+        elif event == LOAD_EVENT:
             self._loaded.add(os.path.abspath(arguments[0]))
         elif event in ("open", "ctypes.dlopen", "exec"):
             name = getattr(arguments[0], "co_filename", arguments[0])
