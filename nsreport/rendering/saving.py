@@ -24,5 +24,5 @@ def savable(report: schema.Report) -> Report:
 
 
 def read_report(path: str | Path) -> Report:
-    """Opens a report.json of this or any earlier release, or the folder that holds one."""
+    """Opens a report.json of this or any earlier release."""
     return savable(file.read_report(path))

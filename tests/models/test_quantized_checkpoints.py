@@ -211,7 +211,7 @@ def test_a_cut_gguf_file_and_its_folder_each_get_advice(tmp_path):
     path = tmp_path / "model.gguf"
     write_gguf(llama(), path)
     path.write_bytes(path.read_bytes()[:3000])
-    with pytest.raises(SpecError, match=r"model.gguf.*file is whole"):
+    with pytest.raises(SpecError, match=r"model\.gguf.*file is whole"):
         measured(llama(), path, DATA, gguf_weights_only=True)
     with pytest.raises(SpecError, match="Name the file"):
         load_model(str(tmp_path), backend="x86")

@@ -6,7 +6,7 @@ from nsreport.rendering.sections.figures import figure_lines, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS
 from nsreport.rendering.sections.history import history
 from nsreport.rendering.sections.section import Cell, Column, Section, figure, table
-from nsreport.report.schema import WORST_FIRST, Report, Run
+from nsreport.report.schema import WORST_FIRST, Reason, Report, Run
 from nsreport.wording import clip, counted, listed, name
 
 SUMMARY_COLUMNS: list[Column | str] = [
@@ -22,14 +22,10 @@ def reasons(report: Report, beside_figures: bool = False) -> list[str]:
     # An error is shown whole, so the reason that only quotes its start is left out.
     starts = tuple(section.block.strip().split("\n")[0][:100] for section in errors(report))
     lines = [
-        _on(report, reason.backend) + text
+        _on(report, reason.backend) + reason.text
         for reason in report.reasons
         if not (reason.code == "not-measured" and reason.text.startswith(starts))
-        if (
-            text := reason.remedy
-            if beside_figures and reason.figure and reason.against != "anchor"
-            else reason.text
-        )
+        if not (beside_figures and _is_told_by_figures(reason, report))
     ]
     base = report.base
     if base and base.changed_dependency_files:
@@ -38,6 +34,14 @@ def reasons(report: Report, beside_figures: bool = False) -> list[str]:
             "the effect of other package versions was not measured."
         )
     return list(dict.fromkeys(lines)) + history(report)
+
+
+def _is_told_by_figures(reason: Reason, report: Report) -> bool:
+    """How to lower a floor is of no use while another limit fails."""
+    if reason.figure is None or reason.against == "anchor":
+        return False
+    fails_anyway = any(k.verdict == "fail" and k.code != "below-floor" for k in report.reasons)
+    return not reason.remedy or (reason.code == "below-floor" and fails_anyway)
 
 
 def notes(report: Report) -> list[str]:
