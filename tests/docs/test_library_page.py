@@ -1,22 +1,22 @@
 import re
-from pathlib import Path
 
 import pytest
 
 import nsreport
+from tests.docs.manual import blocks, text_of
 
-PAGE = (Path(__file__).parents[2] / "docs/library.md").read_text("utf-8")
+PAGE = "docs/library.md"
 
 
 def test_the_examples_run_one_after_another(tmp_path, monkeypatch, capsys):
     if not hasattr(pytest.importorskip("torchao.quantization"), "Int8WeightOnlyConfig"):
         pytest.skip("this torchao has no configs")
     monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
+    exec("".join(blocks(PAGE, "python")), {})
     verdict, *layers, comparisons = capsys.readouterr().out.splitlines()
     assert verdict == "pass" and len(layers) >= 2 and re.search(r"\d", comparisons)
     assert (tmp_path / "nsreport-out/report.html").exists()
 
 
 def test_every_public_name_is_listed():
-    assert [name for name in nsreport.__all__ if f"`{name}`" not in PAGE] == []
+    assert [name for name in nsreport.__all__ if f"`{name}`" not in text_of(PAGE)] == []
