@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 import nsreport
 from tests.docs.manual import blocks, text_of
 
@@ -9,8 +7,6 @@ PAGE = "docs/library.md"
 
 
 def test_the_examples_run_one_after_another(tmp_path, monkeypatch, capsys):
-    if not hasattr(pytest.importorskip("torchao.quantization"), "Int8WeightOnlyConfig"):
-        pytest.skip("this torchao has no configs")
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks(PAGE, "python")), {})
     verdict, *layers, comparisons = capsys.readouterr().out.splitlines()
