@@ -11,7 +11,8 @@ def int8_model(keep_float=()):
     import nncf
     import openvino
 
-    converted = openvino.convert_model(float_model(), example_input=CALIBRATION[0])
+    shape = [-1, *CALIBRATION[0].shape[1:]]
+    converted = openvino.convert_model(float_model(), example_input=CALIBRATION[0], input=shape)
     ignored = nsreport.keep_float_nodes(float_model(), converted, CALIBRATION[0], keep_float)
     samples = nncf.Dataset([batch.numpy() for batch in CALIBRATION])
     return nncf.quantize(

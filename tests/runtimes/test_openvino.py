@@ -13,6 +13,7 @@ import torch
 from pytest import approx
 
 import nsreport
+from nsreport.demo import models as demo
 from nsreport.errors import SpecError
 from nsreport.models.loading import load_model
 from tests.oracle import causes, layers, measured, outputs, sqnr
@@ -167,6 +168,18 @@ def test_following_the_advice_on_clipping_repairs_it(tmp_path):
     repaired = measured(model, followed(advice_in(report, tmp_path, "MINMAX"), nncf=nncf, own=own), ROWS)
     assert "clipping" not in causes(repaired)
     assert repaired.outputs[0].sqnr_db > report.runs[0].current.outputs[0].sqnr_db + 10
+
+
+def test_following_the_advice_on_nncfs_fast_bias_correction_repairs_it(tmp_path):
+    model, batches = demo.float_model(), demo.textures(64, seed=1)[0].split(16)
+    source = ov.convert_model(model, example_input=batches[0], input=[-1, *batches[0].shape[1:]])
+    own = [source, nncf.Dataset([batch.numpy() for batch in batches])]
+    report = nsreport.compare(model, nncf.quantize(*own), list(batches))
+    repaired = measured(
+        model, followed(advice_in(report, tmp_path, "fast_bias"), nncf=nncf, own=own), list(batches)
+    )
+    assert "bias-differs" not in causes(repaired)
+    assert repaired.outputs[0].sqnr_db > report.runs[0].current.outputs[0].sqnr_db + 2
 
 
 FACTORIES = """

@@ -27,7 +27,11 @@ def compile_model(name: str, model: Any, optimised: bool) -> Any:
     try:
         return _core().compile_model(model, "CPU", settings | ({} if optimised else _AS_WRITTEN))
     except RuntimeError as error:
-        raise SpecError(f"{name} is refused by OpenVINO: {plain_words(error)}") from error
+        raise SpecError(
+            f"{name} does not compile for this CPU: "
+            f"{plain_words(error)}\nConvert it with fixed sizes where it "
+            "has them, as in `input=[-1, 3, 224, 224]`, or return a `CompiledModel` with settings that work."
+        ) from error
 
 
 def names_of(ports: Sequence[Any], unnamed: str) -> list[str]:
