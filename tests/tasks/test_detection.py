@@ -24,6 +24,7 @@ def scenes():
         kept = torch.randperm(count, generator=generator)[image % 2 :]
         moved = corners + torch.rand(count, 4, generator=generator) * 5
         changed = (scores + torch.randn(count, generator=generator) / 10).clamp(0.06, 0.99)
+        changed[:1] /= 1 + 40 * (image % 3 == 0)
         theirs.append({"boxes": moved[kept], "scores": changed[kept], "labels": labels[kept]})
     return ours, theirs
 

@@ -17,9 +17,9 @@ from nsreport.tasks.detection import Boxes, Detector
 _CONFIDENT, _SAME_IOU = 0.5, 0.5
 # As COCO's evaluation has them.
 _IOUS, _MOST_RANKED = torch.linspace(0.5, 0.95, 10), 100
-_LEAST_RANKED = 0.05
-# Scores are ranked in bins of their log-odds, so that the sums stay of one size.
-_BINS_PER_NAT = 16
+# Scores are ranked in bins of their log-odds, so that the sums stay of one size. Most boxes score next to
+# nothing and hardly count, so their bins are wider.
+_BINS_PER_NAT, _LOW_LOG_ODDS, _LOW_WIDTH = 16, -3, 8
 _BOXES_SHOWN, _MOST_BOXES = 20, 3000
 
 
@@ -144,9 +144,10 @@ def _image_sums(
 def _ranked(truth: Boxes, found: Boxes) -> Iterator[tuple[int, int, Tensor]]:
     """From the highest score down, each box takes the free one that it overlaps most."""
     order = found.scores.argsort(descending=True, stable=True)[: max(_MOST_RANKED, len(truth.scores))]
-    found = _where(found, order[found.scores[order] >= _LEAST_RANKED])
+    found = _where(found, order[found.scores[order] > 0])
     is_free = torch.ones(len(_IOUS), len(truth.scores) + 1, dtype=torch.bool)
-    bins = (found.scores.double().logit(1e-7) * _BINS_PER_NAT).floor().long().tolist()
+    odds = found.scores.double().logit(1e-7) - _LOW_LOG_ODDS
+    bins = (odds.maximum(odds / _LOW_WIDTH) * _BINS_PER_NAT).floor().long().tolist()
     overlaps = torch.nn.functional.pad(_overlaps(found, truth), (0, 1))
     for score_bin, label, own in zip(bins, found.classes.tolist(), overlaps, strict=True):
         best, places = (own * is_free).max(1)
