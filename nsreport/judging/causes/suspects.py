@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 from nsreport.report.ranking import error_parts, sources_of
 from nsreport.report.schema import Cause, Finding, GridEvidence, Layer, Measurement, Quantization
 
 # Removing a tenth of the error gains under half a dB: less is not worth a reader's time.
 _MATTERS = 0.1
+_NAMED = 0.95
 # A cause is named only if it costs a layer four of its bits, and makes most of its error.
 LOST_LEVELS = 16
 MOST = 0.5
@@ -55,7 +57,11 @@ class Suspects:
                 continue
             ranked = sorted((name for name in self.by_name if name in group), key=lambda name: -parts[name])
             worst = group[ranked[0]]
-            names = [name for name in ranked if name in sure or parts[name] >= parts[ranked[0]] / 20]
+            # The layers that are named make nearly all of what the finding explains.
+            whole, before = sum(parts.values()), accumulate((parts[name] for name in ranked), initial=0.0)
+            names = [
+                k for k, done in zip(ranked, before, strict=False) if k in sure or done <= _NAMED * whole
+            ]
             self._explained.update(group)
             self.found.append(
                 Finding(
@@ -63,7 +69,7 @@ class Suspects:
                     layers=list(dict.fromkeys([worst.place or names[0], *names])),
                     evidence=worst.evidence,
                     variant=variant,
-                    explains=None if worst.layer.harm is None else round(min(sum(parts.values()), 1), 4),
+                    explains=None if worst.layer.harm is None else round(min(whole, 1), 4),
                     setting=max((hit.setting for hit in group.values() if hit.setting), default=None),
                 )
             )

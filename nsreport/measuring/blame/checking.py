@@ -50,5 +50,9 @@ class HarmCheck:
         """Several layers share their harm as their estimates do."""
         self._passes += 1
         harm, estimate = self._inject(names), sum(self.harms[name] for name in names)
-        self.harms |= {k: harm * (self.harms[k] / estimate if estimate else 1 / len(names)) for k in names}
+        # Errors add up or cancel within a group, so its harm corrects only estimates that are far off.
+        if len(names) == 1 or max(harm, estimate) > _REFUTED_RATIO * min(harm, estimate):
+            self.harms |= {
+                k: harm * (self.harms[k] / estimate if estimate else 1 / len(names)) for k in names
+            }
         self.measured.update(names if len(names) == 1 else ())
