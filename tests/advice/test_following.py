@@ -264,6 +264,6 @@ def test_every_code_block_is_followed_by_some_test():
     run += [("saturation", "eager"), ("saturation", "fx")]  # in test_saturation.py
     topics = {*get_args(Cause), "keep-float", *(fault.topic for fault in FAULTS + LEFT_FLOAT)}
     # Another runtime's recipes are followed beside its own tests.
-    flows = [flow for flow in get_args(Flow) if not flow.startswith("onnx")]
+    flows = [flow for flow in get_args(Flow) if not flow.startswith(("onnx", "openvino"))]
     shown = set().union(*itertools.starmap(blocks, itertools.product(topics, flows)))
     assert shown - set().union(*itertools.starmap(blocks, run)) == set()
