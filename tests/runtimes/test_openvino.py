@@ -175,7 +175,7 @@ def test_following_the_advice_on_nncfs_fast_bias_correction_repairs_it(tmp_path)
     source = ov.convert_model(model, example_input=batches[0], input=[-1, *batches[0].shape[1:]])
     own = [source, nncf.Dataset([batch.numpy() for batch in batches])]
     report = nsreport.compare(model, nncf.quantize(*own), list(batches[:2]))
-    advised = followed(advice_in(report, tmp_path, "fast_bias"), nncf=nncf, own=own)
+    advised = followed(advice_in(report, tmp_path, "disable_bias"), nncf=nncf, own=own)
     repaired = measured(model, advised, list(batches[:2]))
     assert "bias-differs" not in causes(repaired)
     assert repaired.outputs[0].sqnr_db > report.runs[0].current.outputs[0].sqnr_db
