@@ -17,7 +17,7 @@ from nsreport.history.checkout.audit import Audit
 from nsreport.history.result import BaseResult
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch
-from nsreport.measuring.comparison import Comparison, Models, open_comparison
+from nsreport.measuring.comparison import Comparison, Detail, Models, open_comparison
 from nsreport.measuring.earlier import measure_earlier
 from nsreport.measuring.metrics.scorer import SavedResults
 from nsreport.models.loading import SpecNotFound
@@ -85,9 +85,9 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
     models = Models(reference, candidate, shipped=shipped)
     loop = loader.loop(batches, _if_present(loader.backend_config, "backend configuration", role, notes))
 
-    def opened() -> Comparison:
+    def opened(detail: Detail) -> Comparison:
         return loader.keep_open(
-            open_comparison(models, loop, [saved if loader.options.metric else None], head.outputs)
+            open_comparison(models, loop, [saved if loader.options.metric else None], head.outputs, detail)
         )
 
     previous, drift = measure_earlier(

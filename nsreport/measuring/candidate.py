@@ -34,31 +34,38 @@ class Candidate:
         watcher: Watcher | None,
         spread: Spread,
         head: Sequence[MeasuredOutput] | None,
-        of_reference: Any,
-    ) -> Any:
-        """Takes the reference's first result, and gives its own. Without a watcher there are no layers."""
+        of_reference: list[Any],
+    ) -> list[Any]:
+        """If it gets the reference's first result, it gives its own.
+
+        Without a watcher there are no layers.
+        """
         reference, batches, options = self._runners[0], self._loop.batches, self._loop.options
         first, description = batches[0], None
-        own = self.runner.start(first)
+        started = [self.runner.start(first)][: len(of_reference)]
         try:
             description = watcher.describe(first, 0) if watcher else None
         except NoLayers as why:
             self.why_no_layers = str(why)
+        if description and not started:
+            expected, own = (traced.result for traced in description.traces)
+        else:
+            expected, own = of_reference + started or (
+                k.run_plain(first, 0) for k in (reference, self.runner)
+            )
         is_apart = self.gated is not self.runner
         plain = self.gated.start(first) if is_apart else own
-        if self.runner.taps_change_results and not is_apart and self.runner.in_torch:
-            plain = self.runner.run_plain(first, 0)  # its first call was not compiled
-        self.outputs = watched = OutputMeter(
-            reference, (of_reference, plain), batches, options, head, self.gated
-        )
+        if self.runner.taps_change_results and not is_apart and (self.runner.in_torch or not started):
+            plain = self.runner.run_plain(first, 0)  # the call that gave `own` was not as it ships
+        self.outputs = watched = OutputMeter(reference, (expected, plain), batches, options, head, self.gated)
         if is_apart or (description and self.runner.taps_change_results):
-            watched = OutputMeter(reference, (of_reference, own), batches, options, head)
+            watched = OutputMeter(reference, (expected, own), batches, options, head)
             self._twin = TwinMeter(watched)
         if watcher and description:
             # Only a trace finds the weights of a plain function.
             watcher.store.make_room_for(each for traced in description.traces for each in traced.constants)
             self.layers = LayerMeter(watcher, description, watched, spread, first.size)
-        return own if is_apart else plain
+        return [own if is_apart else plain][: len(started)]
 
     def add(self, run: BatchRun) -> tuple[Any, Any]:
         """Gives the results that are judged: the reference's, and that of what ships."""

@@ -85,7 +85,6 @@ class Comparison:
 
         All are sampled as `sampling` says, or by the first one's error.
         """
-        self.first_results.clear()
         self.loop.drive("Measuring", self._runners, partial(self._add_watched, shared))
         first = self.candidates[0]
         if sampling is None:
@@ -146,7 +145,7 @@ def measure_models(
     models: Models, loop: Loop, metrics: Sequence[tuple[str | None, object]] = (), detail: Detail = "layers"
 ) -> list[Measured]:
     """Raw sums for the candidate, and then for the baseline if there is one."""
-    with open_comparison(models, loop, scorers_for(metrics, loop), has_layers=detail != "outputs") as opened:
+    with open_comparison(models, loop, scorers_for(metrics, loop), detail=detail) as opened:
         (opened.measure if detail == "layers" else opened.gate)()
         return opened.with_extras()
 
@@ -161,7 +160,7 @@ def open_comparison(
     loop: Loop,
     scorers: Sequence[Scorer | None] = (None, None),
     head: Sequence[MeasuredOutput] | None = None,
-    has_layers: bool = True,
+    detail: Detail = "layers",
 ) -> Iterator[Comparison]:
     if not loop.batches:
         raise InputError("The inputs have no batches. Give at least one.")
@@ -188,17 +187,20 @@ def open_comparison(
         shipped = None if models.shipped is None else opened(models.shipped, SHIPPED)
         loop = with_decoding(loop, reference, [*runners, shipped], head)
         first = loop.batches[0]
-        results = [reference.start(first)]
+        # Only a gate needs these. Beside the passes over the layers, a language model's would be large.
+        results = [reference.start(first)][: detail != "layers"]
         candidates = [
             Candidate(reference, runner, ships, loop, scorer)
             for runner, ships, scorer in zip(runners, (shipped, None), scorers, strict=False)
         ]
         for each in candidates:
-            watcher = Watcher(reference, each.runner, loop, store) if has_layers else None
-            results.append(each.start(watcher, spread, head, results[0]))
+            watcher = Watcher(reference, each.runner, loop, store) if detail != "outputs" else None
+            results += each.start(watcher, spread, head, results[:1])
         # A trace has called the reference a second time, and would have raised a doubt.
         is_steady = candidates[0].layers and not (reference.may_draw or reference.doubts)
-        if not is_steady and is_random(reference, results[0], first):
+        if not is_steady and is_random(
+            reference, results[0] if results else reference.run_plain(first, 0), first
+        ):
             for each in candidates:
                 each.outputs.randomness_db = dict(
                     unshared_randomness(reference, each.gated, each.outputs.reader, first)

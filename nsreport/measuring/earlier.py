@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from nsreport.measuring.comparison import Comparison
+from nsreport.measuring.comparison import Comparison, Detail
 from nsreport.measuring.reference_results import HeadsResults
 from nsreport.report.schema import Measured, Sums
 
 
 def measure_earlier(
-    opened: Callable[[], Comparison], head: Measured, folder: Path | None
+    opened: Callable[[Detail], Comparison], head: Measured, folder: Path | None
 ) -> tuple[Measured, Sums | None]:
     """With how far the head's reference is from its own. There is no `folder` if its batches are its own."""
-    comparison, results = opened(), HeadsResults(folder) if folder else None
-    if head.is_explained and head.layers:
+    is_watched, results = head.is_explained and head.layers, HeadsResults(folder) if folder else None
+    comparison = opened("layers" if is_watched else "settings")
+    if is_watched:
         return comparison.measure(results, head.sampling if results else None)[
             0
         ], results.drift if results else None
@@ -22,7 +23,7 @@ def measure_earlier(
     (measured,) = comparison.gate(results)
     if folder and results and results.is_shared and not _holds_where_worst(comparison, measured, results):
         results = HeadsResults(folder)
-        (measured,) = opened().gate(results)
+        (measured,) = opened("settings").gate(results)
     return measured, results.drift if results else None
 
 

@@ -27,7 +27,9 @@ def measure_head(loader: Loader, folder: Path | None, explains: bool) -> Measure
         # The inputs come after the models: only one worker reads them, and that must not change its models.
         loop = loader.loop(loader.batches(reference), loader.backend_config())
         opened = loader.keep_open(
-            comparison.open_comparison(models, loop, scorers_for(loader.metrics(), loop))
+            comparison.open_comparison(
+                models, loop, scorers_for(loader.metrics(), loop), detail="layers" if explains else "settings"
+            )
         )
         shared = ReferenceResults(folder, is_whole=not explains) if folder else None
         (opened.measure if explains else opened.gate)(shared)

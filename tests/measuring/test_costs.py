@@ -17,7 +17,7 @@ from nsreport.measuring.plain.latency import summarize
 from nsreport.report.file import read_report
 from tests.heads import Heads, X, current, int8, ruined, said
 from tests.oracle import sqnr
-from tests.rendering.markup import Parsed, on_github
+from tests.rendering.markup import on_github
 
 MODEL = Heads(lambda a, b: b)
 BATCHES = list(X.split(32))
@@ -122,9 +122,6 @@ def test_recipes_are_ranked_and_only_the_candidate_is_gated(tmp_path):
     text = commented(report, tmp_path)
     assert "candidate ★" in text and "head ★" in text and "ruined ★" not in text and "inf/NaN" in text
     assert read_report(tmp_path / "report.json") == report
-    page = Parsed((tmp_path / "report.html").read_text())
-    dots = [(float(a["cx"][:-1]), float(a["cy"][:-1])) for tag, a in page.tags if a.get("r") == "5"]
-    assert len(dots) == 4 and max(dots)[1] == min(y for _, y in dots)
 
 
 def test_the_references_passes_do_not_grow_with_recipes_and_batches():

@@ -50,7 +50,10 @@ def folders(tmp_path_factory):
     found = {side: tmp_path_factory.mktemp(side) for side in ("left", "right")}
     for side, folder in found.items():
         tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=words, pad_token="w0", padding_side=side
+            model_input_names=["input_ids", "attention_mask"],
+            tokenizer_object=words,
+            pad_token="w0",
+            padding_side=side,
         )
         tokenizer.save_pretrained(folder)
     return found

@@ -143,7 +143,7 @@ def test_the_base_commit_takes_the_heads_batches(tmp_path):
     with comparison.open_comparison(Models(model, faulty), loop) as opened:
         (head,) = opened.measure(ReferenceResults(tmp_path))
     with comparison.open_comparison(Models(model, flows.dynamic(model)), loop) as opened:
-        base, _ = measure_earlier(lambda: opened, head, tmp_path)
+        base, _ = measure_earlier(lambda detail: opened, head, tmp_path)
     assert base.sampling == head.sampling and 21 in base.blame.batches
 
 

@@ -199,14 +199,14 @@ def test_state_that_only_a_later_batch_changes_is_followed_and_cannot_be_sharded
     assert not models[0].slots.any()
 
 
-@pytest.mark.parametrize("phase", ["gate", "measure"])
-def test_the_base_commit_runs_its_batches_in_order(tmp_path, phase):
+@pytest.mark.parametrize(("phase", "detail"), [("gate", "settings"), ("measure", "layers")])
+def test_the_base_commit_runs_its_batches_in_order(tmp_path, phase, detail):
     build, loop = STATEFUL["buffer in place"], Loop([Batch((x,)) for x in DATA], Options(), flows.engine())
     halved = build().half()
-    with comparison.open_comparison(Models(build(), flows.dynamic(build())), loop) as opened:
+    with comparison.open_comparison(Models(build(), flows.dynamic(build())), loop, detail=detail) as opened:
         (head,) = getattr(opened, phase)(ReferenceResults(tmp_path))
-    with comparison.open_comparison(Models(build(), halved), loop) as opened:
-        other, drift = measure_earlier(lambda: opened, head, tmp_path)
+    with comparison.open_comparison(Models(build(), halved), loop, detail=detail) as opened:
+        other, drift = measure_earlier(lambda detail: opened, head, tmp_path)
     expected = sqnr(outputs(build(), DATA), outputs(halved, [x.half() for x in DATA]))
     assert figure(judge_measurement(other, 0)) == approx(expected, abs=0.01) and not drift.error
 

@@ -40,7 +40,7 @@ def test_every_layer_pairs_although_no_name_says_anything(made, name, flow, floo
     model, batches, file = made(name, flow)
     result = check_healthy(model, files.scrambled(file), batches, floor_db)
     assert result.flow == {"qoperator": "onnx-static"}.get(flow, f"onnx-{flow}")
-    assert result.layers[-1].source.file.endswith("onnx_files.py")
+    assert result.layers[-1].source.file.endswith("exportable.py")
 
 
 @needs_recent_onnx_exporter
