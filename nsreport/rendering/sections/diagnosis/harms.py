@@ -66,11 +66,17 @@ def blame_note(measurement: Measurement) -> str:
     return note
 
 
+def _was_injected(layer: Layer) -> bool:
+    """On some batch."""
+    sampled = layer.sampled
+    return layer.harm_is_measured or (sampled is not None and sampled.estimated_error < sampled.harm_error)
+
+
 def blame(measurement: Measurement) -> list[Section]:
     """Of the harms, only the largest, which were measured. The table of all layers has the estimates."""
     layers, is_by_harm = ranked_layers(measurement), has_harms(measurement.layers)
     if is_by_harm:
-        layers = [k for k in layers[:LEADERS] if k.harm_is_measured or (k.harm or 0) >= _NOTABLE / 10]
+        layers = list(filter(_was_injected, layers[:LEADERS])) or layers[:LEADERS]
     rows: list[list[Cell]] = [
         [
             name(layer.name),
