@@ -1,6 +1,6 @@
 """nsreport's KL of a GGUF file beside that of `llama-perplexity`, which must be on PATH.
 
-python -m benchmarks.llama_perplexity TEXT_FILE [CHUNKS]
+python -m benchmarks.llama_perplexity TEXT_FILE [TYPE] [CHUNKS]
 """
 
 import re
@@ -41,7 +41,7 @@ def scored_kl(model, file, tokens, **options):
     return (totals[1] - totals[0]) / (CONTEXT // 2 - 1)
 
 
-def main(text, chunks="8"):
+def main(text, kind="Q8_0", chunks="4"):
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
     with tempfile.TemporaryDirectory() as temporary:
         base, file = Path(temporary, "logits"), Path(temporary, "model.gguf")
@@ -49,14 +49,13 @@ def main(text, chunks="8"):
         # After a mark of 8 bytes come the context, the vocabulary's size, the chunks and their tokens.
         count = np.fromfile(base, "i4", 3, offset=8)[2]
         tokens = torch.from_numpy(np.fromfile(base, "i4", count * CONTEXT, offset=20)).long().view(count, -1)
-        for kind in ("Q8_0", "Q4_0"):
-            printed = perplexity(write(file, kind), "--kl-divergence-base", base, "--kl-divergence")
-            theirs = re.search(r"Mean +KLD: +(.*)", printed)[1]
-            ours, weights = (scored_kl(model, file, tokens, gguf_weights_only=only) for only in (False, True))
-            print(
-                f"{kind}: llama-perplexity {theirs}, nsreport {ours:.6f}, weights alone {weights:.6f}",
-                flush=True,
-            )
+        printed = perplexity(write(file, kind), "--kl-divergence-base", base, "--kl-divergence")
+        theirs = re.search(r"Mean +KLD: +(.*)", printed)[1]
+        ours, weights = (scored_kl(model, file, tokens, gguf_weights_only=only) for only in (False, True))
+        print(
+            f"{kind}: llama-perplexity {theirs}, nsreport {ours:.6f}, weights alone {weights:.6f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -49,6 +49,12 @@ def dataset(batches):
     )
 
 
+@torch.no_grad()
+def logits(model, batch):
+    result = call(model, batch)
+    return getattr(result, "logits", result)
+
+
 def readers(node):
     return [each.get_node() for each in node.output(0).get_target_inputs()]
 
@@ -104,8 +110,7 @@ def faults(model, healthy, batches):
     order = {kind: [layer for layer, what in places if what == KINDS[kind][0]] for kind in KINDS}
     for layers in order.values():
         chance.shuffle(layers)
-    (feed,), truth = dataset(batches).get_data(), call(model, batches[0])
-    truth = getattr(truth, "logits", truth).detach()
+    (feed,), truth = dataset(batches).get_data(), logits(model, batches[0])
 
     def error(quantized):
         """Of the centred logits, as the gate takes it."""
@@ -150,16 +155,16 @@ def cost(model, healthy, converted, calibration, batches_of, options):
         )
         raise Ranked
 
-    # Any drop starts the ranking. With no figure for each sample, NNCF ranks by the logits' squared error.
-    scores = iter([1.0])
-
     def score(compiled, samples):
-        return next(scores, 0.0), None
+        """Minus the logits' squared error."""
+        scores = [-float(np.square(compiled(feed)[0] - truth).mean()) for feed, truth in samples]
+        return sum(scores) / len(scores), scores
 
+    samples = batches_of(16, SAMPLES, 1)
+    truths = (logits(model, sample).numpy() for sample in samples)
+    labelled = nncf.Dataset([*zip(dataset(samples).get_data(), truths, strict=True)], lambda pair: pair[0])
     with patch.object(Ranker, "rank_groups_of_quantizers", timed), suppress(Ranked):
-        nncf.quantize_with_accuracy_control(
-            converted, calibration, dataset(batches_of(16, SAMPLES, 1)), score, **options
-        )
+        nncf.quantize_with_accuracy_control(converted, calibration, labelled, score, max_drop=1e-9, **options)
     batches, start = batches_of(16, SAMPLES, 8), time.process_time()
     compare(model, healthy, batches, logits=True)
     print(f"{SAMPLES} samples, nsreport: {time.process_time() - start:.1f} s of CPU", flush=True)
