@@ -36,6 +36,7 @@ def test_the_gate_has_llama_cpps_logits_and_the_twin_has_the_layers(file):
     assert result.outputs[0].sqnr_db == approx(sqnr(outputs(llama(), BATCHES), plain(file, TOKENS)), abs=1e-3)
     assert result.twin.outputs[0].sqnr_db == approx(weights.outputs[0].sqnr_db, abs=1e-3)
     assert 20 < result.runtime_gap_db < 80 and not result.notes
+    assert layers(result)[UP].held_bytes is None and layers(weights)[UP].held_bytes == 4 * 128 * 64
     assert layers(result)[UP].local_sqnr_db == layers(weights)[UP].local_sqnr_db
 
 

@@ -13,6 +13,10 @@ _WHAT_TO_CHECK = (
     "Check that it was built from this commit's candidate and gets the same inputs, and look at what the "
     "export or the compiler changed: a backend's precision, an optimiser's rewrite, or the runtime's version."
 )
+_LLAMA_CPP = (
+    "llama.cpp rounds each quantized layer's input to 8 bits, and its cache to the type of `--gguf-cache`. "
+    "Look at that type, and at the version of llama-cpp-python."
+)
 
 
 def gap_line(measurement: Measurement) -> str:
@@ -29,7 +33,10 @@ def gap_line(measurement: Measurement) -> str:
 def gap_as_culprit(run: Run) -> list[Section]:
     """Where the watched model is sound and what ships is not."""
     why = _against_previous(run) if run.change else _on_its_own(run)
-    return [Section("Culprit: the runtime gap", paragraphs=[why, _WHAT_TO_CHECK])] if why else []
+    is_gguf = run.current is not None and run.current.flow == "gguf"
+    if not why or (is_gguf and run.verdict == "pass"):  # every sound file of 8 bits has such a gap
+        return []
+    return [Section("Culprit: the runtime gap", paragraphs=[why, _LLAMA_CPP if is_gguf else _WHAT_TO_CHECK])]
 
 
 def _against_previous(run: Run) -> str:

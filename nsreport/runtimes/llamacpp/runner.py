@@ -6,6 +6,7 @@ It quantizes activations and its cache too, which PyTorch does not.
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -89,7 +90,9 @@ class LlamaCppRunner(Runner):
     def applied_weights(
         self, pair: Pair, reference: Sequence[StoredWeight], traced: Sequence[StoredWeight]
     ) -> tuple[list[StoredWeight], int]:
-        return self._twin.applied_weights(pair, reference, traced)
+        """The twin holds floats, and llama.cpp the packed weights."""
+        weights, size = self._twin.applied_weights(pair, reference, traced)
+        return [replace(each, held=None) if each.coding else each for each in weights], size
 
     def _logits(self, tokens: list[int], index: int, may_continue: bool = False) -> Tensor:
         """At each position. The next call overwrites them."""
