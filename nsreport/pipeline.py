@@ -116,9 +116,7 @@ def _explain(run: Run, judged: Report, workers: Workers, backend: str | None) ->
     try:
         for role, earlier in reversed(list(run.earlier.items())):
             if earlier.measurement and (COMMIT_ROLES[role], backend) in workers.kept:
-                # An earlier model's blame adds little to its local errors, and costs most where batches are
-                # few.
-                job = Explain(batches, is_blamed=len(batches) > 1)
+                job = Explain(batches, is_blamed=False)  # its local errors are all that a change needs
                 (found,) = workers.follow_up(COMMIT_ROLES[role], backend, job)
                 found = found.replace(metrics=earlier.measurement.metrics)  # the head's code scored them
                 explained = explained.with_earlier(
