@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from nsreport.report.schema import Role
-from nsreport.tasks.task import DECODED, Task
+from nsreport.report.schema.measurement import DECODED
+from nsreport.tasks.task import Task
 
 _NEXT_TOKEN = ("ForCausalLM", "LMHeadModel")
 _OTHERS = (

@@ -10,7 +10,7 @@ from nsreport.report.schema import Role
 
 ANSWER_POSITIONS = {"start_logits": "start_positions", "end_logits": "end_positions"}
 # The outputs that are made from the model's own.
-TEXT, EMBEDDING, DECODED = "text", "embedding", "decoded_logits"
+TEXT, EMBEDDING = "text", "embedding"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import InputError
 from nsreport.inputs.batches import as_batches
+from nsreport.rendering.sections.diagnosis import first_step
 from tests.oracle import sqnr
 from tests.tasks.runs import current, in_shards, int8, noise, output
 
@@ -46,6 +47,7 @@ def test_a_quantized_cache_is_read_back_and_judged_against_a_model_that_had_none
     assert output(report, "decoded_logits").sqnr_db == approx(expected, abs=0.01)
     assert output(report, "logits").sqnr_db > 90
     assert (report.verdict, report.runs[0].change.output) == ("fail", "decoded_logits")
+    assert "KV cache" in first_step(report.runs[0]) and not report.runs[0].current.findings
     merged = in_shards(model, cached, [{"input_ids": each} for each in TOKENS.split(1)], 2, blame_batches=0)
     assert merged.outputs[1].sqnr_db == approx(expected, abs=0.01)
 

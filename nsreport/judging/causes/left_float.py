@@ -67,7 +67,7 @@ def _switched_off(measurement: Measurement) -> list[Finding]:
 
 def _much_float(measurement: Measurement) -> list[Finding]:
     part = float_part(measurement)
-    if part <= MUCH:
+    if part <= MUCH or measurement.suffers_from_cache:
         return []
     judged = _judged_matrices(measurement)
     floats = sorted((k for k in judged if k.weight_count and not k.quantized), key=lambda k: -k.weight_count)

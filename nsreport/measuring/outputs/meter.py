@@ -19,9 +19,10 @@ from nsreport.measuring.outputs.tokens.next_token import find_next_token
 from nsreport.measuring.outputs.tokens.token_text import TokenText
 from nsreport.measuring.outputs.values import CLASS_ROLES, value_sums
 from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
+from nsreport.report.schema.measurement import DECODED
 from nsreport.report.sums import add, add_optional
 from nsreport.runtimes.interface import Runner
-from nsreport.tasks.task import ANSWER_POSITIONS, DECODED
+from nsreport.tasks.task import ANSWER_POSITIONS
 
 _LONGEST_NAME = 200
 _DECODED = (

@@ -17,11 +17,12 @@ from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
 from nsreport.report.renaming import renamed
 from nsreport.report.schema import MeasuredOutput, Reading, Role, SkippedOutput
+from nsreport.report.schema.measurement import DECODED
 from nsreport.tasks import task_of
 from nsreport.tasks.detection import Detector, find_detector
 from nsreport.tasks.embeddings import Pooling
 from nsreport.tasks.speech import ctc_tokens
-from nsreport.tasks.task import DECODED, EMBEDDING, TEXT
+from nsreport.tasks.task import EMBEDDING, TEXT
 from nsreport.wording import listed
 
 

@@ -246,4 +246,5 @@ def _line_of(found: Figure, reason: Reason) -> Line:
 def _breached(line: Line, found: Figure, reason: Reason) -> Line:
     limit = line.limit_of(found.limit, on_change=found.change is not None, is_least=found.value < found.limit)
     limit += " than the reference" * (reason.against == "reference")
-    return replace(line, limits=(limit,), verdict=reason.verdict)
+    before = found.before if line.before is None and reason.against == "previous" else line.before
+    return replace(line, before=before, limits=(limit,), verdict=reason.verdict)

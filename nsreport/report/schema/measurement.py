@@ -37,6 +37,11 @@ from nsreport.report.schema.records import (
 from nsreport.report.schema.sampling import Sampling
 from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Score
 
+DECODED = "decoded_logits"
+"""The output of a candidate that reads its own cache back."""
+# The cache then makes more of the error than all the layers together.
+_DOUBLES_DB = 3
+
 Cause = Literal[
     "uncalibrated",
     "clipping",
@@ -248,6 +253,11 @@ class Measurement(Measured):
     @property
     def gated_outputs(self) -> list[Output]:
         return [output for output in self.outputs if output.reading.is_gated]
+
+    @property
+    def suffers_from_cache(self) -> bool:
+        figures = {output.name: output.gated_db or 0 for output in self.gated_outputs}
+        return DECODED in figures and figures[DECODED] < figures.get("logits", 0) - _DOUBLES_DB
 
     @property
     def worst_output(self) -> Output | None:

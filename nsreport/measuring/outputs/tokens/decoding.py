@@ -14,10 +14,11 @@ from nsreport.inputs.batch import Batch, Decoding
 from nsreport.measuring.loop import Loop
 from nsreport.measuring.outputs.leaves import Leaf, Leaves, stack
 from nsreport.report.schema import MeasuredOutput
+from nsreport.report.schema.measurement import DECODED
 from nsreport.runtimes.interface import Runner
 from nsreport.tasks import task_of
 from nsreport.tasks.speech import NO_TOKEN
-from nsreport.tasks.task import DECODED, TEXT
+from nsreport.tasks.task import TEXT
 
 _MOST_WRITTEN = 224
 _CACHED_SAMPLES, _CACHED_STEPS = 8, 16

@@ -17,6 +17,8 @@ from nsreport.wording import counted, listed
 def first_step(run: Run) -> str:
     """One sentence. Empty if there is nothing to do."""
     found = leading_findings(run) if run.verdict in ("warn", "fail") else []
+    if run.verdict in ("warn", "fail") and run.current and run.current.suffers_from_cache:
+        return "Give the KV cache more bits or smaller groups: most of the error arises when it is read back."
     if gap_as_culprit(run) and not any(each.cause == "runtime-differs" for each in found):
         return "Check how the model that ships is exported and run."
     if steps := _restoring(run):
