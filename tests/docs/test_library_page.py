@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 import nsreport
 from tests.docs.manual import blocks, text_of
 
@@ -7,6 +9,8 @@ PAGE = "docs/library.md"
 
 
 def test_the_examples_run_one_after_another(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("torchao.quantization")
+    capsys.readouterr()  # some releases print as they are imported
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks(PAGE, "python")), {})
     verdict, *layers, comparisons = capsys.readouterr().out.splitlines()
