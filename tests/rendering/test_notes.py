@@ -1,6 +1,6 @@
 import pytest
 
-from nsreport.rendering.html.from_markdown import markdown_to_html
+from nsreport.rendering.html.filters import markdown_to_html
 from tests.rendering.markup import Parsed
 
 

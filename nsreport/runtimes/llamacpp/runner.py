@@ -22,10 +22,12 @@ from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.interface import Runner, Taps
 from nsreport.runtimes.llamacpp.file import GgufFile
+from nsreport.runtimes.runtime import mapped
 
 # A build with BLAS multiplies larger batches in float, which decoding never does.
 _BATCH_TOKENS = 16
 _LEAST_CONTEXT = 512
+_TOKENIZER, _HEADER_BYTES = "tokenizer.ggml.model", 2**26
 _WEIGHTS_ONLY = "`--gguf-weights-only` judges the weights alone, which understates the error."
 
 
@@ -132,9 +134,14 @@ def _open(file: GgufFile, context: int, cache_type: str) -> Any:
     # Only flash attention reads quantized values.
     cache = {"type_k": kind, "type_v": kind, "flash_attn": cache_type.startswith(("q", "iq"))}
     sizes = {"n_ctx": context, "n_batch": _BATCH_TOKENS, "n_threads": threads, "n_threads_batch": threads}
+    with mapped(file.path) as content:
+        # It is given tokens and no text, so a file without a tokenizer will do.
+        facts = None if content.find(_TOKENIZER.encode(), 0, _HEADER_BYTES) >= 0 else {_TOKENIZER: "no_vocab"}
     with _logged(llama_cpp) as lines:
         try:
-            return llama_cpp.Llama(str(file.path), logits_all=True, verbose=False, **cache, **sizes)
+            return llama_cpp.Llama(
+                str(file.path), logits_all=True, verbose=False, kv_overrides=facts, **cache, **sizes
+            )
         except ValueError as error:
             causes = (line for line in lines if re.search("error|failed|does not", line))
             why = next(causes, str(error)).strip().rpartition("error loading model: ")[2]
