@@ -12,11 +12,10 @@ from nsreport.runtimes.torch.quantization.stored import unpack
 from nsreport.runtimes.torch.tracing.arguments import bind
 
 _INT16_MAX = 2**15 - 1
-_SAMPLES = 2
 
 
 def kernel_error(call: Call, result: Any) -> float:
-    """The energy of the differences beyond rounding, estimated from the batch's first samples."""
+    """The energy of the differences beyond rounding. A few samples may have nearly all of it."""
     if not call.name.startswith("quantized.") or "transpose" in call.name or "fp16" in call.name:
         return 0
     if call.kinds[0] not in ("conv", "linear") or call.kinds[1:] not in ((), ("relu",)):
@@ -28,7 +27,7 @@ def kernel_error(call: Call, result: Any) -> float:
         operand = torch.quantize_per_tensor_dynamic(operand, torch.quint8, False)
     if operand.ndim < 2 or not operand.numel():
         return 0
-    operand, actual = operand[:_SAMPLES], result[:_SAMPLES]
+    actual = result
     # Without VNNI, two products of an input and a weight are summed in 16 bits.
     if 2 * int(operand.int_repr().max()) * 128 <= _INT16_MAX:
         return 0
@@ -43,7 +42,7 @@ def kernel_error(call: Call, result: Any) -> float:
     else:
         tolerance = float(exact.abs().max()) / 255
     difference = (actual - exact).nan_to_num_(0, 0, 0)
-    return energy(difference.masked_fill_(difference.abs() < tolerance, 0)) * len(result) / len(actual)
+    return energy(difference.masked_fill_(difference.abs() < tolerance, 0))
 
 
 def _exact(call: Call, values: Tensor, packed: Any) -> Tensor:
