@@ -59,7 +59,12 @@ def test_a_saved_model_is_built_for_each_commit_and_named_where_it_is_not(projec
     assert code == 1, printed
     assert report["runs"][0]["change"]["drop_db"] == pytest.approx(drop_db, abs=0.01)
     assert report["base"]["gate_changes"] == [
-        {"what": "prepare", "before": "not set", "after": project.report()["options"]["prepare"]}
+        {
+            "what": "prepare",
+            "before": "not set",
+            "after": project.report()["options"]["prepare"],
+            "origin": "chosen",
+        }
     ]
     assert project.leftovers() == []
 

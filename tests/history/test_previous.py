@@ -45,7 +45,7 @@ def test_regression_in_a_package_is_seen_from_a_subfolder_by_two_runs_at_once(tm
         "missing": None,
         "shared_models": [],
         "other_inputs": None,
-        "gate_changes": [{"what": "max-drop", "before": "2", "after": "3.5"}],
+        "gate_changes": [{"what": "max-drop", "before": "2", "after": "3.5", "origin": "chosen"}],
         "changed_dependency_files": ["requirements-ci.txt"],
     }
     assert base in report["command"]
