@@ -19,5 +19,5 @@ def seeded():
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no core idles at the end."""
-    longest = ("test_under_act.py", "test_packaging.py", "test_examples.py")
+    longest = ("test_under_act.py", "test_packaging.py", "test_examples.py", "test_feature_pairs.py")
     items.sort(key=lambda item: item.path.name not in longest)

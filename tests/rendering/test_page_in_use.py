@@ -139,7 +139,7 @@ def test_a_link_shows_its_layer_in_the_whole_table_and_back_returns_to_the_searc
 def test_the_address_of_a_search_can_be_passed_on(visit):
     page = visit(reports.three_backends(), "#backend2-layers")
     page.locator(".backend input").fill("body.0")
-    other = visit(reports.three_backends(), "#" + page.url.partition("#")[2])
+    other = visit(reports.three_backends(), page.evaluate("location.hash"))
     expect(other.locator(".backend > summary")).to_be_in_viewport()
     expect(other.locator(".backend tr:visible summary > code")).to_have_text(["body.0.conv", "body.0:add"])
     assert len(shown_layers(other)) == 5

@@ -203,7 +203,11 @@ def test_a_healthy_model_is_described_as_it_was_made_and_measured_as_hooks_do(na
     candidate = row.quantize(model)
     result = measured(model, candidate, DATA)
     assert result.flow == row.flow
-    assert not result.findings and not result.doubts and not result.notes and not result.unmatched
+    # Two bits fall under the floor, and a run that fails is told why.
+    assert {each.cause for each in result.findings} <= (
+        {"weight-rounding"} if row.weights[-1] == "2" else set()
+    )
+    assert not result.doubts and not result.notes and not result.unmatched
     assert result.outputs[0].sqnr_db == approx(sqnr(outputs(model, DATA), outputs(candidate, DATA)), abs=0.01)
     assert total_share(result) == approx(1, abs=0.1) and min(layer.share for layer in result.layers) > -0.2
     found, bits = layers(result), int(row.weights[-1])
