@@ -68,7 +68,8 @@ def samples():
 def billion():
     """SAMPLES says how many texts; they go through the model one at a time."""
     specs = [f"benchmarks.llama:{name}" for name in ("reference", "candidate", "texts")]
-    peak, seconds, disk, report = build(specs, "--tokenizer=benchmarks.llama:tokenize")
+    floors = ("--min-agreement=0", "--min-sqnr=-100")  # random weights have no answers worth keeping
+    peak, seconds, disk, report = build(specs, "--tokenizer=benchmarks.llama:tokenize", *floors)
     current = report["runs"][0]["current"]
     print(
         f"{current['coverage']['weights'] / 1e9:.2f} billion weights, bfloat16 against int4, "
