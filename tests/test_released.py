@@ -47,6 +47,13 @@ def read_json(path):
     return json.loads(path.read_text("utf-8"))
 
 
+def assert_fits_the_schema(path):
+    schema = read_json(ROOT / "docs/report.schema.json")
+    jsonschema.validators.validator_for(schema)(schema).validate(
+        nsreport.read_report(path).model_dump(mode="json")
+    )
+
+
 def stored(name):
     return RELEASED / f"reports/{name}.json"
 
@@ -157,10 +164,7 @@ def test_a_report_loads_and_saves_with_every_field(name, tmp_path):
 
 @pytest.mark.parametrize("name", VERDICTS)
 def test_a_report_fits_the_published_schema_once_it_is_read(name):
-    schema = read_json(ROOT / "docs/report.schema.json")
-    jsonschema.validators.validator_for(schema)(schema).validate(
-        nsreport.read_report(stored(name)).model_dump(mode="json")
-    )
+    assert_fits_the_schema(stored(name))
 
 
 def gated_db(output):

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import jsonschema
 import pytest
 import torch
 
@@ -14,6 +13,7 @@ from nsreport.config.withheld import withheld
 from tests.test_released import (
     EXIT_CODES,
     ROOT,
+    assert_fits_the_schema,
     figures,
     in_format_2,
     judgement,
@@ -88,10 +88,7 @@ def test_rendering_in_place_keeps_the_only_copy_of_a_command_and_shows_its_diges
 
 @pytest.mark.parametrize("name", VERDICTS)
 def test_a_report_fits_the_published_schema_once_it_is_read(name):
-    schema = read_json(ROOT / "docs/report.schema.json")
-    jsonschema.validators.validator_for(schema)(schema).validate(
-        nsreport.read_report(stored(name)).model_dump(mode="json")
-    )
+    assert_fits_the_schema(stored(name))
 
 
 def gated_db(output):
