@@ -39,11 +39,12 @@ def command(
     A folder stands for every report.json below it. Exits as `nsreport build` does.
     """
     from nsreport.cli.finish import finish, finish_all
-    from nsreport.judging.model_shards import merge_models
-    from nsreport.judging.shards import merge_reports
+    from nsreport.judging.verdict import judge
     from nsreport.publishing import publish_all, report_paths, reporting_failure
     from nsreport.report.file import read_report
-    from nsreport.report.report_set import model_of, read_index
+    from nsreport.report.model_shards import merge_models
+    from nsreport.report.report_set import ReportSet, model_of, read_index
+    from nsreport.report.shards import merge_reports
 
     # A refusal must not overwrite one of the reports that it was given.
     results = report_paths(out)
@@ -56,9 +57,11 @@ def command(
         expected = _expected_backends(config, backends)
         if any(map(model_of, parts.values())):
             indexes = [index for file in files if (index := read_index(file.parent.parent))]
-            reports = merge_models(parts, indexes, expected, may_refuse=is_given)
+            merged = merge_models(parts, indexes, expected, may_refuse=is_given)
+            name = indexes[0].name if indexes else "nsreport"
+            reports = ReportSet(name, {model: judge(*each) for model, each in merged.items()})
             finish_all(publish_all(reports, out, Path(templates) if templates else None), out)
-        report = merge_reports(parts, expected.get("", ()))
+        report = judge(*merge_reports(parts, expected.get("", ())))
     finish(report, out, templates)
 
 

@@ -24,9 +24,10 @@ def command(path: Path, prepare: str | None) -> None:
     from nsreport.config.options import marked
     from nsreport.config.options.row import Mark
     from nsreport.config.withheld import restored, withheld
-    from nsreport.judging import verify
+    from nsreport.judging.verdict import judge
     from nsreport.masking import Secrets, named_in_command
     from nsreport.rendering.terminal import show_progress
+    from nsreport.report import verify
     from nsreport.report.file import read_report
     from nsreport.report.masked import masked
 
@@ -44,9 +45,9 @@ def command(path: Path, prepare: str | None) -> None:
             _say(f"  {key.replace('_', '-')}: {secrets.mask(text)}")
 
     with show_progress() as progress:
-        found = verify.with_stored_models(recorded, pipeline.build(options, progress, config=config), options)
+        found = pipeline.build(options, progress, config=config)
     # The recorded names are masked, and the figures are compared by name.
-    found = masked(found)
+    found = masked(judge(found, verify.with_stored_models(recorded, found), options))
     recorded = masked(recorded)
     if failure := verify.new_failure(recorded, found):
         raise ReportError(f"The run could not be repeated. {failure}")

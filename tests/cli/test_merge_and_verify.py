@@ -10,11 +10,12 @@ from click.testing import CliRunner
 
 from nsreport.cli import main
 from nsreport.errors import ReportError
-from nsreport.judging.shards import merge_reports
-from nsreport.judging.verify import differing_conditions, differing_figures
+from nsreport.judging.verdict import judge
 from nsreport.publishing import error_report
 from nsreport.report.file import read_report
 from nsreport.report.schema import Report
+from nsreport.report.shards import merge_reports
+from nsreport.report.verify import differing_conditions, differing_figures
 from tests.projects import CONFIG, MODELS, Project, plain_sqnr_db
 
 
@@ -73,7 +74,7 @@ def test_backends_merge_in_one_order_whatever_order_they_come_in(project):
     other = altered(project, "whole", {"runs.0.backend": "x86", "options.backends": ["x86"]})
     parts = {"1": read_report("parts/1/report.json"), "2": read_report("parts/2/report.json"), "0": other}
     for order in itertools.permutations(parts.items()):
-        merged = merge_reports(dict(order))
+        merged = judge(*merge_reports(dict(order)))
         assert [run.backend for run in merged.runs] == merged.options["backends"] == ["x86", "qnnpack"]
         assert merged.command[-4:] == ["--backend", "x86", "--backend", "qnnpack"]
 
@@ -115,10 +116,10 @@ def test_missing_shard_replaces_a_stale_report_but_never_a_given_one(project, tm
 def test_failed_job_makes_an_error_report_that_tells_its_reason(project):
     first = read_report("parts/1/report.json")
     died = altered(project, "parts/2", {"runs.0.current": None, "runs.0.error": "Killed.", "inputs": {}})
-    merged = merge_reports({"a": first, "b": died})
+    merged = judge(*merge_reports({"a": first, "b": died}))
     assert (merged.verdict, merged.runs[0].error) == ("error", "Shard 2/2: Killed.")
     for parts in ({"a": first}, {}):
-        merged = merge_reports({**parts, "b": error_report("Bad flag.")})
+        merged = judge(*merge_reports({**parts, "b": error_report("Bad flag.")}))
         assert (merged.verdict, merged.error) == ("error", "Bad flag.")
 
 

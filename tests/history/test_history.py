@@ -14,12 +14,12 @@ from nsreport.errors import ConfigError, ReportError
 from nsreport.history.checkout.tree import check_out
 from nsreport.history.configurations import gate_changes
 from nsreport.history.earlier import History
-from nsreport.judging import verify
-from nsreport.judging.shards import merge_reports
 from nsreport.judging.verdict import judge
 from nsreport.rendering import render_comment
+from nsreport.report import verify
 from nsreport.report.provenance import blank_report
 from nsreport.report.schema import MeasuredRun
+from nsreport.report.shards import merge_reports
 from nsreport.workers.processes import Workers
 from tests.projects import CONFIG, MODELS, Project, plain_sqnr_db
 
@@ -212,7 +212,7 @@ def test_shards_merge_to_the_drop_and_the_drift_of_a_whole_run(is_stored):
         parts[str(index)] = judge(shard, [run], Options.model_validate(shard.options))
         assert (parts[str(index)].runs[0].change is None) == is_stored
 
-    (run,) = merge_reports(parts).runs
+    (run,) = judge(*merge_reports(parts)).runs
 
     assert run.previous.samples == run.anchor.measurement.samples == whole.inputs.samples
     assert (run.change.drop_db, run.anchor.drift.drop_db) == pytest.approx((0, 0), abs=1e-3)
@@ -224,7 +224,7 @@ def test_verify_needs_no_stored_file_and_sees_an_edited_drift(reports):
     )
     options = verify.options_to_repeat(recorded)
     assert (options.previous, options.anchor, options.base_ref) == (None, None, None)
-    found = verify.with_stored_models(recorded, reports[5], options)
+    found = judge(reports[5], verify.with_stored_models(recorded, reports[5]), options)
     assert (verify.new_failure(recorded, found), list(verify.differing_figures(recorded, found))) == (
         None,
         [],

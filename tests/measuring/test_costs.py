@@ -12,8 +12,8 @@ import nsreport
 from nsreport.config.file import load_options
 from nsreport.config.options import Options
 from nsreport.errors import ConfigError, InputError
-from nsreport.judging import verify
 from nsreport.measuring.plain.latency import summarize
+from nsreport.report import verify
 from nsreport.report.file import read_report
 from tests.heads import Heads, X, current, int8, ruined, said
 from tests.oracle import sqnr

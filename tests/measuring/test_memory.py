@@ -9,9 +9,9 @@ from pytest import approx
 from torch import nn
 
 import nsreport
-from nsreport.judging.verify import options_to_repeat
 from nsreport.measuring.blame import widening
 from nsreport.measuring.layers.store import Store
+from nsreport.report.verify import options_to_repeat
 from nsreport.runtimes.torch import runner
 from tests import flows
 from tests.oracle import measured

@@ -14,7 +14,6 @@ from nsreport.config.options import Options
 from nsreport.errors import ConfigError
 from nsreport.inputs.batch import Batch
 from nsreport.judging.figures.measurement import judge_measurement
-from nsreport.judging.verify import differing_figures, options_to_repeat
 from nsreport.measuring import comparison
 from nsreport.measuring.comparison import Models
 from nsreport.measuring.earlier import measure_earlier
@@ -22,6 +21,7 @@ from nsreport.measuring.loop import Loop
 from nsreport.measuring.reference_results import ReferenceResults
 from nsreport.rendering.markdown.documents import render_comment
 from nsreport.report.sums import add
+from nsreport.report.verify import differing_figures, options_to_repeat
 from tests import flows
 from tests.matching.test_pairing import Formula
 from tests.oracle import layers, measured, outputs, sqnr, tapped

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
-from nsreport.judging.verdict import judge
 from nsreport.report.schema import Earlier, MeasuredRun, Measurement, Record, Report, Run, Sampling
 from nsreport.report.schema.records import Verified, rules_of
 
@@ -43,15 +42,13 @@ def options_to_repeat(report: Report) -> Options:
     return Options.model_validate({**report.options, **changes, "notes": None, "templates": None})
 
 
-def with_stored_models(recorded: Report, found: Report, options: Options) -> Report:
-    """What came from a stored report cannot be measured again, so the recorded copy is judged against."""
-    if len(found.runs) != len(recorded.runs):
-        return found
+def with_stored_models(recorded: Report, found: Report) -> list[MeasuredRun]:
+    """The runs that were found, beside the recorded copy of each stored model, which cannot run again."""
     runs: list[MeasuredRun] = list(found.runs)
-    for at, old in enumerate(recorded.runs):
+    for at, old in enumerate(recorded.runs[: len(runs)]):
         for role, earlier in old.earlier.items():
             runs[at] = runs[at].with_earlier(role, earlier) if earlier.machine else runs[at]
-    return judge(found, runs, options)
+    return runs
 
 
 def new_failure(recorded: Report, found: Report) -> str | None:

@@ -1,24 +1,30 @@
-"""Joins the reports of a job matrix into the report that one run would have given."""
+"""Joins the reports of a job matrix into the sums that one run would have given."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import NamedTuple
 
 from nsreport.config.backends import UNNAMED, in_usual_order
 from nsreport.config.command import command_for_whole
 from nsreport.config.options import Options
 from nsreport.errors import ReportError
-from nsreport.judging.verdict import judge
 from nsreport.report.schema import EarlierRole, Measured, MeasuredEarlier, MeasuredRun, Report
 from nsreport.report.sums import add
 
-_Item = TypeVar("_Item")
 _SAME_COMMAND = "Run every job of the matrix with the same command on the same commit."
 _SAME_MODELS = "Make the factories deterministic, and pin the instruction set with `--backend x86:avx2`."
 _EARLIER: dict[EarlierRole, str] = {"previous": "previous models", "anchor": "anchors"}
 _NO_REPAIR = "`--suggest` measures no repair in shards. Run it without `--shard`."
+
+
+class Unjudged(NamedTuple):
+    """The arguments of `judge`, which makes the figures and the verdict."""
+
+    report: Report
+    runs: Sequence[MeasuredRun]
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class _Shard:
         return f"Shard {self.index}/{self.count}: {message}" if self.count > 1 else message
 
 
-def merge_reports(parts: Mapping[str, Report], expected: Sequence[str] = ()) -> Report:
+def merge_reports(parts: Mapping[str, Report], expected: Sequence[str] = ()) -> Unjudged:
     """`parts` are by their names in messages. A part that failed gives an error report; a misfit raises.
 
     `expected` are the backends that the configuration asks for.
@@ -43,7 +49,7 @@ def merge_reports(parts: Mapping[str, Report], expected: Sequence[str] = ()) -> 
     if not described:
         name = next((report.name for report in parts.values() if report.options), "nsreport")
         message = "\n".join(failures) or "These reports hold no runs."
-        return judge(Report(verdict="error", runs=[], name=name, error=message), [], Options())
+        return Unjudged(Report(verdict="error", runs=[], name=name, error=message), [], Options())
     _check_one_matrix(described)
 
     by_backend = _by_backend(described)
@@ -64,7 +70,7 @@ def merge_reports(parts: Mapping[str, Report], expected: Sequence[str] = ()) -> 
         "dirty": any(report.dirty for report in reports),
         "notes": list(dict.fromkeys(notes)),
     }
-    return judge(first.replace(**whole), runs, options)
+    return Unjudged(first.replace(**whole), runs, options)
 
 
 def _shard_of(report: Report) -> tuple[int, int]:
@@ -148,7 +154,7 @@ def _merged_earlier(role: EarlierRole, backend: str, shards: Sequence[_Shard]) -
 
 
 def _merged(measurements: Iterable[Measured | None]) -> Measured | None:
-    """The shards are in order. The result holds sums; `judge` makes its figures."""
+    """The shards are in order."""
     present = list(filter(None, measurements))
     readings = {output.name: output.reading for each in present for output in each.outputs}
     for output in (o for each in present for o in each.outputs if o.reading != readings[o.name]):
@@ -205,7 +211,7 @@ def _digests(measurement: Measured | None) -> tuple[str, str]:
     return candidate, reference
 
 
-def _require_same(what: str, values: Sequence[tuple[str, _Item]], advice: str) -> None:
+def _require_same(what: str, values: Sequence[tuple[str, object]], advice: str) -> None:
     for source, value in values[1:]:
         if value != values[0][1]:
             raise ReportError(

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from nsreport.config.options import Options
 from nsreport.errors import ReportError
-from nsreport.judging.shards import merge_reports
-from nsreport.report.report_set import ReportIndex, ReportSet, failed_model, model_of
+from nsreport.report.report_set import ReportIndex, failed_model, model_of
 from nsreport.report.schema import Report
+from nsreport.report.shards import Unjudged, merge_reports
 
 
 def merge_models(
@@ -13,7 +14,7 @@ def merge_models(
     indexes: Sequence[ReportIndex],
     backends: Mapping[str, Sequence[str]],
     may_refuse: bool,
-) -> ReportSet:
+) -> dict[str, Unjudged]:
     """A model whose parts do not fit gets an error report, or with `may_refuse` raises."""
     unnamed = {source: report for source, report in parts.items() if not model_of(report)}
     for source, report in unnamed.items():
@@ -29,10 +30,15 @@ def merge_models(
             if not own:
                 raise ReportError("No job has left a report of this model. Give every job's whole folder.")
             # A job that failed before it came to any model has failed for each.
-            report = merge_reports(own | unnamed, backends.get(name, ()))
+            merged[name] = merge_reports(own | unnamed, backends.get(name, ()))
         except ReportError as error:
             if may_refuse:
                 raise
-            report = failed_model(name, str(error))
-        merged[name] = report if report.runs else failed_model(name, report.error or "")
-    return ReportSet(indexes[0].name if indexes else "nsreport", merged)
+            merged[name] = _failed(name, str(error))
+        if not merged[name].runs:
+            merged[name] = _failed(name, merged[name].report.error or "")
+    return merged
+
+
+def _failed(model: str, message: str) -> Unjudged:
+    return Unjudged(failed_model(model, message), [], Options())
