@@ -34,7 +34,6 @@ def command(
     from nsreport.github.commands import as_inert_line
     from nsreport.github.event import read_event
     from nsreport.github.showing.sticky import distrust, publish_comment
-    from nsreport.judging.news import has_news
     from nsreport.rendering import render_comment_of_all
     from nsreport.report.masked import masked
     from nsreport.report.report_set import read_reports
@@ -44,7 +43,7 @@ def command(
         event = read_event(os.environ)
         shown = reports.map(distrust) if event.payload.workflow_run else reports
         text = render_comment_of_all(shown, artifact_url, templates)
-        create = when == "always" or any(map(has_news, reports.reports.values()))
+        create = when == "always" or reports.has_news
         outcome = publish_comment(event, reports.name, text, create=create, author=author)
     except NsreportError as error:
         raise NsreportError(as_inert_line(str(error))) from None

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nsreport.judging.news import has_news
 from nsreport.progress import Progress, silent
 from nsreport.rendering.sections import overview
 from nsreport.rendering.sections.headline import Headline
@@ -96,7 +95,7 @@ def print_summary_of_all(reports: ReportSet, out: Path) -> None:
     if reports.single:
         return print_summary(reports.single, out)
     for model, report in models_worst_first(reports).items():
-        if has_news(report):
+        if report.has_news:
             print_summary(report, out / model)
             _print("")
     _print_headline(models_headline(reports))

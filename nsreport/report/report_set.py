@@ -54,6 +54,10 @@ class ReportSet:
     def verdict(self) -> Verdict:
         return min((report.verdict for report in self.reports.values()), key=WORST_FIRST.index)
 
+    @property
+    def has_news(self) -> bool:
+        return any(report.has_news for report in self.reports.values())
+
     def map(self, change: Callable[[Report], Report]) -> "ReportSet":
         return ReportSet(self.name, {model: change(report) for model, report in self.reports.items()})
 

@@ -2,7 +2,6 @@ import pytest
 
 from nsreport.github.api import Api, GitHubError
 from nsreport.github.showing.sticky import publish_comment
-from nsreport.judging.news import has_news
 from nsreport.report import schema
 from tests.github import world
 from tests.github.mock_github import TOKEN, Fault
@@ -118,7 +117,7 @@ def test_without_news_no_comment_is_posted_but_an_old_one_is_updated(github, eve
     ],
 )
 def test_only_an_unchanged_pass_is_no_news(run, expected):
-    assert has_news(world.report(run)) is expected
+    assert world.report(run).has_news is expected
 
 
 def test_a_body_over_the_limit_is_refused_before_it_is_sent(github, event):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import get_args
 
 from nsreport.github.commands import Annotation, Level
-from nsreport.judging.news import has_news
 from nsreport.rendering.sections.models import models_worst_first
 from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import LayerChange, Report, Run
@@ -36,7 +35,7 @@ def annotations_of_all(reports: ReportSet, folder: str = ".") -> list[Annotation
 
 def choose_annotations(report: Report, folder: str = ".") -> list[Annotation]:
     """`folder` is the working directory, relative to the repository's root."""
-    if not has_news(report):
+    if not report.has_news:
         return []
     culprits = [found for run in report.runs for found in _culprits(run, folder)]
     findings = [found for run in report.runs for found in _findings(run, folder)]

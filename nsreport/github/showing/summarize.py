@@ -7,7 +7,6 @@ from nsreport.github.commands import Annotation, annotate, commands_stopped, set
 from nsreport.github.job_plan import JobPlan
 from nsreport.github.produce import not_measured
 from nsreport.github.showing.annotations import annotations_of_all
-from nsreport.judging.news import has_news
 from nsreport.rendering import render_comment_of_all, render_markdown_of_all
 from nsreport.report.file import write_atomically
 from nsreport.report.masked import masked
@@ -44,7 +43,7 @@ def summarize(plan: JobPlan, artifact_url: str | None) -> None:
         for annotation in annotations_of_all(reports, plan.subproject):
             annotate(annotation)
     if plan.when != "never" and not plan.shard:
-        is_news = any(map(has_news, reports.reports.values()))
+        is_news = reports.has_news
         outputs["comment"] = "create" if plan.when == "always" or is_news else "update"
     set_outputs(outputs)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from nsreport.judging.news import has_news
 from nsreport.rendering.markdown.documents import (
     COMMENT_LIMIT,
     TEMPLATES,
@@ -57,7 +56,7 @@ def _fit(
 ) -> str:
     """The models that changed share the room that the table leaves. Where it is short, the worst get it."""
     templates, rows = TEMPLATES.overridden_by(overrides), models_table(reports)
-    changed = {model: report for model, report in models_worst_first(reports).items() if has_news(report)}
+    changed = {model: report for model, report in models_worst_first(reports).items() if report.has_news}
 
     def document(views: list[ModelView]) -> str:
         context = {"headline": models_headline(reports), "table": rows, "artifact_url": link}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from nsreport.judging.news import has_news
 from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, tags
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.rendering.sections.overview import SUMMARY_COLUMNS, errors, summary_cells
@@ -26,7 +25,7 @@ def models_worst_first(reports: ReportSet) -> dict[str, Report]:
     def rank(item: tuple[str, Report]) -> tuple[int, float, bool]:
         report = item[1]
         drops = (run.change.drop_db or 0 for run in report.runs if run.change)
-        return WORST_FIRST.index(report.verdict), -round(max([0.0, *drops]), 1), not has_news(report)
+        return WORST_FIRST.index(report.verdict), -round(max([0.0, *drops]), 1), not report.has_news
 
     return dict(sorted(reports.reports.items(), key=rank))
 

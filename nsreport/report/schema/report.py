@@ -11,6 +11,7 @@ from nsreport.report.schema.reasons import EarlierRole, Reason, Verdict
 from nsreport.report.schema.records import Record, Sums
 
 FORMAT = 2
+_VISIBLE_DROP_DB = 0.05
 OtherInputs = Literal["preprocessing", "samples"]
 _Earlier = TypeVar("_Earlier", bound="MeasuredEarlier")
 
@@ -178,6 +179,17 @@ class Report(Record):
         """Where the earlier models come from."""
         found: dict[EarlierRole, Base | None] = {"previous": self.base, "anchor": self.anchor}
         return {role: base for role, base in found.items() if base}
+
+    @property
+    def has_news(self) -> bool:
+        """False only for a pass in which nothing that a reviewer could see has changed."""
+        return self.verdict != "pass" or any(
+            change is None
+            or change.drop_db is None
+            or abs(change.drop_db) >= _VISIBLE_DROP_DB
+            or change.layers
+            for change in (run.change for run in self.runs)
+        )
 
     def with_source(self, role: EarlierRole, source: Base) -> "Report":
         return self.replace(**{"base" if role == "previous" else "anchor": source})
