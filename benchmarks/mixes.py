@@ -17,9 +17,9 @@ from examples.language.models import NAME, float_model
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.loop import Loop
+from nsreport.rendering.terminal.tuning import describe_tuning
 from nsreport.repairing.mixing import Mixer
 from nsreport.repairing.result import Goal
-from nsreport.repairing.summary import describe_tuning
 from nsreport.repairing.trials import Trials
 
 SAMPLES, TOKENS, BATCH_SIZE = 16, 128, 8

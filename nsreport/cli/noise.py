@@ -16,8 +16,8 @@ def command(seeds: int, **flags: Any) -> None:
     It takes the options of `build`, measures the work tree alone, and writes no report.
     """
     from nsreport.judging.noise import noise_of
-    from nsreport.rendering.noise import describe_noise
     from nsreport.rendering.terminal import show_progress
+    from nsreport.rendering.terminal.noise import describe_noise
     from nsreport.workers.reseeding import measure_seeds
 
     options = read_options(flags)

@@ -51,8 +51,8 @@ def command(
     goal is reached and confirmed on other batches, and 1 if it is not.
     """
     from nsreport.rendering.terminal import show_progress
+    from nsreport.rendering.terminal.tuning import describe_tuning
     from nsreport.repairing.result import Goal
-    from nsreport.repairing.summary import describe_tuning
     from nsreport.report.file import write_atomically
     from nsreport.workers.jobs import Tune
     from nsreport.workers.prepare import run_prepare

@@ -11,7 +11,7 @@ from scipy import stats
 
 import nsreport
 from nsreport.judging.noise import noise_of, student_quantile
-from nsreport.rendering.noise import describe_noise
+from nsreport.rendering.terminal.noise import describe_noise
 from tests import flows
 from tests.heads import current
 from tests.oracle import outputs, sqnr

@@ -11,11 +11,11 @@ from nsreport.config.options import Options
 from nsreport.errors import ConfigError, SpecError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.loop import Loop
+from nsreport.rendering.terminal.tuning import describe_tuning
 from nsreport.repairing.knapsack import Frontier
 from nsreport.repairing.layer_groups import find_groups
 from nsreport.repairing.mixing import Mixer
 from nsreport.repairing.result import Goal, Trial, Tuning
-from nsreport.repairing.summary import describe_tuning
 from nsreport.repairing.trials import Trials
 from tests import flows
 from tests.oracle import measured, outputs, sqnr

@@ -14,8 +14,8 @@ from nsreport.config.options import Options
 from nsreport.errors import SpecError
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.loop import Loop
+from nsreport.rendering.terminal.tuning import describe_tuning
 from nsreport.repairing.suggestion import suggest_repair
-from nsreport.repairing.summary import describe_tuning
 from nsreport.repairing.trials import Trials
 from nsreport.repairing.tuning import tune
 from tests import flows

@@ -1,22 +1,17 @@
-"""Progress and the short summary."""
+"""The short summary of a report."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from nsreport.progress import Progress, silent
 from nsreport.rendering.sections import overview
 from nsreport.rendering.sections.headline import Headline
 from nsreport.rendering.sections.models import models_headline, models_table, models_worst_first
-from nsreport.rendering.sections.section import Bar, Cell, Section, cut_all, listing
-from nsreport.rendering.text import pieces, plain, visible_lines, without_workflow_commands
+from nsreport.rendering.sections.section import Section, cut_all, listing
+from nsreport.rendering.terminal.tables import table_lines
+from nsreport.rendering.text import pieces, visible_lines, without_workflow_commands
 from nsreport.rendering.view import view_of
 from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import Report
@@ -24,38 +19,6 @@ from nsreport.wording import visible
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "red"}
 _ROWS = 5
-_NEVER_WRAPS = 1_000_000
-
-
-@contextmanager
-def show_progress() -> Iterator[Progress]:
-    """One line on stderr that vanishes at the end; nothing where stderr is not a terminal."""
-    if not sys.stderr.isatty():
-        yield silent
-        return
-    from rich import progress
-
-    display = progress.Progress(
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    )
-
-    def report(stage: str, done: int, total: int) -> None:
-        shown = [(task.description, task.total) for task in display.tasks]
-        if shown != [(visible(stage), total or None)]:
-            for task_id in display.task_ids:
-                display.remove_task(task_id)
-            display.add_task(visible(stage), total=total or None)
-        display.update(display.task_ids[0], completed=done)
-
-    with display:
-        yield report
 
 
 def print_summary(report: Report, out: Path | None = None) -> None:
@@ -113,7 +76,7 @@ def _print_section(section: Section) -> None:
         _print(_sentence(section.title) + (f" ({section.badge})" if section.badge else ""), bold=True)
     lines = [_sentence(paragraph) for paragraph in section.paragraphs]
     lines += [f"- {_sentence(bullet)}" for bullet in section.bullets]
-    lines += _table_lines(section)
+    lines += table_lines(section)
     lines += [f"… and {section.omitted:,} more"] if section.omitted else []
     lines += visible_lines(section.block).split("\n") if section.block else []
     lines += [_sentence(section.footnote)] if section.footnote else []
@@ -121,25 +84,9 @@ def _print_section(section: Section) -> None:
         _print(f"  {line}")
 
 
-def _table_lines(section: Section) -> list[str]:
-    if not section.rows:
-        return []
-    table = Table(box=None, pad_edge=False)
-    for column in section.columns:
-        table.add_column(Text(column.title), justify="right" if column.numeric else "left", no_wrap=True)
-    for row in section.rows:
-        table.add_row(*(Text(_cell(cell)) for cell in row))
-    lines = Console(width=_NEVER_WRAPS, height=1).render_lines(table, pad=False)
-    return ["".join(segment.text for segment in line).rstrip() for line in lines]
-
-
 def _sentence(text: str) -> str:
     """Names keep their backticks, as a layer may be called `0` or `output`."""
     return "".join(f"`{part}`" if is_name else part for is_name, part in pieces(text))
-
-
-def _cell(cell: Cell) -> str:
-    return f"{cell.letters} {cell.label}" if isinstance(cell, Bar) else plain(cell)
 
 
 def _print(text: str, *, bold: bool = False, colour: str | None = None) -> None:

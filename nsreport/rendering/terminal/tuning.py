@@ -2,25 +2,16 @@
 
 from collections import Counter
 
+from nsreport.rendering.sections.section import figure, table
+from nsreport.rendering.terminal.tables import table_lines
 from nsreport.repairing.result import Trial, Tuning
 from nsreport.wording import counted
 
 
 def describe_tuning(tuning: Tuning) -> str:
     trials = sorted([*tuning.starts, *tuning.trials], key=lambda trial: trial.weight_bytes)
-    rows = [
-        ["", "weights", "estimate", "SQNR", "KL", "held out", "layers"],
-        *(_row(k, tuning) for k in trials),
-    ]
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    aligned = [
-        [
-            (cell.ljust if column[0] in ("", "layers") else cell.rjust)(max(map(len, column)))
-            for cell in column
-        ]
-        for column in columns
-    ]
-    lines = ["  ".join(row).rstrip() for row in zip(*aligned, strict=True)]
+    figures = map(figure, ("Weights", "Estimate", "SQNR", "KL", "Held out"))
+    lines = table_lines(*table("", ["Build", *figures, "Layers"], [_row(each, tuning) for each in trials]))
     used = counted(tuning.search_samples, "sample")
     lines += ["", f"The search used {used}, and {tuning.held_out_samples:,} more were held out."]
     target, chosen = tuning.goal.target_db, tuning.chosen
@@ -51,7 +42,7 @@ def _row(trial: Trial, tuning: Tuning) -> list[str]:
         "" if trial.kl is None else f"{trial.kl:.3g}",
         _decibels(trial.held_out_db),
         ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
-        + "  <- chosen" * (trial == tuning.chosen),
+        + " <- chosen" * (trial == tuning.chosen),
     ]
 
 

@@ -3,6 +3,8 @@
 import statistics
 
 from nsreport.judging.noise import Noise
+from nsreport.rendering.sections.section import figure, table
+from nsreport.rendering.terminal.tables import table_lines
 from nsreport.wording import counted, name, visible
 
 _INDEPENDENT = (
@@ -22,8 +24,8 @@ def describe_noise(noise: Noise, max_drop: float) -> str:
     lines = []
     for spread in noise.spreads[:1]:
         figures = list(spread.figures_db.values())
-        lines += [f"{'seed':>10}  {'SQNR':>9}"]
-        lines += [f"{seed:>10}  {figure:>6.2f} dB" for seed, figure in spread.figures_db.items()]
+        rows = [[str(seed), f"{db:.2f} dB"] for seed, db in spread.figures_db.items()]
+        lines += table_lines(*table("", [figure("Seed"), figure("SQNR")], rows))
         lines += [
             "",
             f"{visible(name(spread.output))} lies from {min(figures):.2f} to {max(figures):.2f} dB, "
