@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from nsreport.graph.nests import tensors_in
 
 
@@ -30,8 +32,21 @@ class Batch:
     notes: tuple[str, ...] = ()
     """What was assumed in reading it."""
     decoding: Decoding | None = None
+    is_listed: bool = False
+    """The samples are the items of a list, as a detector takes its images."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    @property
+    def main_argument(self) -> Any:
+        """The first that holds a tensor."""
+        return next((value for value in (*self.args, *self.kwargs.values()) if tensors_in(value)), None)
 
     @property
     def size(self) -> int:
-        """The length of the first tensor's first axis."""
-        return next((len(t) for t in tensors_in((self.args, dict(self.kwargs))) if t.ndim), 1)
+        """The number of samples."""
+        if self.is_listed:
+            return len(self.main_argument or ())
+        return next((len(tensor) for tensor in self.tensors if tensor.ndim), 1)

@@ -94,6 +94,7 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
     # A generator may fill one buffer again and again.
     copy = not is_block and not isinstance(source, list | tuple)
     allowance = _Allowance(options.max_samples, may_be_endless=not _has_length(source))
+    is_listed = False
     for index, encoded in enumerate(items):
         item, labels = cutting.to_tensors((encoded.item, encoded.labels), copy=copy)
         with _naming("The input" if is_block else f"Batch {index} of the inputs"):
@@ -104,7 +105,9 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
             cutting.check_has_data(batch)
             if isinstance(encoded.item, NamedArrays):
                 batch = _by_position(batch, parameters)
-            batch = _with_names_and_notes(batch, encoded)
+            # The first batch decides, since a shorter last one may look like either.
+            is_listed = is_listed if index else cutting.lists_its_samples(batch, parameters)
+            batch = _with_names_and_notes(replace(batch, is_listed=is_listed), encoded)
             batch = padded_on_the_right(batch) if moves_padding else batch
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             if encoded.is_text and not options.batch_size:

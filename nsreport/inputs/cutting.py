@@ -1,7 +1,9 @@
 """The tensors inside a batch: converting them, counting them and cutting them along the first axis."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,9 @@ import torch
 from nsreport.errors import InputError
 from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.parameters import Parameters
+
+_COLOUR_CHANNELS = 3
 
 
 def to_tensors(value: Any, *, copy: bool = False) -> Any:
@@ -72,32 +77,53 @@ def cut(batch: Batch, size: int) -> Iterator[Batch]:
 def take_rows(batch: Batch, rows: slice) -> Batch:
     total = batch.size
 
-    def take(leaf: Any) -> Any:
-        return leaf[rows] if (len(leaf) if is_text(leaf) else _length(leaf)) == total else leaf
+    def take(value: Any, is_listed: bool = batch.is_listed) -> Any:
+        if _has_items(value, total) and (is_listed or is_text(value)):
+            return value[rows]
+        return map_tensors(lambda tensor: tensor[rows] if _length(tensor) == total else tensor, value)
 
-    # Labels may be a list with a name or a record for each sample.
-    is_listed = isinstance(batch.labels, list | tuple) and len(batch.labels) == total
-    labels = batch.labels[rows] if is_listed else map_tensors(take, batch.labels)
-    kwargs = {
-        key: take(value) if is_text(value) else map_tensors(take, value)
-        for key, value in batch.kwargs.items()
-    }
-    return Batch(map_tensors(take, batch.args), kwargs, labels, batch.names[rows], batch.notes)
+    return replace(
+        batch,
+        args=tuple(map(take, batch.args)),
+        kwargs={key: take(value) for key, value in batch.kwargs.items()},
+        labels=take(batch.labels, is_listed=True),
+        names=batch.names[rows],
+    )
+
+
+def lists_its_samples(batch: Batch, parameters: Parameters) -> bool:
+    """Whether the main argument has an item for each sample, and not several tensors for the whole batch."""
+    items = batch.main_argument
+    if not isinstance(items, list | tuple) or not all(map(tensors_in, items)):
+        return False
+    shapes = [tensors_in(item)[0].shape for item in items]
+    if len({len(shape) for shape in shapes}) > 1 or not shapes[0]:
+        return False
+    named = {**dict(zip(parameters.positional, batch.args, strict=False)), **batch.kwargs}
+    is_named = any(value is items and re.search("image|img", name) for name, value in named.items())
+    lengths = {shape[0] for shape in shapes}
+    are_images = len(shapes[0]) == 3 and (is_named or lengths == {_COLOUR_CHANNELS})
+    # Tensors for the whole batch would agree on its size.
+    return are_images or len(lengths - {1}) > 1
 
 
 def _odd_length(batch: Batch) -> int | None:
     """A first axis that is neither one entry a sample nor one entry for them all."""
-    lengths = map(_length, tensors_in(_parts(batch)))
     size = batch.size
-    return next((length for length in lengths if length not in (1, size)), None)
+    stacked = [value for value in _parts(batch) if not (batch.is_listed and _has_items(value, size))]
+    return next((length for length in map(_length, tensors_in(stacked)) if length not in (1, size)), None)
 
 
-def _length(leaf: object) -> int:
-    return len(leaf) if isinstance(leaf, torch.Tensor) and leaf.ndim else 1
+def _has_items(value: object, count: int) -> bool:
+    return isinstance(value, list | tuple) and len(value) == count
 
 
-def _parts(batch: Batch) -> tuple[Any, ...]:
-    return batch.args, dict(batch.kwargs), batch.labels if isinstance(batch.labels, torch.Tensor) else None
+def _length(tensor: torch.Tensor) -> int:
+    return len(tensor) if tensor.ndim else 1
+
+
+def _parts(batch: Batch) -> list[Any]:
+    return [*batch.args, *batch.kwargs.values(), batch.labels if torch.is_tensor(batch.labels) else None]
 
 
 def _from_numpy(array: "np.ndarray[Any, Any]") -> Any:

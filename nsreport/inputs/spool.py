@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import overload
 
@@ -60,7 +61,8 @@ class SpooledBatches(Sequence[Batch]):
         if isinstance(index, slice):
             return [self[position] for position in range(self._count)[index]]
         # This run wrote the file itself, and a batch may hold the user's own classes.
-        return Batch(*torch.load(_path(self._folder, range(self._count)[index]), weights_only=False))
+        batch: Batch = torch.load(_path(self._folder, range(self._count)[index]), weights_only=False)
+        return batch
 
 
 def _path(folder: Path, index: int) -> Path:
@@ -69,10 +71,10 @@ def _path(folder: Path, index: int) -> Path:
 
 def _write(batch: Batch, path: Path) -> Batch:
     # torch.save writes all of a view's storage; a clone has only its own values.
-    parts = map_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
+    args, kwargs, labels = map_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
     try:
-        torch.save((*parts, batch.names, (), batch.decoding), content)
+        torch.save(replace(batch, args=args, kwargs=kwargs, labels=labels, notes=()), content)
     except Exception as problem:
         raise InputError(
             f"A batch cannot be saved for the workers: {first_line(problem).rstrip('.')}. "

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from nsreport.config.options import Options
 from nsreport.errors import InputError
+from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batches import as_batches, load_batches
 
 X = torch.arange(30.0).reshape(10, 3)
@@ -179,6 +180,40 @@ def test_cutting_shares_what_has_no_sample_axis():
         (6, 1, 2.5),
         (4, 1, 2.5),
     ]
+
+
+def takes_images(images, targets=None): ...
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+@pytest.mark.parametrize("form", [list, tuple, lambda items: [{"image": item} for item in items]])
+@pytest.mark.parametrize(("model", "channels"), [(takes_lengths, 3), (takes_images, 1)])
+def test_each_image_of_a_list_is_a_sample(model, channels, form, count):
+    images = [torch.full((channels, 8 + index, 8), index) for index in range(count)]
+    targets = [{"boxes": torch.zeros(index, 4)} for index in range(count)]
+    source = [(form(images), targets)] * 2
+    assert [batch.size for batch in read(source, model)] == [count, count]
+    batches = read(source, model, batch_size=2, max_samples=count + 1)
+    shapes = [
+        (len(target["boxes"]), *tensors_in(item)[0].shape)
+        for b in batches
+        for item, target in zip(*b.args, strict=True)
+    ]
+    assert shapes == [(index, channels, 8 + index, 8) for index in (*range(count), 0)]
+
+
+@pytest.mark.parametrize(
+    ("batches", "sizes"),
+    [
+        ([[torch.ones(70), torch.ones(90)], [torch.ones(80)]], [2, 1]),
+        ([[torch.ones(4, 5, 6)] * 2, [torch.ones(3, 5, 6)] * 2], [4, 3]),
+        ([[torch.ones(3, 8, 4, 4), torch.ones(3, 16, 2, 2)]], [3]),
+        ([[X, X[:1]]], [10]),
+    ],
+    ids=["waveforms", "two views", "feature maps", "a shared row"],
+)
+def test_a_list_of_tensors_for_the_whole_batch_is_no_list_of_samples(batches, sizes):
+    assert [batch.size for batch in read([(items,) for items in batches])] == sizes
 
 
 def test_a_shuffled_loader_follows_the_seed_and_leaves_the_callers_generators_alone():

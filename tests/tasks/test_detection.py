@@ -147,4 +147,5 @@ def test_images_may_come_as_a_list_and_boxes_with_masks():
         lambda images, side=side: [side[int(image[0, 0, 0])] for image in images] for side in (ours, theirs)
     ]
     expected = current(nsreport.compare(seeing(ours), seeing(theirs), BATCHES)).outputs[0].answers
-    assert current(nsreport.compare(*listed, batches)).outputs[0].answers == expected
+    measured = current(nsreport.compare(*listed, batches))
+    assert (measured.samples, measured.outputs[0].answers) == (24, expected)

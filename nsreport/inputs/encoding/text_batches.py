@@ -5,7 +5,6 @@ from dataclasses import replace
 from torch import nn
 
 from nsreport.config.memory import DEFAULT_MEMORY_BYTES
-from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
 from nsreport.wording import counted
 
@@ -20,7 +19,7 @@ def fit_texts(batch: Batch, model: object, max_memory: int | None) -> tuple[Batc
     """
     modules = model.modules() if isinstance(model, nn.Module) else ()
     widest = max((module.out_features for module in modules if isinstance(module, nn.Linear)), default=1)
-    tokens = max((t.shape[1] for t in tensors_in((batch.args, dict(batch.kwargs))) if t.ndim > 1), default=1)
+    tokens = max((t.shape[1] for t in batch.tensors if t.ndim > 1), default=1)
     fitting = (max_memory or DEFAULT_MEMORY_BYTES) // max(_BYTES_FOR_A_VALUE * widest * tokens, 1)
     if fitting >= batch.size or batch.size == 1:
         return batch, batch.size

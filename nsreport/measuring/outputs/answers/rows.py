@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from nsreport.errors import ComparisonError
-from nsreport.graph.nests import tensors_in
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.files.saved_files import import_extra
 from nsreport.measuring.outputs.leaves import Leaf, stack
@@ -78,7 +77,7 @@ def as_set(pair: OutputPair, index: int, batch: Batch) -> tuple[OutputPair, Answ
 
 def _is_count_of_values(pair: OutputPair, batch: Batch) -> bool:
     """Where the inputs' shapes give the number of rows, each row has its place."""
-    shapes = [each.shape for each in tensors_in((batch.args, dict(batch.kwargs)))]
+    shapes = [each.shape for each in batch.tensors]
     if pair.reference.is_listed:
         return pair.reference.present is not None and pair.kept is None and len(shapes) == 1
     rows = len(pair.reference.values)

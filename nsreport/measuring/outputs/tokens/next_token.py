@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nsreport.errors import InputError
-from nsreport.graph.nests import map_tensors, tensors_in
+from nsreport.graph.nests import map_tensors
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
@@ -49,7 +49,7 @@ def find_next_token(
 
 def input_tokens(arguments: Mapping[str, Any], batch: Batch) -> Tensor | None:
     """`input_ids`, or else the first tensor, if it holds integers by sample and position."""
-    tokens = arguments.get("input_ids", next(iter(tensors_in((batch.args, dict(batch.kwargs)))), None))
+    tokens = arguments.get("input_ids", next(iter(batch.tensors), None))
     is_tokens = isinstance(tokens, Tensor) and tokens.ndim == 2 and tokens.dtype in (torch.int32, torch.int64)
     return tokens if is_tokens else None
 
