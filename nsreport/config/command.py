@@ -16,9 +16,11 @@ def command_for(options: Options, config: Path | None) -> list[str]:
     except NsreportError:
         configured = options
     else:
-        # A report withholds that text, so its command runs as it stands only without the flag.
-        if options.prepare == configured.prepare:
-            options, configured = options.replace(prepare=None), configured.replace(prepare=None)
+        # These are left to the file. A report withholds the one's text, and the other accepts more as a flag.
+        for key in ("prepare", "accept_drop"):
+            if getattr(options, key) == getattr(configured, key):
+                unset = {key: Options.model_fields[key].default}
+                options, configured = options.replace(**unset), configured.replace(**unset)
     words = ["nsreport", "build", *(["--config", config.as_posix()] if config else [])]
     for key, field in Options.model_fields.items():
         value = getattr(options, key)

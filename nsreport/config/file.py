@@ -81,11 +81,15 @@ def load_file_options(
 
 def _validated(from_file: Values, from_flags: Values, where: str) -> Options:
     try:
-        return Options.model_validate({**from_file, **from_flags})
+        options = Options.model_validate({**from_file, **from_flags})
     except OptionError as error:
         if (from_file.keys() - from_flags.keys()) & set(error.keys):
             raise ConfigError(f"{error}\nThe options were read from {where}.") from None
         raise
+    if from_file.get("accept_drop") and from_flags.get("accept_drop"):
+        # A value that the file repeats is taken for the file's, which counts only once the base has it too.
+        return options.replace(base_options={**options.base_options, "accept_drop": "true"})
+    return options
 
 
 def find_config(folder: Path) -> Path | None:

@@ -79,8 +79,9 @@ def _rebased(options: Options, base: Options, head: Options, given: Mapping[str,
 
 
 def with_base(options: Options, base: Options) -> Options:
-    differing = (key for key in OWN_KEYS if getattr(base, key) != getattr(options, key))
-    return options.replace(base_options={key: base.as_text(key) for key in differing})
+    """What was given for the base stays, since its file may say otherwise when the report is verified."""
+    keys = (k for k in OWN_KEYS if k in options.base_options or getattr(base, k) != getattr(options, k))
+    return options.replace(base_options={key: base.as_text(key) for key in keys})
 
 
 def _has_other_files(commit: str, config: Path | None) -> bool:

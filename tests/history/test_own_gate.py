@@ -66,6 +66,13 @@ def test_the_bases_stricter_limit_holds_until_the_drop_is_accepted(tmp_path, bas
 def test_a_change_cannot_accept_itself_in_the_file(tmp_path):
     project = changed(tmp_path, {}, {"models.py": WORSE, "nsreport.toml": CONFIG + "accept-drop = true"})
     assert build(project) == (1, {("dropped", "fail"), ("gate-changed", "warn")})
+    assert project.run(*project.report()["command"][1:])[0] == 1
+
+
+def test_the_flag_accepts_a_change_that_also_accepts_itself(tmp_path):
+    project = changed(tmp_path, {}, {"models.py": WORSE, "nsreport.toml": CONFIG + "accept-drop = true"})
+    assert build(project, "--accept-drop") == (0, {("accepted", "warn"), ("gate-changed", "warn")})
+    assert project.run(*project.report()["command"][1:])[0] == 0
 
 
 def test_a_limit_that_the_base_had_as_a_flag_holds(tmp_path):
