@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from nsreport.errors import ComparisonError, SpecError
 from nsreport.repairing.knapsack import Frontier
 from nsreport.repairing.layer_groups import costs_of, find_groups
-from nsreport.repairing.result import Goal, Outcome, Trial, Tuning
-from nsreport.repairing.trials import MARGIN_DB, Trials, trial_of
+from nsreport.repairing.result import Goal, Trial, Tuning
+from nsreport.repairing.search import Built, Halves, Search
+from nsreport.repairing.trials import Trials
 from nsreport.report.schema import Measurement
 from nsreport.report.sums import sqnr_db
 from nsreport.runtimes.runtime import Model
@@ -21,13 +21,6 @@ _IGNORED = (
     "The factory ignores `recipe_of`: it built the recipe `{}` throughout, in place of the mix. It gets a "
     "dict from each layer's name to its recipe's name, and must quantize each layer by that."
 )
-
-
-@dataclass(frozen=True)
-class _Rebuilt:
-    mix: Trial
-    model: Model
-    disobeyed: list[str]
 
 
 class Estimates:
@@ -68,114 +61,66 @@ class Mixer:
         recipes: Mapping[str, Callable[[], Model]],
         together: Sequence[Sequence[str]] = (),
     ) -> None:
-        self._searched, self._held_out = trials.split()
+        self._halves = Halves(trials)
         self._measured: dict[str, Measurement] = {}
         self._pure = [self._measure_recipe(name, build()) for name, build in recipes.items()]
         self._estimates = Estimates(self._measured, together)
 
     def mix(self, build_mix: Callable[[dict[str, str]], Model], goal: Goal) -> Tuning:
-        pure = self._pure
-        # What the search's batches flatter a recipe by is made up for in the margin.
-        margin_db = MARGIN_DB + max(0, *(each.sqnr_db - (each.held_out_db or 0) for each in pure))
-        search = _MixSearch(self._searched, build_mix, self._estimates, goal.most_rebuilds)
-        if goal.target_db is None:
-            best, margin_db = search.fit(goal.max_bytes or 0), 0
-        else:
-            best = search.reach(goal.target_db + margin_db)
-        chosen = self._held_out.confirmed(best.mix, best.model) if best else None
-        outcome = _outcome(goal, chosen, pure)
+        search, estimates = Search(self._halves, goal, self._pure), self._estimates
+        disobeyed = {}
+
+        def rebuild(point: int) -> Built:
+            recipe_of, db = estimates.recipe_of(point), estimates.figures_db[point]
+            built = search.measure(
+                "mix", build_mix(dict(recipe_of)), "settings", recipe_of=recipe_of, estimated_db=db
+            )
+            disobeyed[built.trial.name] = estimates.disobeyed(recipe_of, built.measurement)
+            return built
+
+        best = (_fit if goal.target_db is None else _reach)(search, estimates, rebuild)
         notes = [_NO_HARMS] * any(m.blame and m.blame.method != "gradient" for m in self._measured.values())
-        if best and best.disobeyed:
-            notes.append(f"The factory did not give {listed(best.disobeyed)} the recipe that was asked for.")
-        if outcome == "unreached" and len(search.trials) >= goal.most_rebuilds:
-            notes.append(f"The search ended after {goal.most_rebuilds} rebuilds; --max-rebuilds allows more.")
-        return Tuning(
-            outcome=outcome,
-            goal=goal,
-            starts=pure,
-            trials=[chosen if chosen and each.name == chosen.name else each for each in search.trials],
-            chosen=chosen,
-            margin_db=margin_db,
-            search_samples=self._searched.samples,
-            held_out_samples=self._held_out.samples,
-            note=" ".join(notes),
-        )
+        if best and (layers := disobeyed[best.trial.name]):
+            notes.append(f"The factory did not give {listed(layers)} the recipe that was asked for.")
+        return search.result(self._halves.confirmed(best) if best else None, notes)
 
     def _measure_recipe(self, name: str, model: Model) -> Trial:
-        measurement = self._measured[name] = self._searched.measure(model, "blame")
-        worst = measurement.worst_output
-        if measurement.why_no_layers or worst is None or worst.gated_db is None:
-            why = measurement.why_no_layers or "Its outputs are not finite, or have no SQNR."
+        found = self._measured[name] = self._halves.searched.measure(model, "layers")
+        if found.why_no_layers or found.worst_output is None or found.worst_output.gated_db is None:
+            why = found.why_no_layers or "Its outputs are not finite, or have no SQNR."
             raise ComparisonError(f"The recipe `{name}` cannot be mixed. {why}")
-        return self._held_out.confirmed(trial_of(name, measurement), model)
+        return self._halves.confirmed(Built.of(name, model, found))
 
 
-def _outcome(goal: Goal, chosen: Trial | None, pure: Sequence[Trial]) -> Outcome:
-    """Within a size, a mix is confirmed if no single recipe that fits is better on the held-out batches."""
-    if chosen is None or (goal.target_db is not None and chosen.sqnr_db < goal.target_db):
-        return "unreached"
-    needed = [each.held_out_db for each in pure if each.weight_bytes <= (goal.max_bytes or 0)]
-    is_met = all(each is None or (chosen.held_out_db or 0) >= each for each in (goal.target_db, *needed))
-    return "confirmed" if is_met else "unconfirmed"
+def _fit(search: Search, estimates: Estimates, rebuild: Callable[[int], Built]) -> Built | None:
+    """The least harmful mix that really is so small. Each rebuild corrects the estimated sizes."""
+    max_bytes, excess = search.goal.max_bytes or 0, 0
+    while (point := bisect_right(estimates.sizes, max_bytes - excess) - 1) >= 0 and search.may_rebuild:
+        built = rebuild(point)
+        if built.trial.weight_bytes <= max_bytes:
+            return built
+        excess = built.trial.weight_bytes - estimates.sizes[point]
+    return None
 
 
-class _MixSearch:
-    """Each rebuild corrects the estimates by what it measures."""
-
-    def __init__(
-        self,
-        searched: Trials,
-        build_mix: Callable[[dict[str, str]], Model],
-        estimates: Estimates,
-        most_rebuilds: int,
-    ) -> None:
-        self._searched, self._build_mix = searched, build_mix
-        self._estimates, self._most_rebuilds = estimates, most_rebuilds
-        self.trials: list[Trial] = []
-
-    def fit(self, max_bytes: int) -> _Rebuilt | None:
-        """The least harmful mix that really is so small."""
-        sizes, excess = self._estimates.sizes, 0
-        while (point := bisect_right(sizes, max_bytes - excess) - 1) >= 0 and self._may_rebuild:
-            built = self._rebuild(point)
-            if built.mix.weight_bytes <= max_bytes:
-                return built
-            excess = built.mix.weight_bytes - sizes[point]
-        return None
-
-    def reach(self, aim_db: float) -> _Rebuilt | None:
-        """The smallest mix found that reaches the aim, or else the best."""
-        figures, bias_db = self._estimates.figures_db, 0.0
-        best: _Rebuilt | None = None
-        low, high = 0, len(figures)  # points before `low` missed the aim, and those from `high` reached it
-        while low < high and self._may_rebuild:
-            point = min(max(bisect_right(figures, aim_db - bias_db), low), len(figures) - 1)
-            if point >= high:
-                break
-            built = self._rebuild(point)
-            figure = built.mix.sqnr_db
-            low, high = (low, point) if figure >= aim_db else (point + 1, high)
-            if best is None or figure >= aim_db or figure > best.mix.sqnr_db:
-                best = built
-            del built
-            is_enough = best.mix.sqnr_db <= aim_db + _NEAR_DB or len(self.trials) >= _ENOUGH_REBUILDS
-            if best.mix.sqnr_db >= aim_db and is_enough:
-                break
-            # After a miss, aim a little past, or the mixes may creep up on the aim from below.
-            bias_db = figure - figures[point] - (_NEAR_DB / 2 if figure < aim_db else 0)
-        return best
-
-    @property
-    def _may_rebuild(self) -> bool:
-        return len(self.trials) < self._most_rebuilds
-
-    def _rebuild(self, point: int) -> _Rebuilt:
-        recipe_of = self._estimates.recipe_of(point)
-        model = self._build_mix(dict(recipe_of))
-        measurement = self._searched.measure(model, "layers")
-        estimated_db = self._estimates.figures_db[point]
-        mix = trial_of(
-            f"mix {len(self.trials) + 1}", measurement, recipe_of=recipe_of, estimated_db=estimated_db
-        )
-        self.trials.append(mix)
-        return _Rebuilt(mix, model, self._estimates.disobeyed(recipe_of, measurement))
+def _reach(search: Search, estimates: Estimates, rebuild: Callable[[int], Built]) -> Built | None:
+    """The smallest mix found that reaches the aim, or else the best. Each rebuild corrects the figures."""
+    figures, aim_db, bias_db = estimates.figures_db, search.aim_db, 0.0
+    best: Built | None = None
+    low, high = 0, len(figures)  # points before `low` missed the aim, and those from `high` reached it
+    while low < high and search.may_rebuild:
+        point = min(max(bisect_right(figures, aim_db - bias_db), low), len(figures) - 1)
+        if point >= high:
+            break
+        built = rebuild(point)
+        figure = built.trial.sqnr_db
+        low, high = (low, point) if figure >= aim_db else (point + 1, high)
+        if best is None or figure >= aim_db or figure > best.trial.sqnr_db:
+            best = built
+        del built
+        is_enough = best.trial.sqnr_db <= aim_db + _NEAR_DB or len(search.rebuilds) >= _ENOUGH_REBUILDS
+        if best.trial.sqnr_db >= aim_db and is_enough:
+            break
+        # After a miss, aim a little past, or the mixes may creep up on the aim from below.
+        bias_db = figure - figures[point] - (_NEAR_DB / 2 if figure < aim_db else 0)
+    return best

@@ -43,7 +43,7 @@ def suggest_repair(
     if rebuild is None:
         note = "Only a candidate whose factory has a parameter `keep_float` can be rebuilt to measure this."
         return repair.replace(note=note)
-    rebuilt = trials.measure(rebuild(repair.keep_float), "layers")
+    rebuilt = trials.measure(rebuild(repair.keep_float), "settings")
     if len(still_quantized(rebuilt, repair.keep_float)) == len(names):
         return repair.replace(note=IGNORED)
     figure = _figure_db(rebuilt, scored, part)

@@ -2,23 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, overload
 
-from nsreport.errors import ComparisonError, InputError
-from nsreport.inputs.batch import Batch
+from nsreport.errors import ComparisonError
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import Detail, Models, measure_models
 from nsreport.measuring.loop import Loop
-from nsreport.repairing.result import Trial
 from nsreport.report.schema import Measurement
 from nsreport.runtimes.runtime import Model
 
 # Builds the candidate with these layers kept in float.
 Rebuild = Callable[[list[str]], Model]
 
-# A search aims this far past the target, so that other batches reach it too.
-MARGIN_DB = 0.25
-_DETAILS: dict[str, Detail] = {"outputs": "outputs", "layers": "settings", "blame": "layers"}
 IGNORED = (
     "The factory ignores `keep_float`: the layers that it was given are still quantized. Apply the list with "
     "`nsreport.keep_float_in_mapping`, `keep_float_in_dynamic`, `keep_float_filter` "
@@ -26,57 +20,20 @@ IGNORED = (
 )
 
 
-class _Alternate(Sequence[Batch]):
-    """Every second batch, read only when it is asked for."""
-
-    def __init__(self, batches: Sequence[Batch], start: int) -> None:
-        self._batches, self._indices = batches, range(start, len(batches), 2)
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    @overload
-    def __getitem__(self, index: int) -> Batch: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Batch]: ...
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self._indices[index]
-        return self._batches[chosen] if isinstance(chosen, int) else [self._batches[i] for i in chosen]
-
-
 @dataclass(frozen=True)
 class Trials:
     reference: Model
     loop: Loop
 
-    def split(self) -> tuple["Trials", "Trials"]:
-        """On the batches to search on, and on those to confirm on."""
-        if len(self.loop.batches) < 2:
-            raise InputError(
-                "`tune` needs two batches or more: it searches on half, and confirms on the rest. "
-                "Give more inputs, or a smaller `--batch-size`."
-            )
-        halves = (replace(self.loop, batches=_Alternate(self.loop.batches, start)) for start in (0, 1))
-        return replace(self, loop=next(halves)), replace(self, loop=next(halves))
-
-    def measure(self, candidate: Model, detail: Literal["outputs", "layers", "blame"]) -> Measurement:
-        blamed = (self.loop.options.blame_batches or None) if detail == "blame" else 0
+    def measure(self, candidate: Model, detail: Detail) -> Measurement:
+        blamed = (self.loop.options.blame_batches or None) if detail == "layers" else 0
         options = self.loop.options.replace(blame_batches=blamed, shard=None, generate=None, latency=False)
         models, loop = Models(self.reference, candidate), replace(self.loop, options=options)
-        return judge_measurement(measure_models(models, loop, detail=_DETAILS[detail])[0], options.seed)
-
-    def confirmed(self, trial: Trial, model: Model) -> Trial:
-        return trial.replace(held_out_db=gated_db(self.measure(model, "outputs")))
+        return judge_measurement(measure_models(models, loop, detail=detail)[0], options.seed)
 
     @property
     def samples(self) -> int:
         return sum(batch.size for batch in self.loop.batches)
-
-
-def trial_of(name: str, measurement: Measurement, **fields: Any) -> Trial:
-    kl = max((output.kl for output in measurement.outputs if output.kl is not None), default=None)
-    size = measurement.coverage.weight_bytes
-    return Trial(name=name, weight_bytes=size, sqnr_db=gated_db(measurement), kl=kl, **fields)
 
 
 def gated_db(measurement: Measurement) -> float:
