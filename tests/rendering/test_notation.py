@@ -3,7 +3,7 @@ import pytest
 from nsreport.rendering.html.depth_chart import depth_chart
 from nsreport.rendering.html.layer_rows import anchors_of, previous_layers
 from nsreport.rendering.html.plots import value_plot
-from nsreport.rendering.sections import notation
+from nsreport.report import notation
 from nsreport.report.schema import Change, Histogram, LayerChange, Run
 from tests.rendering import reports
 

@@ -1,7 +1,8 @@
 """The line under the page's headline, so that a phone's first screen says which layer did it."""
 
-from nsreport.rendering.sections import diagnosis, notation
+from nsreport.rendering.sections import diagnosis
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
+from nsreport.report import notation
 from nsreport.report.schema import Run
 from nsreport.wording import counted, name
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering.sections import notation
+from nsreport.report import notation
 from nsreport.report.schema import Layer, Run
 from nsreport.report.sums import EXACT_DB, IDENTICAL_DB
 from nsreport.wording import clip, visible

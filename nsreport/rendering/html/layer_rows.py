@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nsreport.rendering.html.plots import ChannelPlot, ValuePlot, channel_plot, value_plot
-from nsreport.rendering.sections import diagnosis, notation
+from nsreport.rendering.sections import diagnosis
 from nsreport.rendering.sections.diagnosis.harms import sources_bar
 from nsreport.rendering.sections.section import Cell
+from nsreport.report import notation
 from nsreport.report.schema import Layer, LayerChange, LayerInput, Run, Weight
 from nsreport.wording import listed, name, visible
 

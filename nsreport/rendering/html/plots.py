@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering.sections import notation
+from nsreport.report import notation
 from nsreport.report.schema import Histogram, Quantization, Weight
 from nsreport.report.sums import IDENTICAL_DB
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.recipes import QUALITY_WORDS, UNBEATEN
+from nsreport.report import notation
 from nsreport.report.schema import Report, Run
 from nsreport.report.sums import EXACT_DB
 from nsreport.wording import visible

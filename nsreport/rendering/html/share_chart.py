@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nsreport.rendering.sections import diagnosis, notation
+from nsreport.rendering.sections import diagnosis
+from nsreport.report import notation
 from nsreport.report.ranking import has_harms
 from nsreport.report.schema import Layer, Run
 from nsreport.wording import counted, visible

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nsreport.rendering.sections import language, notation
+from nsreport.rendering.sections import language
 from nsreport.rendering.sections.leading import gated_label, lead, previous_output
 from nsreport.rendering.sections.section import Section, figure, table
+from nsreport.report import notation
 from nsreport.report.schema import AnswerKind, Figure, FigureKind, Output, Reason, Report, Run, Verdict
 from nsreport.report.sums import EXACT_DB
 from nsreport.wording import name

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nsreport.rendering.sections import notation
+from nsreport.report import notation
 from nsreport.report.schema import Base, Change, Machine, Report, Run
 from nsreport.report.sums import figure_db, is_same_reference
 from nsreport.wording import name

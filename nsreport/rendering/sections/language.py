@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import previous_output
 from nsreport.rendering.sections.section import Column, Section, figure, table
+from nsreport.report import notation
 from nsreport.report.schema import Generation, Measurement, Output, Run, Token
 from nsreport.wording import counted, name
 

@@ -1,8 +1,9 @@
 """Sections about the outputs: their figures, how each was read, and what was left out."""
 
-from nsreport.rendering.sections import language, notation
+from nsreport.rendering.sections import language
 from nsreport.rendering.sections.leading import previous_output
 from nsreport.rendering.sections.section import Column, Section, figure, table
+from nsreport.report import notation
 from nsreport.report.schema import LeftOut, Measurement, Output, Reading, Run, SkippedOutput
 from nsreport.wording import counted, listed, name
 

@@ -1,8 +1,9 @@
 """The table of recipes: each one's size, quality and speed beside the candidate's."""
 
 from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
-from nsreport.rendering.sections import language, notation, speed
+from nsreport.rendering.sections import language, speed
 from nsreport.rendering.sections.section import Column, Section, figure, table
+from nsreport.report import notation
 from nsreport.report.schema import Measurement, Recipe
 from nsreport.wording import name
 

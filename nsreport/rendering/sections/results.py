@@ -1,10 +1,10 @@
 """Sections of one backend's figures, and of what they leave out."""
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.outputs import reading_line, sample_name
 from nsreport.rendering.sections.runtime_gap import gap_line
 from nsreport.rendering.sections.sampling import sampling_line
 from nsreport.rendering.sections.section import Section, figure, listing, table
+from nsreport.report import notation
 from nsreport.report.schema import Accuracy, Measurement, Run
 from nsreport.wording import counted, listed, name
 

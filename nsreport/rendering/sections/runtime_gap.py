@@ -1,8 +1,8 @@
 """How far what ships is from the model whose layers were watched, and whether that is the culprit."""
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.leading import lead
 from nsreport.rendering.sections.section import Section
+from nsreport.report import notation
 from nsreport.report.ranking import optimiser_cost_db
 from nsreport.report.schema import Measurement, Run
 from nsreport.report.sums import EXACT_DB

@@ -1,7 +1,7 @@
 """How fast a model is."""
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.section import Section
+from nsreport.report import notation
 from nsreport.report.schema import Latency, Run
 from nsreport.wording import counted
 

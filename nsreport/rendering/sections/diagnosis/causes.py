@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.diagnosis.harms import no_layers
 from nsreport.rendering.sections.section import Section
+from nsreport.report import notation
 from nsreport.report.schema import (
     Cause,
     Finding,

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.diagnosis.harms import (
     BY_LOCAL_ERROR,
     change_of_layers,
@@ -12,6 +11,7 @@ from nsreport.rendering.sections.diagnosis.harms import (
 )
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
+from nsreport.report import notation
 from nsreport.report.ranking import LEADERS
 from nsreport.report.schema import (
     LayerChange,

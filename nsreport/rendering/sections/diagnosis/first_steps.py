@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.diagnosis.causes import leading_findings, words_for
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Section
+from nsreport.report import notation
 from nsreport.report.ranking import LEADERS
 from nsreport.report.schema import (
     Run,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
+from nsreport.report import notation
 from nsreport.report.ranking import LEADERS, has_harms, sources_of
 from nsreport.report.schema import (
     Change,

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from nsreport.rendering.sections import notation
 from nsreport.rendering.sections.diagnosis.causes import Advice, AdviceFacts
 from nsreport.rendering.sections.section import Section
+from nsreport.report import notation
 from nsreport.report.ranking import LEADERS
 from nsreport.report.schema import (
     Finding,
