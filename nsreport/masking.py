@@ -44,7 +44,8 @@ class Secrets:
 
     def __init__(self, more: Iterable[str] = ()) -> None:
         found = {*_in_variables(tuple(os.environ.items())), *_spellings(more)}
-        self._longest_first = sorted(found, key=lambda secret: (-len(secret), secret))
+        self._short = {secret for secret in found if _is_short(secret)}
+        self._longest_first = sorted(found - self._short, key=lambda secret: (-len(secret), secret))
 
     def mask(self, text: str) -> str:
         for secret in self._longest_first:
@@ -52,7 +53,8 @@ class Secrets:
         for secret in self._longest_first:
             if len(secret) > _FRAGMENT:
                 text = _without_fragments(text, secret[:_FRAGMENT], secret[-_FRAGMENT:])
-        for start, end in sorted(_joined(match.span("secret") for match in _placed(text)), reverse=True):
+        places = [*_placed(text), *(match for secret in self._short for match in _after_a_name(secret, text))]
+        for start, end in sorted(_joined(match.span("secret") for match in places), reverse=True):
             text = f"{text[:start]}{MASK}{text[end:]}"
         return text
 
@@ -96,12 +98,26 @@ def _is_secret_name(name: str) -> bool:
 def _spellings(values: Iterable[str]) -> Iterator[str]:
     """Each value and each of its lines, as a program may have quoted or encoded it."""
     for value in {part.strip() for whole in values for part in (whole, *whole.splitlines())} - _SETTINGS:
-        # Anything shorter, such as `true` or `8080`, would be found in every text.
-        if len(value) >= (8 if re.fullmatch(r"[A-Za-z]*|[\d.]*", value) else 6):
+        if _is_short(value):
+            yield value
+        else:
             data = value.encode(errors="backslashreplace")
             quoted = (repr(value), ascii(value), json.dumps(value), json.dumps(value, ensure_ascii=False))
             yield from (value, repr(data)[2:-1], html.escape(value), *(each[1:-1] for each in quoted))
             yield from (quote(data), quote(data, safe=""), quote_plus(data), base64.b64encode(data).decode())
+
+
+def _is_short(value: str) -> bool:
+    """Such as `true` or `8080`, which would be found in every text."""
+    return len(value) < (8 if re.fullmatch(r"[A-Za-z]*|[\d.]*", value) else 6)
+
+
+def _after_a_name(secret: str, text: str) -> list[re.Match[str]]:
+    """As in `PIN_TOKEN=1234`, `--password 1234`, or the repr of an environment or a command."""
+    if not secret or secret not in text:
+        return []
+    place = rf"(?<![\w-])(?=(?P<name>[\w-]{{1,60}})['\"=:, ]{{1,5}}(?P<secret>{re.escape(secret)})(?!\w))"
+    return [match for match in re.finditer(place, text) if _is_secret_name(match["name"])]
 
 
 def _placed(text: str) -> Iterator[re.Match[str]]:

@@ -75,6 +75,15 @@ def test_credentials_are_known_by_their_place(text, expected):
     assert (mask(text), mask(expected)) == (expected, expected)
 
 
+@pytest.mark.parametrize("value", ["4711", "ab1!", "hunter"])
+@pytest.mark.parametrize(
+    "text", ["+ DB_PASSWORD={} run", "{{'DB_PASSWORD': '{}'}}", "['get', '--password', '{}']", "password: {}"]
+)
+def test_a_short_value_is_masked_only_after_a_secrets_name(monkeypatch, text, value):
+    monkeypatch.setenv("DB_PASSWORD", value)
+    assert mask(f"{text.format(value)} rows={value}") == f"{text.format('***')} rows={value}"
+
+
 def test_ordinary_values_and_addresses_stay(monkeypatch, tmp_path):
     variables = {
         "TOKENIZERS_PARALLELISM": "false",
