@@ -3,7 +3,8 @@
 import difflib
 import errno
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar
@@ -47,6 +48,17 @@ class ReportError(NsreportError):
 def first_line(error: BaseException) -> str:
     """The first line of an exception's message, or its class if it has none."""
     return (mask(str(error)).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+@contextmanager
+def explaining(error: type[NsreportError], what: str, advice: str) -> Iterator[None]:
+    """Turns what a library raises into `error`, with its first line between `what` and `advice`."""
+    try:
+        yield
+    except NsreportError:
+        raise
+    except Exception as problem:
+        raise error(f"{what}: {first_line(problem).rstrip('.')}. {advice}") from problem
 
 
 def is_out_of_memory(error: BaseException) -> bool:

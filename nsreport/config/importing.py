@@ -1,4 +1,4 @@
-"""Imports the user's code, once a process."""
+"""Imports the user's code, once a process, and the packages of the extras."""
 
 import hashlib
 import importlib
@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from nsreport.config.specs import CodeSpec
-from nsreport.errors import NsreportError, SpecError, describe_user_error, did_you_mean
+from nsreport.errors import NsreportError, SpecError, describe_user_error, did_you_mean, first_line
 
 
 class SpecNotFound(SpecError):
@@ -50,6 +50,15 @@ def import_object(spec: CodeSpec) -> object:
             raise SpecNotFound(f"`{spec.source}` has no `{spec.name}`.{hint}")
         found = getattr(found, part)
     return found
+
+
+def import_extra(module: str, error: type[NsreportError], extra: str = "") -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as problem:
+        package = module.partition(".")[0]
+        wanted = f"'nsreport[{extra}]'" if extra else package
+        raise error(f"This needs {package} ({first_line(problem)}). Run `pip install {wanted}`.") from problem
 
 
 def search_working_directory() -> None:

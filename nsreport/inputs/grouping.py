@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from nsreport.config.importing import running_user_code
-from nsreport.errors import InputError, first_line
+from nsreport.errors import InputError, explaining
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.labels import is_mask
 from nsreport.inputs.parameters import Parameters
@@ -78,13 +78,9 @@ def _guarded(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def _collate(samples: list[Any]) -> Any:
-    try:
+    advice = "Give a DataLoader with a `collate_fn`, or pass `--batch-size 1` if their lengths vary."
+    with explaining(InputError, "The Dataset's samples cannot be stacked", advice):
         return default_collate([_lists_to_tensors(sample) for sample in samples])
-    except (RuntimeError, TypeError, KeyError, ValueError) as problem:
-        raise InputError(
-            f"The Dataset's samples cannot be stacked: {first_line(problem).rstrip('.')}. "
-            "Give a DataLoader with a `collate_fn`, or pass `--batch-size 1` if their lengths vary."
-        ) from problem
 
 
 def _lists_to_tensors(value: Any) -> Any:

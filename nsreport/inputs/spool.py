@@ -9,7 +9,7 @@ from typing import overload
 
 import torch
 
-from nsreport.errors import InputError, first_line
+from nsreport.errors import InputError, explaining
 from nsreport.graph.nests import map_tensors
 from nsreport.inputs.batch import Batch
 from nsreport.report.schema import Inputs
@@ -73,13 +73,9 @@ def _write(batch: Batch, path: Path) -> Batch:
     # torch.save writes all of a view's storage; a clone has only its own values.
     args, kwargs, labels = map_tensors(torch.clone, (batch.args, dict(batch.kwargs), batch.labels))
     content = io.BytesIO()
-    try:
+    advice = "Keep to tensors, numbers and strings, in lists, tuples and mappings."
+    with explaining(InputError, "A batch cannot be saved for the workers", advice):
         torch.save(replace(batch, args=args, kwargs=kwargs, labels=labels, notes=()), content)
-    except Exception as problem:
-        raise InputError(
-            f"A batch cannot be saved for the workers: {first_line(problem).rstrip('.')}. "
-            "Keep to tensors, numbers and strings, in lists, tuples and mappings."
-        ) from problem
     try:
         path.write_bytes(content.getbuffer())
     except OSError as problem:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from nsreport.config.importing import import_extra
 from nsreport.errors import SpecError
 from nsreport.inputs.files import saved_files
 from nsreport.runtimes.torch.quantization.readers.gguf import GGUF_MARK, GgufType
@@ -19,7 +20,7 @@ def is_gguf(path: Path) -> bool:
 
 
 def mark_types(model: Any, path: Path) -> None:
-    gguf = saved_files.import_extra("gguf", SpecError)
+    gguf = import_extra("gguf", SpecError)
     file = gguf.GGUFReader(path)
     architectures = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}
     architecture = architectures[file.fields["general.architecture"].contents()]

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from nsreport.errors import SpecError, first_line
-from nsreport.inputs.files import saved_files
+from nsreport.config.importing import import_extra
+from nsreport.errors import SpecError, explaining
 from nsreport.runtimes.graphs.parts import companions
 from nsreport.runtimes.registry import runtime_of
 
@@ -15,10 +15,11 @@ def saved_path(name: str, revision: str | None) -> Path | None:
         return Path(name)
     if name.count("/") < 2 or name.startswith((".", "/", "~")):
         return None
-    hub = saved_files.import_extra("huggingface_hub", SpecError)
+    hub = import_extra("huggingface_hub", SpecError)
     owner, repository, inner = name.rstrip("/").split("/", 2)
     source = {"repo_id": f"{owner}/{repository}", "revision": revision}
-    try:
+    advice = "Check the names of the repository and of the file."
+    with explaining(SpecError, f"`hf:{name}` cannot be downloaded", advice):
         if not Path(inner).suffix:
             path = Path(hub.snapshot_download(**source, allow_patterns=f"{inner}/*"), inner)
             return path.resolve(strict=True)
@@ -35,8 +36,3 @@ def saved_path(name: str, revision: str | None) -> Path | None:
                 for data in runtime.data_files(file) if file.exists() else ():
                     fetch(data)
         return path
-    except Exception as problem:
-        raise SpecError(
-            f"`hf:{name}` cannot be downloaded: {first_line(problem).rstrip('.')}. Check the names of the "
-            "repository and of the file."
-        ) from problem

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from nsreport.errors import SpecError, first_line
-from nsreport.inputs.encoding.huggingface import check_files
-from nsreport.inputs.files import saved_files
+from nsreport.config.importing import import_extra
+from nsreport.errors import SpecError, explaining
+from nsreport.inputs.encoding.huggingface import check_files, warnings_held_back
 from nsreport.models.gguf_files import mark_types
 from nsreport.models.sentence_transformers import read_pooling
 from nsreport.runtimes.llamacpp.file import GGUF_FILE, GgufFile
@@ -33,19 +33,19 @@ def load_pretrained(name: str, revision: str | None, *, allow_pickle: bool) -> t
         check_files(Path(name), ("*.safetensors", "pytorch_model*.bin", "config.json"), SpecError)
     transformers = _import_transformers()
     extra = _defaults(transformers)
-    with _explaining(name, "Check the name, or load the model in a factory of your own."):
+    advice = "Check the name, or load the model in a factory of your own."
+    with _loading(name, advice):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     if (Path(name) / _QUANTO_MAP).is_file():
         return _ready(_load_quanto(name, architecture))
-    advice = "Check the name, or load the model in a factory of your own."
     if method := _quantization_method(config):
         advice = (
             f"It is quantized with `{method}`. Install that library; if transformers cannot run the format "
             "on a CPU, load the model in a factory of your own."
         )
         extra |= {"device_map": "cpu"} if method == "bitsandbytes" else {}
-    with _explaining(name, advice):
+    with _loading(name, advice):
         model, loading = architecture.from_pretrained(
             name,
             revision=revision,
@@ -74,21 +74,15 @@ def load_gguf(path: Path) -> Model:
 def _with_gguf_weights(path: Path) -> torch.nn.Module:
     transformers = _import_transformers()
     for package in ("gguf", "accelerate"):
-        saved_files.import_extra(package, SpecError)
+        import_extra(package, SpecError)
     source = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.absolute())}
     # Left packed, the weights would need a kernel from the Hub.
     unpacked = getattr(transformers, "GgufConfig", None)
     extra = {"quantization_config": unpacked(dequantize=True), **_defaults(transformers)} if unpacked else {}
-    with _explaining(
-        str(path), "Check that the file is whole, and that transformers knows its architecture."
-    ):
+    with _loading(str(path), "Check that the file is whole, and that transformers knows its architecture."):
         config = transformers.AutoConfig.from_pretrained(**source, trust_remote_code=False)
-        auto = (
-            transformers.AutoModelForSeq2SeqLM
-            if config.is_encoder_decoder
-            else transformers.AutoModelForCausalLM
-        )
-        model, loading = auto.from_pretrained(
+        auto = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+        model, loading = getattr(transformers, auto).from_pretrained(
             **source, trust_remote_code=False, output_loading_info=True, **extra
         )
     _check_filled(str(path), model, loading)
@@ -104,12 +98,12 @@ def _load_quanto(folder: str, architecture: Any) -> Any:
         raise SpecError(f"`{folder}` was saved by quanto. Run `pip install optimum-quanto`.") from problem
     build = getattr(architecture, "_from_config", None) or architecture.from_config
     loader: Any = type("Loader", (base,), {"auto_class": SimpleNamespace(from_config=build)})
-    with _explaining(folder, "Load the model in a factory of your own."):
+    with _loading(folder, "Load the model in a factory of your own."):
         return loader.from_pretrained(folder)._wrapped
 
 
 def _import_transformers() -> ModuleType:
-    transformers = saved_files.import_extra("transformers", SpecError)
+    transformers = import_extra("transformers", SpecError)
     transformers.logging.disable_progress_bar()
     return transformers
 
@@ -120,15 +114,9 @@ def _defaults(transformers: ModuleType) -> dict[str, Any]:
 
 
 @contextmanager
-def _explaining(name: str, advice: str) -> Iterator[None]:
-    try:
+def _loading(name: str, advice: str) -> Iterator[None]:
+    with explaining(SpecError, f"transformers cannot load `{name}`", advice), warnings_held_back():
         yield
-    except SpecError:
-        raise
-    except Exception as problem:
-        raise SpecError(
-            f"transformers cannot load `{name}`: {first_line(problem).rstrip('.')}. {advice}"
-        ) from problem
 
 
 def _quantization_method(config: Any) -> str | None:

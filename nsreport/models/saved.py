@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from nsreport.config.importing import search_working_directory
+from nsreport.config.importing import import_extra, search_working_directory
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
 from nsreport.inputs.files import saved_files
@@ -103,7 +103,7 @@ def _import_what_the_graph_names(description: bytes) -> None:
                 importlib.import_module(module)
                 break
     for name in set(re.findall(rb'"(transformers(?:\.\w+)+)\.\w+Output\w*\\*"', description)):
-        saved_files.import_extra(name.decode(), SpecError)
+        import_extra(name.decode(), SpecError)
 
 
 @contextmanager

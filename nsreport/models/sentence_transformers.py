@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nsreport.config.importing import import_extra
 from nsreport.errors import SpecError
-from nsreport.inputs.files import saved_files
 from nsreport.tasks.embeddings import POOLINGS, Pooling
 
 _OLD_NAMES = {
@@ -23,7 +23,7 @@ _OLD_NAMES = {
 
 def read_pooling(name: str, revision: str | None) -> Pooling | None:
     """None for any other model."""
-    utils = saved_files.import_extra("transformers", SpecError).utils
+    utils = import_extra("transformers", SpecError).utils
     # Offline, a file that was never asked for is missing too.
     quiet = dict.fromkeys(
         ("_raise_exceptions_for_missing_entries", "_raise_exceptions_for_connection_errors"), False
@@ -50,7 +50,7 @@ def read_pooling(name: str, revision: str | None) -> Pooling | None:
         elif kind == "Normalize":
             steps.append(nn.functional.normalize)
         elif kind == "Dense" and (path := find(folder, "model.safetensors")):
-            tensors = saved_files.import_extra("safetensors.torch", SpecError).load_file(path)
+            tensors = import_extra("safetensors.torch", SpecError).load_file(path)
             weights = {key.removeprefix("linear."): each.float() for key, each in tensors.items()}
             activation = settings(folder, "config.json")["activation_function"].rpartition(".")[2]
             steps += [partial(torch.nn.functional.linear, **weights), getattr(nn, activation)()]

@@ -1,3 +1,4 @@
+import logging
 import sys
 import textwrap
 from pathlib import Path
@@ -175,3 +176,19 @@ def test_a_factory_that_alters_the_other_model_is_refused(change):
     assert load("zoo.py:same") is baseline
     with pytest.raises(SpecError, match="in place"):
         load("zoo.py:altered")
+
+
+def test_transformers_warnings_show_only_if_the_model_cannot_be_loaded(tmp_path, caplog, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**sizes, conv_dim=[8] * 7))
+    del model.wav2vec2.masked_spec_embed  # as in the published checkpoints
+    model.save_pretrained(tmp_path)
+    load_model(str(tmp_path), backend="x86")
+    assert "masked_spec_embed" not in caplog.text
+    model.config.vocab_size += 1
+    model.config.save_pretrained(tmp_path)
+    with pytest.raises(SpecError) as refusal:
+        load_model(str(tmp_path), backend="x86")
+    assert "lm_head" in caplog.text + str(refusal.value.__cause__)

@@ -1,14 +1,18 @@
 """Tokenizers and preprocessors from a Hugging Face folder or the Hub. Their own code is never run."""
 
 import inspect
-from collections.abc import Callable
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-from nsreport.config.importing import import_object, running_user_code
+from nsreport.config.importing import import_extra, import_object, running_user_code
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
-from nsreport.errors import InputError, NsreportError, first_line
+from nsreport.errors import InputError, NsreportError, explaining
 from nsreport.inputs.files import saved_files
 from nsreport.inputs.parameters import model_config, read_parameters
 
@@ -19,20 +23,30 @@ class GivenObject(str):
     value: Any
 
 
+@contextmanager
+def warnings_held_back() -> Iterator[None]:
+    """transformers warns of what its caller here has settled. Its errors may refer to those warnings."""
+    logger, buffer = logging.getLogger("transformers"), BufferingHandler(sys.maxsize)
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [buffer], False
+    try:
+        yield
+        buffer.flush()
+    finally:
+        logger.handlers, logger.propagate = before
+        for record in buffer.buffer:
+            logger.handle(record)
+
+
 def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -> Any:
     """With `is_local`, nothing is downloaded."""
     if Path(name).is_dir():
         check_files(Path(name), ("tokenizer*", "*.model"), InputError)
-    transformers = saved_files.import_extra("transformers", InputError)
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
+    auto = import_extra("transformers", InputError).AutoTokenizer
+    with explaining(InputError, f"The tokenizer `{name}` cannot be loaded", "Name one with `--tokenizer`."):
+        tokenizer = auto.from_pretrained(
             name, revision=revision, trust_remote_code=False, local_files_only=is_local
         )
-    except Exception as problem:
-        raise InputError(
-            f"The tokenizer `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
-            "Name one with `--tokenizer`."
-        ) from problem
     # Given a model's folder alone, transformers makes a tokenizer for which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"`{name}` holds no vocabulary. Save the tokenizer there with `save_pretrained`.")
@@ -40,16 +54,10 @@ def load_tokenizer(name: str, revision: str | None, *, is_local: bool = False) -
 
 
 def load_processor(auto_class: str, kind: str, name: str, revision: str | None) -> Any:
-    transformers = saved_files.import_extra("transformers", InputError)
-    try:
-        return getattr(transformers, auto_class).from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
-    except Exception as problem:
-        raise InputError(
-            f"The {kind} `{name}` cannot be loaded: {first_line(problem).rstrip('.')}. "
-            "Give `--preprocessor` another name, or a function of your own as `file.py:name`."
-        ) from problem
+    auto = getattr(import_extra("transformers", InputError), auto_class)
+    advice = "Give `--preprocessor` another name, or a function of your own as `file.py:name`."
+    with explaining(InputError, f"The {kind} `{name}` cannot be loaded", advice):
+        return auto.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 def find_encoder(spec: str, load: Callable[[str, str | None], Any]) -> Any:
@@ -81,6 +89,6 @@ def check_files(folder: Path, patterns: tuple[str, ...], error: type[NsreportErr
         if saved_files.identify(path, error) == "safetensors":
             with (
                 saved_files.reading(path, error),
-                saved_files.import_extra("safetensors", error).safe_open(path, "pt"),
+                import_extra("safetensors", error).safe_open(path, "pt"),
             ):
                 pass

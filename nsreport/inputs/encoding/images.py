@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from nsreport.config.importing import running_user_code
-from nsreport.errors import InputError, first_line
+from nsreport.errors import InputError, explaining
 from nsreport.graph.nests import tensors_in
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.encoding.huggingface import find_encoder, load_processor
@@ -27,7 +27,7 @@ def make_image_encoder(spec: str | None, model: object, example: Path) -> Callab
         )
     image = open_image(example)
     preprocessor = find_encoder(spec, partial(load_processor, "AutoImageProcessor", "image processor"))
-    if _is_from_transformers(preprocessor):
+    if hasattr(preprocessor, "save_pretrained"):
         preprocess: Preprocess = partial(_for_transformers, preprocessor, read_parameters(model))
     else:
         preprocess = _for_lists(preprocessor, image, spec)
@@ -47,32 +47,26 @@ def open_image(path: Path) -> Any:
     except ImportError:
         raise InputError("Reading images needs Pillow. Run `pip install 'nsreport[images]'`.") from None
     saved_files.identify(path, InputError)
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            return image if image.mode.startswith(("I", "F")) else image.convert("RGB")
-    except Exception as problem:
-        raise InputError(
-            f"`{path}` cannot be read as an image: {first_line(problem).rstrip('.')}. Replace or remove it."
-        ) from problem
-
-
-def _is_from_transformers(preprocessor: object) -> bool:
-    return hasattr(preprocessor, "save_pretrained")
+    with (
+        explaining(InputError, f"`{path}` cannot be read as an image", "Replace or remove it."),
+        Image.open(path) as file,
+    ):
+        image = ImageOps.exif_transpose(file)
+        return image if image.mode.startswith(("I", "F")) else image.convert("RGB")
 
 
 def _for_transformers(processor: Any, parameters: Parameters, images: list[Any]) -> object:
     return parameters.select(dict(processor(images=images, return_tensors="pt")))
 
 
-def _for_lists(function: Any, example: Any, spec: str) -> Preprocess:
+def _for_lists(function: Callable[[Any], object], example: Any, spec: str) -> Preprocess:
     """A function may take a list of images, or one image as torchvision's transforms do."""
     as_list = f"Given a list of images, `{spec}`"
     try:
         with running_user_code(as_list, InputError):
             sizes = [_first_axis(function([example.copy() for _ in range(size)])) for size in (1, 2)]
         if sizes == [1, 2]:
-            return lambda images: function(images)
+            return function
         refusal = f"{as_list} does not return a tensor with a row for each."
     except InputError as error:
         refusal = str(error)

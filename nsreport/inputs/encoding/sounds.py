@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from nsreport.config.importing import running_user_code
+from nsreport.config.importing import import_extra, running_user_code
 from nsreport.errors import InputError, first_line
 from nsreport.inputs.cutting import to_tensors
 from nsreport.inputs.encoding.huggingface import find_encoder, load_processor
@@ -47,9 +47,7 @@ class SoundEncoder:
             yield item, is_whole
 
     def _read(self, path: Path) -> Iterator[tuple[Any, int, bool]]:
-        soundfile, soxr = (
-            saved_files.import_extra(name, InputError, "speech") for name in ("soundfile", "soxr")
-        )
+        soundfile, soxr = (import_extra(name, InputError, "speech") for name in ("soundfile", "soxr"))
         saved_files.identify(path, InputError)
         try:
             with path.open("rb") as raw, soundfile.SoundFile(raw) as file:

@@ -10,11 +10,11 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal
 
 import torch
 
+from nsreport.config.importing import import_extra
 from nsreport.errors import NsreportError, first_line, is_out_of_memory
 
 Kind = Literal["torch", "export", "torchscript", "safetensors", "npy", "npz", "other"]
@@ -158,12 +158,3 @@ def pickle_refusal(path: Path, example: str | None = None) -> str:
         "those can run any code. If you trust the file, pass `--allow-pickle`. "
         "Otherwise save plain tensors or a state dict."
     )
-
-
-def import_extra(module: str, error: type[NsreportError], extra: str = "") -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as problem:
-        package = module.partition(".")[0]
-        wanted = f"'nsreport[{extra}]'" if extra else package
-        raise error(f"This needs {package} ({first_line(problem)}). Run `pip install {wanted}`.") from problem

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from nsreport.config.importing import import_extra
 from nsreport.errors import ComparisonError
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.files.saved_files import import_extra
 from nsreport.measuring.outputs.leaves import Leaf, stack
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.report.schema import AnswerSums, BatchAnswers

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+from nsreport.config.importing import import_extra
 from nsreport.errors import ComparisonError
-from nsreport.inputs.files.saved_files import import_extra
 from nsreport.report.schema import MOST_EXAMPLES, Answer, AnswerSums, BatchAnswers, Example, MeasuredAccuracy
 from nsreport.wording import clip
 

@@ -1,6 +1,5 @@
 """Going over a batch one token at a time: to generate a transcript, or to read a cache back."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from nsreport.errors import ComparisonError, first_line
 from nsreport.inputs.batch import Batch, Decoding
+from nsreport.inputs.encoding.huggingface import warnings_held_back
 from nsreport.measuring.loop import Loop
 from nsreport.measuring.outputs.leaves import Leaf, Leaves, stack
 from nsreport.report.schema import MeasuredOutput
@@ -105,20 +105,14 @@ def generate(
         if isinstance(value, Tensor) and not key.startswith("decoder_") and key != "position_ids"
     }
     greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
-    # It warns on every call of the settings that it is given here.
-    logger = logging.getLogger("transformers")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    more |= {"max_new_tokens": most, "logits_processor": list(processors)}
     try:
-        with runner.in_torch.in_state() if runner.in_torch else nullcontext():
-            more |= {"max_new_tokens": most, "logits_processor": list(processors)}
+        with warnings_held_back(), runner.in_torch.in_state() if runner.in_torch else nullcontext():
             return model.generate(**inputs, **greedy, **more, return_dict_in_generate=True)
     except Exception as error:
         raise ComparisonError(
             f"The {runner.role}'s `generate` fails ({type(error).__name__}: {first_line(error)})."
         ) from error
-    finally:
-        logger.setLevel(level)
 
 
 def end_tokens(model: Any) -> list[int]:
