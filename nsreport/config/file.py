@@ -15,7 +15,7 @@ from nsreport.config.options import ROWS, OptionError, Options
 from nsreport.config.options.row import Mark
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.config.stored import names_a_report
-from nsreport.config.text_file import read_text, read_text_file
+from nsreport.config.text_file import read_text_file
 from nsreport.config.values import parse_recipes
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.masking import Secrets, possible_in_command
@@ -146,7 +146,7 @@ def _relocated(values: dict[str, object], home: Path, folder: Path) -> dict[str,
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, limit_mb=_LIMIT_MB, error=ConfigError)
+    text = read_text_file(path, limit_mb=_LIMIT_MB, error=ConfigError).text
     try:
         document: dict[str, Any] = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nsreport.config.file import load_options
-from nsreport.config.text_file import read_text
+from nsreport.config.text_file import read_text_file
 from nsreport.errors import ConfigError, NsreportError
 
 
@@ -28,7 +28,7 @@ def salvage(key: Literal["out", "name"], flags: Mapping[str, Any], folder: Path 
         return str(getattr(options, key)) if key in options.model_fields_set else None
     for path in [folder / config] if config else [folder / "nsreport.toml", folder / "pyproject.toml"]:
         with suppress(NsreportError):
-            text = read_text(path, limit_mb=1, error=ConfigError)
+            text = read_text_file(path, limit_mb=1, error=ConfigError).text
             if path.name == "pyproject.toml":
                 text = text.partition("[tool.nsreport]")[2].partition("\n[")[0]
             found = re.search(rf"""^\s*{key}\s*=\s*(["'])(.+?)\1""", text, re.MULTILINE)

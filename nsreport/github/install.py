@@ -18,7 +18,6 @@ from pathlib import Path
 
 # The first major release of each dependency that nsreport has not been tested with.
 UNTESTED_MAJORS = {
-    "charset-normalizer": 4,
     "typing-extensions": 5,
     "click": 9,
     "httpx": 1,

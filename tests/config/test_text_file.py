@@ -1,12 +1,12 @@
 import pytest
 
-from nsreport.config.text_file import read_text, read_text_file
+from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
 
 
 def read(tmp_path, data):
     (tmp_path / "a.txt").write_bytes(data)
-    return read_text(tmp_path / "a.txt", limit_mb=1, error=InputError)
+    return read_text_file(tmp_path / "a.txt", limit_mb=1, error=InputError).text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
