@@ -20,4 +20,4 @@ def task_of(model: object) -> Task | None:
     if not owner.__module__.startswith(("transformers.", "transformers_modules.")):
         return None
     tasks = (task(owner.__name__, model) for task in _TASKS)
-    return next((task for task in tasks if task.fits), Task(owner.__name__, model))
+    return next((task for task in tasks if task.fits()), Task(owner.__name__, model))

@@ -11,9 +11,7 @@ _PROBLEMS: dict[str | None, Role] = {"regression": "values", "multi_label_classi
 
 
 class Classes(Task):
-    @property
-    def fits(self) -> bool:
-        return self.class_name.endswith((_SEGMENTER, *_CLASSIFIERS))
+    class_endings = (_SEGMENTER, *_CLASSIFIERS)
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         if name != "logits":

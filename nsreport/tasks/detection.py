@@ -33,13 +33,8 @@ class Detector:
 
 
 class Detection(Task):
-    @property
-    def fits(self) -> bool:
-        return self.class_name.endswith("ForObjectDetection")
-
-    @property
-    def batch_size(self) -> int:
-        return 1
+    class_endings = ("ForObjectDetection",)
+    batch_size = 1
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         if name == "logits":

@@ -51,22 +51,18 @@ class Pooling:
 
 
 class Embeddings(Task):
-    @property
     def fits(self) -> bool:
         return hasattr(self.model, POOLING_ATTRIBUTE)
 
-    @property
     def longest_text(self) -> int | None:
-        return getattr(self.model, POOLING_ATTRIBUTE).longest_text or super().longest_text
+        return getattr(self.model, POOLING_ATTRIBUTE).longest_text or super().longest_text()
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         return ("embedding", -1) if name == EMBEDDING else None
 
     def answers(self, outputs: Mapping[str, Tensor], arguments: Mapping[str, Any]) -> dict[str, Tensor]:
-        states = outputs.get("last_hidden_state")
-        return (
-            {} if states is None else {EMBEDDING: getattr(self.model, POOLING_ATTRIBUTE)(states, arguments)}
-        )
+        states, pooling = outputs.get("last_hidden_state"), getattr(self.model, POOLING_ATTRIBUTE)
+        return {} if states is None else {EMBEDDING: pooling(states, arguments)}
 
     def is_inner(self, name: str, outputs: Collection[str]) -> bool:
         return name != EMBEDDING and EMBEDDING in outputs

@@ -4,27 +4,14 @@ from torch import Tensor
 
 from nsreport.report.schema import Role
 from nsreport.report.schema.measurement import DECODED
-from nsreport.tasks.task import Task
+from nsreport.tasks.task import NEXT_TOKEN_CLASSES, SAME_TOKEN_CLASSES, Task
 
-_NEXT_TOKEN = ("ForCausalLM", "LMHeadModel")
-_OTHERS = (
-    *("ForMaskedLM", "ForConditionalGeneration", "ForTokenClassification", "ForMultipleChoice"),
-    *("EncoderDecoderModel", "MTModel"),
-)
+_OTHERS = ("ForConditionalGeneration", "ForMultipleChoice", "EncoderDecoderModel", "MTModel")
 
 
 class Language(Task):
-    @property
-    def fits(self) -> bool:
-        return self.class_name.endswith((*_NEXT_TOKEN, *_OTHERS))
-
-    @property
-    def predicts_next_token(self) -> bool:
-        return self.class_name.endswith(_NEXT_TOKEN)
-
-    @property
-    def scores_each_token(self) -> bool:
-        return True
+    class_endings = (*NEXT_TOKEN_CLASSES, *SAME_TOKEN_CLASSES, *_OTHERS)
+    scores_each_token = True
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         return ("logits", -1) if name in ("logits", DECODED) else None

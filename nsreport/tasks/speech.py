@@ -13,20 +13,13 @@ _INPUTS = ("input_features", "input_values", "inputs", "pixel_values", "flattene
 
 
 class Speech(Task):
-    @property
+    class_endings = ("ForCTC",)
+    transcribes = True
+    batch_size = 4
+
     def fits(self) -> bool:
-        generates = (
-            self.is_encoder_decoder and self.model.main_input_name in _INPUTS and self.model.can_generate()
-        )
-        return generates or self.class_name.endswith("ForCTC")
-
-    @property
-    def transcribes(self) -> bool:
-        return True
-
-    @property
-    def batch_size(self) -> int:
-        return 4
+        reads_no_text = self.is_encoder_decoder and self.model.main_input_name in _INPUTS
+        return (reads_no_text and self.model.can_generate()) or super().fits()
 
     def role_of(self, name: str, values: Tensor) -> tuple[Role, int] | None:
         return ("logits", -1) if name == "logits" else ("text", -1) if name == TEXT else None

@@ -1,7 +1,6 @@
 """What a task may say. This one is for a model whose class says nothing more."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -11,49 +10,30 @@ from nsreport.report.schema import Role
 ANSWER_POSITIONS = {"start_logits": "start_positions", "end_logits": "end_positions"}
 # The outputs that are made from the model's own.
 TEXT, EMBEDDING = "text", "embedding"
+NEXT_TOKEN_CLASSES = ("ForCausalLM", "LMHeadModel")
+SAME_TOKEN_CLASSES = ("ForMaskedLM", "ForTokenClassification")
 
 
-@dataclass(frozen=True)
 class Task:
-    class_name: str
-    model: Any
+    class_endings: tuple[str, ...] = ()
+    """Of the names of the classes that have this task."""
+    scores_each_token = False
+    """Then a long text is cut into samples, and all of them are scored."""
+    transcribes = False
+    """Its answers are text, for inputs that are not."""
+    batch_size: int | None = None
+    """For a folder of samples, where the usual number would take too much memory."""
 
-    @property
+    def __init__(self, class_name: str, model: Any) -> None:
+        self.class_name, self.model = class_name, model
+        self.config: Any = getattr(model, "config", None)
+        self.is_encoder_decoder = bool(getattr(self.config, "is_encoder_decoder", False))
+        self.predicts_next_token = self.scores_each_token and class_name.endswith(NEXT_TOKEN_CLASSES)
+        self.cannot_predict_next_token = self.is_encoder_decoder or class_name.endswith(SAME_TOKEN_CLASSES)
+
     def fits(self) -> bool:
-        return True
+        return self.class_name.endswith(self.class_endings)
 
-    @property
-    def config(self) -> Any:
-        return getattr(self.model, "config", None)
-
-    @property
-    def is_encoder_decoder(self) -> bool:
-        return bool(getattr(self.config, "is_encoder_decoder", False))
-
-    @property
-    def predicts_next_token(self) -> bool:
-        return False
-
-    @property
-    def scores_each_token(self) -> bool:
-        """Then a long text is cut into samples, and all of them are scored."""
-        return False
-
-    @property
-    def cannot_predict_next_token(self) -> bool:
-        return self.is_encoder_decoder or self.class_name.endswith(("ForMaskedLM", "ForTokenClassification"))
-
-    @property
-    def transcribes(self) -> bool:
-        """Its answers are text, for inputs that are not."""
-        return False
-
-    @property
-    def batch_size(self) -> int | None:
-        """For a folder of samples, where the usual number would take too much memory."""
-        return None
-
-    @property
     def longest_text(self) -> int | None:
         """In tokens."""
         return getattr(self.config, "max_position_embeddings", None)

@@ -78,7 +78,7 @@ def _written_out(tokenizer: Any, line: str) -> str:
 
 def _context(options: InputOptions, tokenizer: Any, model: object) -> int:
     task, config = task_of(model), getattr(model, "config", None)
-    own = task.longest_text if task else getattr(config, "max_position_embeddings", None)
+    own = task.longest_text() if task else getattr(config, "max_position_embeddings", None)
     longest = min(
         (limit for limit in (tokenizer.model_max_length, own) if limit and limit > 0), default=math.inf
     )
