@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nsreport.config.backends import engine_of
-from nsreport.config.importing import import_object
+from nsreport.config.importing import SpecNotFound, import_object
 from nsreport.config.options import Options
 from nsreport.config.specs import CodeSpec, parse_spec
 from nsreport.errors import SpecError, describe_failure, first_line
@@ -20,7 +20,6 @@ from nsreport.inputs.batch import Batch
 from nsreport.measuring.comparison import Comparison, Detail, Models, open_comparison
 from nsreport.measuring.earlier import measure_earlier
 from nsreport.measuring.metrics.scorer import SavedResults
-from nsreport.models.loading import SpecNotFound
 from nsreport.report.schema import Measured
 from nsreport.report.schema.report import OtherInputs
 from nsreport.runtimes.opening import shows_weights

@@ -15,10 +15,10 @@ from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
 from nsreport.errors import ConfigError, InputError
 from nsreport.inputs import cutting
 from nsreport.inputs.batch import Batch, Decoding
+from nsreport.inputs.encoding.encoded import Encoded
 from nsreport.inputs.encoding.huggingface import saved_beside
 from nsreport.inputs.encoding.padding import needs_padding_moved, padded_on_the_right, without_padding
-from nsreport.inputs.encoding.preprocessing import Encoded, encode_samples, text_encoder
-from nsreport.inputs.encoding.text import Tokens
+from nsreport.inputs.encoding.preprocessing import encode_samples, text_encoder
 from nsreport.inputs.encoding.text_batches import fit_texts
 from nsreport.inputs.files.input_files import NamedArrays, read_input_file
 from nsreport.inputs.files.samples import Samples
@@ -85,9 +85,8 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
     group_size = options.batch_size or DEFAULT_BATCH_SIZE
     if isinstance(source, Samples):
         task = task_of(model)
-        items = encode_samples(
-            source, options.batch_size or (task and task.batch_size) or group_size, options, model
-        )
+        size = options.batch_size or (task and task.batch_size) or group_size
+        items = encode_samples(source, size, options, model)
     else:
         given = [source] if is_block else walk(source, group_size, options.max_samples)
         items = map(text_encoder(options, model), given)
@@ -111,11 +110,9 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
             batch = padded_on_the_right(batch) if moves_padding else batch
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             if encoded.is_text and not options.batch_size:
-                is_cut = isinstance(encoded.item, Tokens) and bool(encoded.item.notes)
                 batch, fitting = fit_texts(batch, model, options.max_memory)
-                size = min(size, fitting, group_size if is_cut else size)
-            lengths = encoded.item.lengths if isinstance(encoded.item, Tokens) else ()
-            for part in without_padding(batch, lengths) if lengths else [batch]:
+                size = min(size, fitting, group_size if encoded.has_long_texts else size)
+            for part in without_padding(batch, encoded.lengths) if encoded.lengths else [batch]:
                 yield from allowance.take(part, size)
                 if allowance.samples_left == 0:
                     return
@@ -169,7 +166,7 @@ def _by_position(batch: Batch, parameters: Parameters) -> Batch:
 
 def _default_size(block: Batch) -> int:
     is_small = block.size <= WHOLE_SAMPLES and cutting.count_bytes(block) <= WHOLE_BYTES
-    return block.size if is_small or not cutting.can_cut(block) else DEFAULT_BATCH_SIZE
+    return block.size if is_small or cutting.odd_length(block) is not None else DEFAULT_BATCH_SIZE
 
 
 def _has_length(source: object) -> bool:

@@ -55,16 +55,12 @@ def _has_data(value: object) -> bool:
     return value is not None and not isinstance(value, int | float | str)
 
 
-def can_cut(batch: Batch) -> bool:
-    return _odd_length(batch) is None
-
-
 def cut(batch: Batch, size: int) -> Iterator[Batch]:
     """Views of at most `size` samples each."""
     if batch.size <= size:
         yield batch
         return
-    if odd := _odd_length(batch):
+    if odd := odd_length(batch):
         raise InputError(
             f"cannot be cut to {size} samples: one tensor's first axis has {batch.size} and another's {odd}. "
             "Give the batches as the model takes them, without `--batch-size`, and let `--max-samples` end "
@@ -107,7 +103,7 @@ def lists_its_samples(batch: Batch, parameters: Parameters) -> bool:
     return are_images or len(lengths - {1}) > 1
 
 
-def _odd_length(batch: Batch) -> int | None:
+def odd_length(batch: Batch) -> int | None:
     """A first axis that is neither one entry a sample nor one entry for them all."""
     size = batch.size
     stacked = [value for value in _parts(batch) if not (batch.is_listed and _has_items(value, size))]

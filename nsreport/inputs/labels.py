@@ -8,12 +8,19 @@ import torch
 
 from nsreport.errors import InputError, did_you_mean
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.extras import extra_keys, sample_names
+from nsreport.inputs.cutting import is_text
+from nsreport.inputs.files.tables.table import TEXT_COLUMNS, matching
 from nsreport.inputs.parameters import Parameters
 from nsreport.wording import listed
 
 _LABEL_NAMES = ("label", "labels")
 _ANSWER_POSITIONS = ("start_positions", "end_positions")
+# What datasets and collators put in a batch beside the model's arguments.
+_BOOKKEEPING = {
+    *("id", "idx", "index", "example_id", "image_id", "length"),
+    *("offset_mapping", "overflow_to_sample_mapping", "special_tokens_mask", "word_ids"),
+}
+_NAME_COLUMNS = (*TEXT_COLUMNS, "question", "file", "file_name", "filename", "path")
 
 
 def to_batch(item: object, parameters: Parameters, labels: str) -> Batch:
@@ -72,16 +79,13 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
     are_answers = all(key in entries and not parameters.accepts(key) for key in _ANSWER_POSITIONS)
     if are_answers and found is None and labels != "none":
         found = {key: _as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
-    names, extras = sample_names(entries), extra_keys(entries, parameters)
+    names, extras = _sample_names(entries), _extra_keys(entries, parameters)
     entries = {key: value for key, value in entries.items() if key not in extras}
-    notes = (
-        (f"The model does not take {listed(extras, len(extras))}, which the batches also hold.",)
-        if extras
-        else ()
-    )
+    note = f"The model does not take {listed(extras, len(extras))}, which the batches also hold."
+    batch = Batch(labels=found, names=names, notes=(note,) if extras else ())
     unknown = [key for key in entries if not parameters.accepts(key)]
     if len(entries) == 1 and unknown:
-        return Batch(tuple(entries.values()), labels=found, names=names, notes=notes)
+        return replace(batch, args=tuple(entries.values()))
     if unknown:
         taken = listed(sorted(parameters.named), len(parameters.named)) or "none"
         raise InputError(
@@ -89,7 +93,22 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
             f"{did_you_mean(unknown[0], parameters.named - entries.keys())} Remove or rename it; labels go "
             "under `labels`. To pass the whole mapping as one argument, give `(mapping,)`."
         )
-    return Batch(kwargs=entries, labels=found, names=names, notes=notes)
+    return replace(batch, kwargs=entries)
+
+
+def _extra_keys(entries: Mapping[str, Any], parameters: Parameters) -> list[str]:
+    """Text and bookkeeping that the model does not ask for."""
+    # A user's `**kwargs` may read them. Those of transformers only pass them on to layers that do not.
+    if parameters.more_named and not parameters.is_transformers:
+        return []
+    unasked = [key for key in entries if key not in parameters.named]
+    extras = [key for key in unasked if key in _BOOKKEEPING or is_text(entries[key])]
+    return extras if len(extras) < len(entries) else []
+
+
+def _sample_names(entries: Mapping[str, Any]) -> tuple[str, ...]:
+    columns = [key for key, value in entries.items() if is_text(value)]
+    return tuple(entries[(matching(columns, _NAME_COLUMNS) or columns)[0]]) if columns else ()
 
 
 def _from_sequence(items: tuple[Any, ...], parameters: Parameters, labels: str) -> Batch:

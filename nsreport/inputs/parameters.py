@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+_MAIN_INPUTS = ("input_ids", "pixel_values", "input_features", "input_values")
+
 
 @dataclass(frozen=True)
 class Parameters:
@@ -32,14 +34,7 @@ class Parameters:
 
     def select(self, encoded: dict[str, Any]) -> dict[str, Any]:
         """What the model takes of a tokenizer's or an image processor's entries."""
-        main = next(
-            (
-                key
-                for key in ("input_ids", "pixel_values", "input_features", "input_values")
-                if key in encoded
-            ),
-            None,
-        )
+        main = next((key for key in _MAIN_INPUTS if key in encoded), None)
         # transformers' own models end in `**kwargs` too, but one that names the mask names all that it reads.
         if main is None or (self.more_named and not {main, "attention_mask"} <= self.named):
             taken = encoded

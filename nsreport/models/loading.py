@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nsreport.config.importing import SpecNotFound, existing_path, import_object, running_user_code
+from nsreport.config.importing import existing_path, import_object, running_user_code
 from nsreport.config.specs import IMPORT_EVENT, CodeSpec, HubSpec, parse_spec
 from nsreport.errors import SpecError
 from nsreport.models.hub_files import saved_path
@@ -18,17 +18,6 @@ from nsreport.models.sharing import guarding_earlier_models, remember_model
 from nsreport.models.state_dicts import load_state_into
 from nsreport.runtimes.registry import RUNTIMES, recognise
 from nsreport.runtimes.runtime import Exported, Model
-
-__all__ = [
-    "SpecNotFound",
-    "accepts_keep_float",
-    "as_model",
-    "can_rebuild",
-    "default_keep_float",
-    "factory_takes",
-    "load_model",
-    "load_object",
-]
 
 _SUPPLIED = {"backend", "keep_float", "recipe_of"}
 
@@ -55,12 +44,9 @@ def load_model(
         found = import_object(parsed)
         sys.audit(IMPORT_EVENT)
         weights = existing_path(parsed.weights) if parsed.weights else None
-        if _is_factory(found):
-            model = as_model(
-                _call_factory(spec, found, backend, keep_float, recipe_of), f"`{spec}` returned", allow_pickle
-            )
-        else:
-            model = as_model(found, f"`{spec}` is", allow_pickle)
+        is_factory = _is_factory(found)
+        built = _call_factory(spec, found, backend, keep_float, recipe_of) if is_factory else found
+        model = as_model(built, f"`{spec}` {'returned' if is_factory else 'is'}", allow_pickle)
         if weights:
             if isinstance(model, Exported):
                 raise SpecError(
@@ -69,10 +55,6 @@ def load_model(
             load_state_into(model, weights, allow_pickle=allow_pickle)
     remember_model(model, spec)
     return model
-
-
-def accepts_keep_float(spec: str) -> bool:
-    return factory_takes(spec, "keep_float")
 
 
 def can_rebuild(spec: str) -> bool:
@@ -87,7 +69,7 @@ def factory_takes(spec: str, parameter: str) -> bool:
 
 def default_keep_float(spec: str) -> list[str]:
     """The layers that a factory keeps in float as it ships, such as a list pasted from `nsreport tune`."""
-    if not accepts_keep_float(spec):
+    if not factory_takes(spec, "keep_float"):
         return []
     return _shipped((_named_parameters(load_object(spec)) or {})["keep_float"])
 
@@ -144,9 +126,7 @@ def _call_factory(
     if "keep_float" in parameters:
         arguments["keep_float"] = list(dict.fromkeys([*_shipped(parameters["keep_float"]), *keep_float]))
     # Outside a search, the factory's own default is the mix that ships.
-    if "recipe_of" in parameters and (
-        recipe_of or parameters["recipe_of"].default is inspect.Parameter.empty
-    ):
+    if (mix := parameters.get("recipe_of")) and (recipe_of or mix.default is mix.empty):
         arguments["recipe_of"] = dict(recipe_of or {})
     with running_user_code(f"Building `{spec}`"):
         return factory(**arguments)

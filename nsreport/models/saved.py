@@ -14,7 +14,7 @@ import torch
 from nsreport.config.importing import import_extra, search_working_directory
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.errors import SpecError
-from nsreport.inputs.files import saved_files
+from nsreport.inputs.files import saved_files, torch_files
 from nsreport.models.gguf_files import is_gguf
 from nsreport.models.huggingface import load_gguf, load_pretrained
 from nsreport.runtimes.programs.runtime import AotInductor
@@ -51,9 +51,10 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
             "`.pte` or `.gguf` file, or a Hugging Face folder."
         )
     search_working_directory()
-    content = saved_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
+    content = torch_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
     if isinstance(content, torch.nn.Module):
-        _check_restored(content, path)
+        with saved_files.reading(path, SpecError):
+            list(content.modules())  # fails on a module that torch did not restore
         return content
     if isinstance(content, Mapping):
         folder = f" Or give its folder, `{path.parent}`." if (path.parent / "config.json").is_file() else ""
@@ -62,13 +63,6 @@ def load_saved_model(path: Path, *, allow_pickle: bool) -> Model:
             f"Put the factory that builds the model before it, as in `models.py:build+{path}`.{folder}"
         )
     raise SpecError(f"`{path}` holds a `{type(content).__name__}`, not a model. Was it meant for `--inputs`?")
-
-
-def _check_restored(model: torch.nn.Module, path: Path) -> None:
-    try:
-        list(model.modules())
-    except AttributeError:
-        raise SpecError(saved_files.broken_pickle(path)) from None
 
 
 def _load_export(path: Path, allow_pickle: bool) -> Model:
@@ -84,11 +78,11 @@ def _load_export(path: Path, allow_pickle: bool) -> Model:
             return Exported(AotInductor(), path)
         # torch reads these with plain pickle, whatever it is told.
         if not allow_pickle and any("opaque_obj" in name for name in names):
-            raise SpecError(saved_files.pickle_refusal(path))
-        saved_files.import_tensor_types(path, SpecError)
+            raise SpecError(torch_files.pickle_refusal(path))
+        torch_files.import_tensor_types(path, SpecError)
         _import_what_the_graph_names(saved_files.describe_archive(path))
         with (
-            saved_files.refusing_pickles(path, SpecError, allow_pickle=allow_pickle),
+            torch_files.refusing_pickles(path, SpecError, allow_pickle=allow_pickle),
             _weights_only(not allow_pickle),
             path.open("rb") as file,
         ):

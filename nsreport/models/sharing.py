@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from weakref import WeakValueDictionary
 
 import torch
@@ -23,30 +22,22 @@ def guarding_earlier_models(spec: str) -> Iterator[None]:
     earlier = [(name, model, _state(model)) for name, model in _models.items()]
     yield
     for name, model, before in earlier:
-        if _state(model) != before:
+        if _state(model)[0] != before[0]:
             raise SpecError(
                 f"Building `{spec}` changed the model of `{name}` in place, so the two cannot be compared. "
                 "Build a new model in each factory, or work on a `copy.deepcopy`."
             )
 
 
-def _state(model: nn.Module) -> list[object]:
-    """Changes when a module or tensor is replaced, cast or written to. Reads no weights."""
-    state: list[object] = []
+def _state(model: nn.Module) -> tuple[list[object], list[object]]:
+    """What changes when a module or tensor is replaced, cast or written to. Reads no weights.
+
+    The objects come second, and are kept so that their identities are not reused.
+    """
+    facts, objects = list[object](), list[object]()
     for name, module in model.named_modules():
-        packed = vars(module).get("_packed_params")
-        state.append((name, type(module), _Same(packed)))
-        for tensor in chain(module.parameters(recurse=False), module.buffers(recurse=False)):
-            version = 0 if torch.is_inference(tensor) else tensor._version
-            state.append((_Same(tensor), type(tensor), tensor.dtype, version))
-    return state
-
-
-class _Same:
-    """Compares by identity, and keeps its object alive so that the identity is not reused."""
-
-    def __init__(self, held: object) -> None:
-        self.held = held
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.held is self.held
+        tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+        objects += [vars(module).get("_packed_params"), *tensors]
+        facts.append((name, type(module)))
+        facts += [(type(t), t.dtype, 0 if torch.is_inference(t) else t._version) for t in tensors]
+    return [*facts, *map(id, objects)], objects

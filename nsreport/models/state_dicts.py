@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from nsreport.errors import SpecError
-from nsreport.inputs.files import saved_files
+from nsreport.inputs.files import saved_files, torch_files
 from nsreport.wording import listed
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
@@ -40,7 +40,7 @@ def _read_state(path: Path, allow_pickle: bool) -> Mapping[str, Any]:
     if kind not in ("torch", "safetensors"):
         advice = " It is a whole model: give it alone." if kind in ("export", "torchscript") else ""
         raise SpecError(f"`{path}` is not a state dict from `torch.save` or safetensors.{advice}")
-    content = saved_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
+    content = torch_files.read_tensors(path, kind, SpecError, allow_pickle=allow_pickle)
     if not isinstance(content, Mapping):
         raise SpecError(f"`{path}` holds a `{type(content).__name__}`. Save `model.state_dict()` instead.")
     nested = [key for key in _CHECKPOINT_KEYS if isinstance(content.get(key), Mapping)]
@@ -98,12 +98,9 @@ def _refuse_scales_outside_state(model: nn.Module, path: Path) -> None:
                 "state dict. Save the converted model with `torch.export.save` and give the `.pt2` file."
             )
         is_saved = f"{name}.scale".lstrip(".") in keys
+        has_scale = {"scale", "zero_point"} <= vars(module).keys()
         # Backends fix the range of a softmax, so every build has the same scale.
-        if (
-            {"scale", "zero_point"} <= vars(module).keys()
-            and not is_saved
-            and not isinstance(module, nn.Softmax)
-        ):
+        if has_scale and not is_saved and not isinstance(module, nn.Softmax):
             raise SpecError(
                 f"`{path}` cannot restore this model: `{name}`, a quantized `{type(module).__name__}`, "
                 "leaves its scale out of the state dict. Calibrate in the factory, or save TorchScript."

@@ -59,7 +59,7 @@ class Loader:
 
     def rebuilder(self) -> Callable[[list[str]], Model] | None:
         """Builds the candidate with some layers kept in float, if its factory can."""
-        if not loading.accepts_keep_float(str(self.options.candidate)):
+        if not loading.factory_takes(str(self.options.candidate), "keep_float"):
             return None
         return lambda keep_float: self.model("candidate", keep_float)
 

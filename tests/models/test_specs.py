@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import nn
 
+from nsreport.config.importing import SpecNotFound
 from nsreport.errors import SpecError
-from nsreport.models.loading import SpecNotFound, accepts_keep_float, load_model, load_object
+from nsreport.models.loading import factory_takes, load_model, load_object
 
 HEADER = "import copy, functools, sys, torch\nfrom torch import nn\n"
 
@@ -68,7 +69,7 @@ def test_a_factory_gets_the_engine_and_the_layers_it_asks_for():
     assert load("zoo.py:tuned", keep_float=["a"])() == ["head", "a"]
     assert load("zoo.py:neither", keep_float=["a"])() == {}
     specs = ["zoo.py:both", "zoo.py:neither", "zoo.py:both+a.pt", "a.pt2"]
-    assert [accepts_keep_float(spec) for spec in specs] == [True, False, False, False]
+    assert [factory_takes(spec, "keep_float") for spec in specs] == [True, False, False, False]
 
 
 @pytest.mark.parametrize("name", ["zoo.py", "my models.v2.py", "json.py"])

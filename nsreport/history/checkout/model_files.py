@@ -5,11 +5,11 @@ import mimetypes
 import os
 import re
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
+from nsreport.inputs.files.saved_files import describe_archive
 from nsreport.runtimes.graphs.parts import companions
 from nsreport.runtimes.registry import runtime_of
 from nsreport.runtimes.runtime import mapped
@@ -17,22 +17,11 @@ from nsreport.runtimes.runtime import mapped
 # Programs, which nothing goes on to quantize.
 _PROGRAMS = {".ptl", ".ort", ".tflite", ".gguf"}
 _TORCH_ARCHIVES = {".pt", ".pth", ".pt2", ".bin", ".ckpt", ".ts", ".jit", ".torchscript", ".tar", ".pkl"}
-_SAMPLES_AND_CODE = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".jsonl",
-    ".parquet",
-    ".arrow",
-    ".log",
-    ".lock",
-    ".py",
-    ".pyc",
-    ".so",
-}
+_SAMPLES = {".csv", ".tsv", ".txt", ".jsonl", ".parquet", ".arrow"}
+_CODE_AND_LOGS = {".py", ".pyc", ".so", ".lock", ".log"}
 _SAFETENSORS_MARKS = rb'"I8"|"F8_|qweight|weight_packed|weight_scale|weight\._scale|quant_state|torchao'
 _TORCH_MARKS = rb"_rebuild_qtensor|torchao|quantized_decomposed|nn\.quantized|/aotinductor/"
-_MOST_DESCRIPTION_BYTES = 16 * 2**20
+_MOST_HEADER_BYTES = 16 * 2**20
 
 
 def may_hold_a_model(path: Path) -> bool:
@@ -47,16 +36,18 @@ def holds_a_built_model(path: Path) -> bool:
             return runtime.is_built(path)
         if suffix == ".safetensors":
             with mapped(path) as content:
-                end = min(8 + int.from_bytes(content[:8], "little"), _MOST_DESCRIPTION_BYTES)
+                end = min(8 + int.from_bytes(content[:8], "little"), _MOST_HEADER_BYTES)
                 return bool(re.search(_SAFETENSORS_MARKS, content[:end]))
-        return suffix in _PROGRAMS or any(re.search(_TORCH_MARKS, part) for part in _descriptions(path))
+        return suffix in _PROGRAMS or bool(re.search(_TORCH_MARKS, describe_archive(path)))
     return False
 
 
 def is_of_unknown_kind(path: Path) -> bool:
     """Neither samples nor a file whose content tells whether it is quantized."""
     suffix, media = path.suffix.lower(), mimetypes.guess_type(path.name)[0] or ""
-    if suffix in (*_SAMPLES_AND_CODE, ".safetensors") or media.startswith(("image", "audio", "video")):
+    if suffix in (*_SAMPLES, *_CODE_AND_LOGS, ".safetensors") or media.startswith(
+        ("image", "audio", "video")
+    ):
         return False
     return not runtime_of(path) and not any(
         path.name in (data.name for data in external_data(model))
@@ -83,14 +74,3 @@ def weight_files(path: Path) -> list[Path]:
     files = sorted(filter(may_hold_a_model, path.rglob("*"))) if path.is_dir() else [path]
     files += [] if path.is_dir() else [each for each in companions(path).values() if each.exists()]
     return [part for file in files for part in (file, *external_data(file))]
-
-
-def _descriptions(path: Path) -> Iterator[bytes]:
-    """A torch archive's names, what describes its tensors, and the start of each archive inside it."""
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            yield name.encode(errors="replace")
-            is_description = name.endswith((".pkl", ".json", ".py"))
-            if is_description or name.endswith(".pt") or "/weights/" in name or "/constants/" in name:
-                with archive.open(name) as entry:
-                    yield entry.read(_MOST_DESCRIPTION_BYTES if is_description else 4096)

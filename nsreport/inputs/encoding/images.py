@@ -11,6 +11,7 @@ from nsreport.config.importing import running_user_code
 from nsreport.errors import InputError, explaining
 from nsreport.graph.nests import tensors_in
 from nsreport.inputs.cutting import to_tensors
+from nsreport.inputs.encoding.encoded import Encoded
 from nsreport.inputs.encoding.huggingface import find_encoder, load_processor
 from nsreport.inputs.files import saved_files
 from nsreport.inputs.parameters import Parameters, read_parameters
@@ -18,24 +19,26 @@ from nsreport.inputs.parameters import Parameters, read_parameters
 Preprocess = Callable[[list[Any]], object]
 
 
-def make_image_encoder(spec: str | None, model: object, example: Path) -> Callable[[list[Path]], object]:
-    """A function from files to a batch, by the value of `--preprocessor`."""
+def make_image_encoder(
+    spec: str | None, model: object, folder: Path, example: str
+) -> Callable[[list[str], Any], Encoded]:
+    """A function from files and their labels to a batch, by the value of `--preprocessor`."""
     if spec is None:
         raise InputError(
             "The inputs are images. Pass `--preprocessor` with a Hugging Face name or folder, or with "
             "`file.py:name` for a function from an image to a tensor."
         )
-    image = open_image(example)
+    image = open_image(folder / example)
     preprocessor = find_encoder(spec, partial(load_processor, "AutoImageProcessor", "image processor"))
     if hasattr(preprocessor, "save_pretrained"):
         preprocess: Preprocess = partial(_for_transformers, preprocessor, read_parameters(model))
     else:
         preprocess = _for_lists(preprocessor, image, spec)
 
-    def encode(paths: list[Path]) -> object:
-        images = [open_image(path) for path in paths]
-        with running_user_code(f"On the batch that starts at `{paths[0]}`, `{spec}`", InputError):
-            return preprocess(images)
+    def encode(names: list[str], labels: Any) -> Encoded:
+        images = [open_image(folder / name) for name in names]
+        with running_user_code(f"On the batch that starts at `{folder / names[0]}`, `{spec}`", InputError):
+            return Encoded(preprocess(images), labels, tuple(names))
 
     return encode
 

@@ -1,59 +1,44 @@
 """Texts, images and sounds to batches, with their names and labels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby, islice
 from typing import Any
 
-import torch
-from torch.utils.data import default_collate
+from torch import Tensor
 
 from nsreport.config.options import InputOptions
 from nsreport.config.specs import is_sound
 from nsreport.errors import InputError
-from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.cutting import is_text
+from nsreport.inputs.encoding.encoded import Encoded
 from nsreport.inputs.encoding.images import make_image_encoder
-from nsreport.inputs.encoding.sounds import SoundEncoder
-from nsreport.inputs.encoding.text import Tokens, make_encoder
+from nsreport.inputs.encoding.sounds import encode_sounds
+from nsreport.inputs.encoding.text import make_encoder
 from nsreport.inputs.files.classes import read_labels
 from nsreport.inputs.files.samples import Samples
-from nsreport.inputs.files.tables.columns import find_column, label_names, text_names
+from nsreport.inputs.files.tables.table import find_column, label_names, text_names
 from nsreport.inputs.parameters import read_parameters
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """One batch in any form that a user may give, and what is known beside it."""
-
-    item: object
-    labels: Any = None
-    names: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    is_text: bool = False
-
-
 def encode_samples(samples: Samples, size: int, options: InputOptions, model: object) -> Iterator[Encoded]:
-    """Only one batch of images is open at a time."""
-    labels = read_labels(samples, model)
-    count = min(len(samples.names), options.max_samples or len(samples.names))
-    notes = (*samples.notes, *labels.notes, *_one_class_left(labels.values, count))
-    if samples.folder and count and is_sound(samples.names[0]):
-        yield from _sounds(
-            samples,
-            labels.values,
-            notes,
-            size,
-            SoundEncoder(options.preprocessor or options.tokenizer, model),
-        )
-        return
-    encode = _encoder(samples, options, model) if count else list
-    for start in range(0, count, size):
-        rows = slice(start, min(start + size, count))
-        names = list(samples.names[rows])
-        given = None if labels.values is None else labels.values[rows]
-        yield _by_row(Encoded(encode(names), given, (*names,), notes, is_text=samples.folder is None))
+    """Only one batch of images or sounds is open at a time."""
+    labels, notes = read_labels(samples, model)
+    names = samples.names[: options.max_samples]
+    notes = [*samples.notes, *notes, *_one_class_left(labels, len(names))]
+    spec = options.preprocessor or options.tokenizer
+    if samples.folder and is_sound(names[0]):
+        for batch in encode_sounds(samples, labels, size, spec, model):
+            yield replace(batch, notes=(*notes, *batch.notes))
+    elif names:
+        if samples.folder:
+            encode = make_image_encoder(spec, model, samples.folder, names[0])
+        else:
+            encode = make_encoder(options, model, samples.labels is not None)
+        for start in range(0, len(names), size):
+            rows = slice(start, min(start + size, len(names)))
+            batch = encode(list(names[rows]), None if labels is None else labels[rows])
+            yield replace(batch, notes=(*notes, *batch.notes))
 
 
 def text_encoder(options: InputOptions, model: object) -> Callable[[object], Encoded]:
@@ -73,67 +58,12 @@ def text_encoder(options: InputOptions, model: object) -> Callable[[object], Enc
                 raise InputError(
                     f"The inputs have no column `{options.label_column}`. Check `--label-column`."
                 )
-        if not is_text(texts):
-            return Encoded(item)
-        return _by_row(Encoded(tokenize(labels is not None)(list(texts)), labels, tuple(texts), is_text=True))
+        return tokenize(labels is not None)(list(texts), labels) if is_text(texts) else Encoded(item)
 
     return encode
 
 
-def _by_row(encoded: Encoded) -> Encoded:
-    """Each part of a long text gets that text's name and label."""
-    tokens, labels = encoded.item, encoded.labels
-    if not isinstance(tokens, Tokens):
-        return encoded
-    if len(tokens.sources) > len(encoded.names):
-        labels = None if labels is None else _rows(labels, tokens.sources)
-    names = tuple(encoded.names[row] for row in tokens.sources)
-    return replace(encoded, labels=labels, names=names, notes=encoded.notes + tokens.notes)
-
-
-def _rows(labels: Any, rows: Sequence[int]) -> Any:
-    return labels[list(rows)] if isinstance(labels, torch.Tensor) else [labels[row] for row in rows]
-
-
-def _sounds(
-    samples: Samples, labels: Any, notes: tuple[str, ...], size: int, encoder: SoundEncoder
-) -> Iterator[Encoded]:
-    """Neighbours share a batch only if they have one shape."""
-    assert samples.folder
-    pieces = (
-        (item, row, is_whole)
-        for row, name in enumerate(samples.names)
-        for item, is_whole in encoder.pieces(samples.folder / name)
-    )
-    long = f"Sounds of over {encoder.seconds} seconds were cut into equal samples"
-    long += ", which WER leaves out." if samples.transcripts else "."
-    for _, alike in groupby(pieces, lambda piece: [each.shape for each in tensors_in(piece[0])]):
-        while group := list(islice(alike, size)):
-            items, rows, are_whole = zip(*group, strict=True)
-            given = None if labels is None else _rows(labels, rows)
-            if samples.transcripts:
-                given = [samples.transcripts[row] * is_whole for _, row, is_whole in group]
-            names = tuple(samples.names[row] for row in rows)
-            item = default_collate([map_tensors(lambda each: each[0], one) for one in items])
-            yield Encoded(item, given, names, notes + (long,) * (not all(are_whole)))
-
-
-def _encoder(samples: Samples, options: InputOptions, model: object) -> Callable[[list[str]], object]:
-    folder = samples.folder
-    if folder is None:
-        return make_encoder(options, model, samples.labels is not None)
-    encode = make_image_encoder(options.preprocessor or options.tokenizer, model, folder / samples.names[0])
-    return lambda names: encode([folder / name for name in names])
-
-
-def _one_class_left(labels: object, count: int) -> tuple[str, ...]:
+def _one_class_left(labels: object, count: int) -> Iterator[str]:
     """A table that is sorted by label starts with one class."""
-    if (
-        isinstance(labels, torch.Tensor)
-        and count > 1
-        and len(labels[:count].unique()) == 1 < len(labels.unique())
-    ):
-        return (
-            f"The first {count:,} samples all have one label. Shuffle the rows, or raise `--max-samples`.",
-        )
-    return ()
+    if isinstance(labels, Tensor) and count > 1 and len(labels[:count].unique()) == 1 < len(labels.unique()):
+        yield f"The first {count:,} samples all have one label. Shuffle the rows, or raise `--max-samples`."

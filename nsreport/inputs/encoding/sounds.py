@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,61 +14,73 @@ from torch.utils.data import default_collate
 
 from nsreport.config.importing import import_extra, running_user_code
 from nsreport.errors import InputError, first_line
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.cutting import to_tensors
+from nsreport.inputs.encoding.encoded import Encoded, labels_at
 from nsreport.inputs.encoding.huggingface import find_encoder, load_processor
 from nsreport.inputs.files import saved_files
+from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.parameters import read_parameters
 
-LONGEST_SECONDS = 30
+_LONGEST_SECONDS = 30
 
 
-class SoundEncoder:
-    def __init__(self, spec: str | None, model: object) -> None:
-        if spec is None:
-            raise InputError(
-                "The inputs are sounds. Pass `--preprocessor` with a Hugging Face name or folder, or with "
-                "`file.py:name` for a function from a waveform and its rate to a tensor."
-            )
-        found = find_encoder(
-            spec, lambda *name: load_processor("AutoFeatureExtractor", "feature extractor", *name)
+def encode_sounds(
+    samples: Samples, labels: Any, size: int, spec: str | None, model: object
+) -> Iterator[Encoded]:
+    """Neighbours share a batch only if they have one shape."""
+    if spec is None:
+        raise InputError(
+            "The inputs are sounds. Pass `--preprocessor` with a Hugging Face name or folder, or with "
+            "`file.py:name` for a function from a waveform and its rate to a tensor."
         )
-        self._extractor = getattr(found, "feature_extractor", found)
-        self._spec, self._parameters = spec, read_parameters(model)
-        self._rate: int | None = getattr(self._extractor, "sampling_rate", None)
-        # Whisper's extractor drops what is past its window.
-        self.seconds = min(getattr(self._extractor, "chunk_length", None) or LONGEST_SECONDS, LONGEST_SECONDS)
+    found = find_encoder(spec, partial(load_processor, "AutoFeatureExtractor", "feature extractor"))
+    extractor, parameters = getattr(found, "feature_extractor", found), read_parameters(model)
+    own_rate = getattr(extractor, "sampling_rate", None)
+    # Whisper's extractor drops what is past its window.
+    seconds = min(getattr(extractor, "chunk_length", None) or _LONGEST_SECONDS, _LONGEST_SECONDS)
 
-    def pieces(self, path: Path) -> Iterator[tuple[Any, bool]]:
-        """Each as a batch of one, and whether it is the whole file."""
-        for wave, rate, is_whole in self._read(path):
-            with running_user_code(f"On `{path}`, `{self._spec}`", InputError):
-                if self._rate:
-                    made = self._extractor(wave, sampling_rate=rate, return_tensors="pt")
-                    item = self._parameters.select(dict(made))
-                else:
-                    item = default_collate([to_tensors(self._extractor(torch.from_numpy(wave), rate))])
-            yield item, is_whole
+    def pieces() -> Iterator[tuple[Any, int, bool]]:
+        for row, path in enumerate(Path(samples.folder or "", name) for name in samples.names):
+            for wave, rate, is_whole in _read(path, own_rate, seconds):
+                with running_user_code(f"On `{path}`, `{spec}`", InputError):
+                    if own_rate:
+                        made = extractor(wave, sampling_rate=rate, return_tensors="pt")
+                        item = map_tensors(itemgetter(0), parameters.select(dict(made)))
+                    else:
+                        item = to_tensors(extractor(torch.from_numpy(wave), rate))
+                yield item, row, is_whole
 
-    def _read(self, path: Path) -> Iterator[tuple[Any, int, bool]]:
-        soundfile, soxr = (import_extra(name, InputError, "speech") for name in ("soundfile", "soxr"))
-        saved_files.identify(path, InputError)
-        try:
-            with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
-                count, rate = (
-                    math.ceil(file.frames / file.samplerate / self.seconds),
-                    self._rate or file.samplerate,
-                )
-                for _ in range(max(count, 1)):
-                    wave = file.read(math.ceil(file.frames / max(count, 1)), "float32", always_2d=True).mean(
-                        1
-                    )
-                    if not len(wave) or not np.isfinite(wave).all():
-                        raise ValueError("it is empty, or holds NaN")
-                    is_at_rate = rate == file.samplerate
-                    yield wave if is_at_rate else soxr.resample(wave, file.samplerate, rate), rate, count == 1
-        except (RuntimeError, ValueError, OSError) as problem:
-            why = getattr(problem, "error_string", None) or first_line(problem)
-            raise InputError(
-                f"`{path}` cannot be read as a sound: {why.rstrip('.')}. "
-                "Save it as WAV, FLAC, MP3 or Ogg, or remove it."
-            ) from problem
+    long = f"Sounds of over {seconds} seconds were cut into equal samples"
+    long += ", which WER leaves out." if samples.transcripts else "."
+    for _, alike in groupby(pieces(), lambda piece: [each.shape for each in tensors_in(piece[0])]):
+        while group := list(islice(alike, size)):
+            items, rows, are_whole = zip(*group, strict=True)
+            given = labels_at(labels, rows)
+            if samples.transcripts:
+                given = [samples.transcripts[row] if is_whole else "" for _, row, is_whole in group]
+            names = tuple(samples.names[row] for row in rows)
+            with running_user_code(f"Stacking what `{spec}` returned", InputError):
+                batch = default_collate(list(items))
+            yield Encoded(batch, given, names, () if all(are_whole) else (long,))
+
+
+def _read(path: Path, rate: int | None, seconds: int) -> Iterator[tuple[Any, int, bool]]:
+    """Each piece in mono, with its rate and whether it is the whole file."""
+    soundfile, soxr = (import_extra(name, InputError, "speech") for name in ("soundfile", "soxr"))
+    saved_files.identify(path, InputError)
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            count, rate = max(math.ceil(file.frames / file.samplerate / seconds), 1), rate or file.samplerate
+            for _ in range(count):
+                wave = file.read(math.ceil(file.frames / count), "float32", always_2d=True).mean(1)
+                if not len(wave) or not np.isfinite(wave).all():
+                    raise ValueError("it is empty, or holds NaN")
+                is_at_rate = rate == file.samplerate
+                yield wave if is_at_rate else soxr.resample(wave, file.samplerate, rate), rate, count == 1
+    except (RuntimeError, ValueError, OSError) as problem:
+        why = getattr(problem, "error_string", None) or first_line(problem)
+        raise InputError(
+            f"`{path}` cannot be read as a sound: {why.rstrip('.')}. "
+            "Save it as WAV, FLAC, MP3 or Ogg, or remove it."
+        ) from problem

@@ -1,14 +1,15 @@
 """Lines of text to batches of tokens."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import torch
+from torch.nn.functional import pad
 
 from nsreport.config.importing import running_user_code
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
+from nsreport.inputs.encoding.encoded import Encoded, labels_at
 from nsreport.inputs.encoding.huggingface import find_encoder, load_tokenizer
 from nsreport.inputs.encoding.padding import may_move_padding
 from nsreport.inputs.files.samples import Chat
@@ -18,18 +19,10 @@ from nsreport.tasks import task_of
 _DEFAULT_CONTEXT = 512
 
 
-class Tokens(dict[str, torch.Tensor]):
-    """Padded on the right, since padding on the left moves a line's positions."""
-
-    lengths: tuple[int, ...] = ()
-    """Each line's, if the padding has to be cut off before the model gets it."""
-    sources: Sequence[int] = ()
-    """The line that each row is of. A long one has several."""
-    notes: tuple[str, ...] = ()
-
-
-def make_encoder(options: InputOptions, model: object, has_labels: bool) -> Callable[[list[str]], object]:
-    """A function from lines to a batch, by the value of `--tokenizer`."""
+def make_encoder(
+    options: InputOptions, model: object, has_labels: bool
+) -> Callable[[list[str], Any], Encoded]:
+    """A function from lines and their labels to a batch, by the value of `--tokenizer`."""
     spec = options.tokenizer
     if spec is None:
         raise InputError("The inputs are text. Pass `--tokenizer` with a Hugging Face name or folder.")
@@ -41,7 +34,7 @@ def make_encoder(options: InputOptions, model: object, has_labels: bool) -> Call
     # A label is for the whole text, and so is a classifier's or an embedder's one answer.
     keeps_rest = task.scores_each_token if task else not has_labels
 
-    def encode(lines: list[str]) -> object:
+    def encode(lines: list[str], labels: Any) -> Encoded:
         chats = [isinstance(line, Chat) for line in lines]
         if any(chats) and not all(chats):
             raise InputError(
@@ -51,11 +44,19 @@ def make_encoder(options: InputOptions, model: object, has_labels: bool) -> Call
         with running_user_code(f"The tokenizer `{spec}`", InputError):
             texts = [_written_out(tokenizer, line) for line in lines]
             if not is_transformers:
-                return tokenizer(texts)
-            encoded, sources, notes = _tokenized(tokenizer, texts, context, keeps_rest, is_chat=any(chats))
-            tokens = _for_the_model(tokenizer, encoded, config, parameters, may_pad)
-        tokens.sources, tokens.notes = sources, notes
-        return tokens
+                return Encoded(tokenizer(texts), labels, tuple(lines), is_text=True)
+            tokens, rows, notes = _tokenized(tokenizer, texts, context, keeps_rest, is_chat=any(chats))
+            lengths = tokens["attention_mask"].sum(1).clamp_min(1).tolist()
+            item = _for_the_model(tokenizer, tokens, config, parameters)
+        return Encoded(
+            item,
+            labels_at(labels, rows) if len(rows) > len(lines) else labels,
+            tuple(lines[row] for row in rows),
+            notes,
+            is_text=True,
+            has_long_texts=bool(notes),
+            lengths=() if may_pad and "attention_mask" in item else lengths,
+        )
 
     return encode
 
@@ -95,7 +96,7 @@ def _tokenized(
     """The tensors, the text that each row is of, and a note if any was too long."""
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    # A chat's template has written its special tokens.
+    # A chat's template has written its special tokens, and padding on the left would move the positions.
     settings = {"add_special_tokens": not is_chat, "padding_side": "right", "return_attention_mask": True}
     is_long = any(len(ids) > context for ids in tokenizer(texts, **settings, verbose=False)["input_ids"])
     is_cut = is_long and keeps_rest and getattr(tokenizer, "is_fast", False)
@@ -103,26 +104,18 @@ def _tokenized(
     encoded = dict(tokenizer(texts, **settings, padding=True, return_tensors="pt"))
     sources = encoded.pop("overflow_to_sample_mapping").tolist() if is_cut else list(range(len(texts)))
     what = "cut into samples of that length" if is_cut else "read only that far"
-    return (
-        encoded,
-        sources,
-        (f"Texts of over {context:,} tokens were {what}. `--context` sets it.",) * is_long,
-    )
+    note = f"Texts of over {context:,} tokens were {what}. `--context` sets it."
+    return encoded, sources, (note,) * is_long
 
 
 def _for_the_model(
-    tokenizer: Any, encoded: dict[str, Any], config: object, parameters: Parameters, may_pad: bool
-) -> Tokens:
-    lengths = encoded["attention_mask"].sum(1).clamp_min(1)
+    tokenizer: Any, tokens: dict[str, Any], config: object, parameters: Parameters
+) -> dict[str, Any]:
     if "attention_mask" not in tokenizer.model_input_names:
-        del encoded["attention_mask"]
-    start = getattr(config, "decoder_start_token_id", None)
-    taken = Tokens(parameters.select(encoded))
+        del tokens["attention_mask"]
+    start, taken = getattr(config, "decoder_start_token_id", None), parameters.select(tokens)
     is_fed = getattr(config, "is_encoder_decoder", False) and parameters.accepts("decoder_input_ids")
     if is_fed and start is not None:
         # It needs no mask of its own: the padding comes last, and a decoder cannot see ahead.
-        first = torch.full((len(lengths), 1), start)
-        taken["decoder_input_ids"] = torch.cat([first, encoded["input_ids"][:, :-1]], dim=1)
-    if not may_pad or "attention_mask" not in taken:
-        taken.lengths = tuple(lengths.tolist())
+        taken["decoder_input_ids"] = pad(tokens["input_ids"], (1, -1), value=start)
     return taken

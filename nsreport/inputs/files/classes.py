@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -21,17 +20,12 @@ _TRUTH_VALUES = {"false": 0, "true": 1}
 _MOST_CLASSES_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class Labels:
-    values: torch.Tensor | Sequence[object] | None
-    notes: tuple[str, ...] = ()
-
-
-def read_labels(samples: Samples, model: object) -> Labels:
+def read_labels(samples: Samples, model: object) -> tuple[torch.Tensor | Sequence[object] | None, list[str]]:
+    """The labels, and what was assumed."""
     if samples.labels is None:
-        return Labels(samples.transcripts or None)
+        return samples.transcripts or None, []
     if any(isinstance(label, list | dict) for label in samples.labels):
-        return Labels(_stacked(samples.labels))
+        return _stacked(samples.labels), []
     classes = _model_classes(model)
     written = [_spelling(label, classes) for label in samples.labels]
     places: dict[str, str] = {}
@@ -39,17 +33,15 @@ def read_labels(samples: Samples, model: object) -> Labels:
         if name is not None:
             places.setdefault(name, place)
     if not places:
-        return Labels(None, ("Every label is empty, so there is no accuracy.",))
+        return None, ["Every label is empty, so there is no accuracy."]
     numbers, notes = _numbers(places, classes, are_folders=samples.folder is not None)
     if missing := written.count(None):
         notes.append(f"Accuracy leaves out {counted(missing, 'sample')} with no label.")
     if numbers is None:
-        return Labels(written, tuple(notes))
+        return written, notes
     if all(number == int(number) for number in numbers.values()):
-        values = torch.tensor([_IGNORED if name is None else int(numbers[name]) for name in written])
-    else:
-        values = torch.tensor([torch.nan if name is None else numbers[name] for name in written])
-    return Labels(values, tuple(notes))
+        return torch.tensor([_IGNORED if name is None else int(numbers[name]) for name in written]), notes
+    return torch.tensor([torch.nan if name is None else numbers[name] for name in written]), notes
 
 
 def _numbers(

@@ -36,20 +36,18 @@ def list_samples(folder: Path, options: InputOptions, model: object) -> Samples:
     names = [name for name in chain.from_iterable(zip_longest(*by_class.values())) if name]
     others = [name for name in found if not is_sample(name)]
     task = task_of(model)
-    may_have_text = options.labels != "none" and (task.transcribes if task else is_sample is is_sound)
-    written = read_transcripts(folder, names, others, options) if may_have_text else Transcripts()
-    has_labels = (
-        bool(classes) and options.labels != "none" and not (written.texts or (task and task.transcribes))
-    )
+    transcribes = task.transcribes if task else is_sample is is_sound
+    written = Transcripts()
+    if transcribes and options.labels != "none":
+        written = read_transcripts(folder, names, others, options)
+    has_labels = classes and options.labels != "none" and not (written.texts or (task and transcribes))
     if has_labels and len(classes) > 1 and _SPLITS.issuperset(map(str.lower, classes)):
         raise InputError(
             f"The subfolders of `{folder}` are {listed(classes)}, which are splits and not classes. "
             f"Give one of them, such as `{folder / classes[-1]}`, or pass `--labels none`."
         )
-    others, kind = (
-        [name for name in others if name not in written.files],
-        "images" if is_sample is is_image else "sounds",
-    )
+    others = [name for name in others if name not in written.files]
+    kind = "images" if is_sample is is_image else "sounds"
     note = f"Only {kind} are read, which leaves out {counted(len(others), 'file')}: {listed(others)}."
     return Samples(
         names=names,

@@ -11,11 +11,11 @@ from nsreport.config.options import InputOptions
 from nsreport.config.specs import is_image, is_sound
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
-from nsreport.inputs.files import saved_files
+from nsreport.inputs.files import saved_files, torch_files
 from nsreport.inputs.files.folders import list_samples
 from nsreport.inputs.files.samples import Samples
-from nsreport.inputs.files.tables.columns import TEXT_COLUMNS, matching
 from nsreport.inputs.files.tables.reading import is_table, read_table
+from nsreport.inputs.files.tables.table import TEXT_COLUMNS, matching
 
 _TEXT_LIMIT_MB = 256
 _EXPECTED = (
@@ -41,7 +41,7 @@ def read_input_file(path: Path, options: InputOptions, model: object) -> object:
         return _read_numpy(path, is_archive=kind == "npz")
     if kind == "other":
         return _read_texts(path, options)
-    content = saved_files.read_tensors(path, kind, InputError, allow_pickle=options.allow_pickle)
+    content = torch_files.read_tensors(path, kind, InputError, allow_pickle=options.allow_pickle)
     return NamedArrays(content) if kind == "safetensors" else content
 
 

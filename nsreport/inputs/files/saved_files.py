@@ -1,20 +1,14 @@
-"""Tells saved files apart by their content, and reads their tensors without running pickled code."""
+"""Tells saved files apart by their content, and says why one cannot be read."""
 
 import errno
-import importlib
-import importlib.util
 import os
-import pickle
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import torch
-
-from nsreport.config.importing import import_extra
 from nsreport.errors import NsreportError, first_line, is_out_of_memory
 
 Kind = Literal["torch", "export", "torchscript", "safetensors", "npy", "npz", "other"]
@@ -63,8 +57,12 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
     except (PermissionError, IsADirectoryError, FileNotFoundError) as problem:
         raise error(f"`{path}` cannot be read: {problem.strerror}.") from problem
     except (ImportError, AttributeError) as problem:
-        if isinstance(problem, AttributeError) and problem.name == "_modules":
-            raise error(broken_pickle(path)) from problem
+        if isinstance(problem, AttributeError) and "'_modules'" in str(problem):
+            raise error(
+                f"`{path}` is a pickled model that torch cannot restore, "
+                "as with every quantized convolution. "
+                "Save its state dict and give `models.py:factory+FILE`, or save it as TorchScript."
+            ) from problem
         raise error(
             f"`{path}` needs code that cannot be imported here: {first_line(problem).rstrip('.')}. "
             "Install that code, or run from the folder that holds it."
@@ -90,71 +88,14 @@ def reading(path: Path, error: type[NsreportError]) -> Iterator[None]:
         ) from problem
 
 
-def read_tensors(path: Path, kind: Kind, error: type[NsreportError], *, allow_pickle: bool) -> Any:
-    """What a file of kind `torch` or `safetensors` holds, on the CPU."""
-    if kind == "safetensors":
-        reader = import_extra("safetensors.torch", error)
-        with reading(path, error):
-            return reader.load_file(path)
-    with reading(path, error):
-        is_archive = zipfile.is_zipfile(path)
-        if is_archive:
-            import_tensor_types(path, error)
-        # An open file keeps torch from choosing a reader by the extension; only a path can be mapped.
-        with path.open("rb") as file, refusing_pickles(path, error, allow_pickle=allow_pickle):
-            is_mapped = is_archive and path.suffix != ".safetensors"
-            source = os.fspath(path) if is_mapped else file
-            # Packed weights, such as a dynamic LSTM's, are C++ objects that hold only tensors.
-            with torch.serialization.safe_globals([torch.ScriptObject]):
-                return torch.load(source, map_location="cpu", weights_only=not allow_pickle, mmap=is_mapped)
-
-
-@contextmanager
-def refusing_pickles(path: Path, error: type[NsreportError], *, allow_pickle: bool) -> Iterator[None]:
-    try:
-        yield
-    except pickle.UnpicklingError as problem:
-        if "not in the zipfile format" in str(problem):
-            raise error(
-                f"`{path}` is in torch's old file format, which this torch loads only as a pickle that can "
-                "run any code. If you trust the file, pass `--allow-pickle`, or save it again."
-            ) from problem
-        if allow_pickle or "eights only" not in str(problem):
-            raise
-        named = re.search(r"GLOBAL ([\w.]+)", str(problem))
-        raise error(pickle_refusal(path, named[1] if named else None)) from problem
-
-
-def import_tensor_types(path: Path, error: type[NsreportError]) -> None:
-    """torchao's tensors load safely, and its ops resolve, only once it is imported."""
-    if b"torchao" in describe_archive(path):
-        if not importlib.util.find_spec("torchao"):
-            raise error(f"`{path}` was quantized with torchao. Run `pip install torchao`.")
-        importlib.import_module("torchao.quantization")
-
-
 def describe_archive(path: Path) -> bytes:
-    """The entries that describe an archive's tensors and graph, and the start of each nested archive."""
+    """An archive's names, the entries that describe its tensors and graph, and each inner archive's start."""
     parts = []
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
+            parts.append(name.encode(errors="replace"))
             is_description = name.endswith((".pkl", ".json", ".py"))
             if is_description or name.endswith(".pt") or "/weights/" in name or "/constants/" in name:
                 with archive.open(name) as entry:
                     parts.append(entry.read(10**8 if is_description else 4096))
     return b"\n".join(parts)
-
-
-def broken_pickle(path: Path) -> str:
-    return (
-        f"`{path}` is a pickled model that torch cannot restore, as with every quantized convolution. "
-        "Save its state dict and give `models.py:factory+FILE`, or save it as TorchScript."
-    )
-
-
-def pickle_refusal(path: Path, example: str | None = None) -> str:
-    return (
-        f"`{path}` holds pickled Python objects{f', such as `{example}`' if example else ''}, and loading "
-        "those can run any code. If you trust the file, pass `--allow-pickle`. "
-        "Otherwise save plain tensors or a state dict."
-    )

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from nsreport.config.options import InputOptions
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
-from nsreport.inputs.files.tables.columns import find_column, matching
 from nsreport.inputs.files.tables.reading import READERS, cell_text
+from nsreport.inputs.files.tables.table import find_column, matching
 from nsreport.wording import counted, listed
 
 _FILE_COLUMNS = ("file_name", "filename", "file", "path", "audio_filepath", "audio", "id")

@@ -27,20 +27,11 @@ def read_chat(value: Any, place: str) -> Chat:
 
 
 def _message(message: Any) -> dict[str, Any] | None:
-    if (
-        not isinstance(message, dict)
-        or not isinstance(message.get("role"), str)
-        or not message["role"].strip()
-    ):
+    role = message.get("role") if isinstance(message, dict) else None
+    if not isinstance(role, str) or not role.strip():
         return None
     content = message.get("content") or "" if "tool_calls" in message else message.get("content")
-    # A template for text would print a list of parts as it stands.
-    if isinstance(content, list) and all(
-        isinstance(k, dict) and isinstance(k.get("text"), str) for k in content
-    ):
-        content = "".join(part["text"] for part in content)
-    return (
-        {**message, "role": message["role"].strip().lower(), "content": content}
-        if isinstance(content, str)
-        else None
-    )
+    if isinstance(content, list):  # A template for text would print a list of parts as it stands.
+        with suppress(TypeError, KeyError):
+            content = "".join(part["text"] for part in content)
+    return {**message, "role": role.strip().lower(), "content": content} if isinstance(content, str) else None

@@ -9,8 +9,14 @@ from itertools import islice
 
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
-from nsreport.inputs.files.tables.columns import label_names, matching, no_text_column, text_names
-from nsreport.inputs.files.tables.records import Table, TableRow
+from nsreport.inputs.files.tables.table import (
+    Table,
+    TableRow,
+    label_names,
+    matching,
+    no_text_column,
+    text_names,
+)
 from nsreport.wording import counted
 
 _DELIMITERS = ",;\t|"

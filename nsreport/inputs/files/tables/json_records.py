@@ -8,8 +8,7 @@ from typing import Any
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.files.tables.chats import is_chat
-from nsreport.inputs.files.tables.columns import label_names, matching, text_names
-from nsreport.inputs.files.tables.records import Table, TableRow
+from nsreport.inputs.files.tables.table import Table, TableRow, label_names, matching, text_names
 from nsreport.wording import listed
 
 _NEXT_VALUE = re.compile(r"\S")

@@ -7,26 +7,23 @@ from nsreport.config.text_file import TextFile
 from nsreport.errors import InputError, did_you_mean
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.files.tables.chats import is_chat, read_chat
-from nsreport.inputs.files.tables.columns import (
+from nsreport.inputs.files.tables.delimited import read_delimited
+from nsreport.inputs.files.tables.json_records import read_json
+from nsreport.inputs.files.tables.table import (
     CHAT_COLUMN,
+    Table,
+    TableRow,
     find_column,
     label_names,
     matching,
     no_text_column,
     text_names,
 )
-from nsreport.inputs.files.tables.delimited import read_delimited
-from nsreport.inputs.files.tables.json_records import read_json
-from nsreport.inputs.files.tables.records import Table, TableRow
 from nsreport.wording import counted, listed
 
-READERS = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".json": read_json,
-    ".jsonl": read_json,
-    ".ndjson": read_json,
-}
+READERS = dict.fromkeys((".csv", ".tsv"), read_delimited) | dict.fromkeys(
+    (".json", ".jsonl", ".ndjson"), read_json
+)
 _SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 

@@ -1,6 +1,7 @@
-"""Picks a table's columns of text and of labels by name."""
+"""A table, whichever format it was written in, and its columns of text and of labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from nsreport.config.options import InputOptions
@@ -9,6 +10,20 @@ from nsreport.wording import listed
 
 CHAT_COLUMN = "messages"
 TEXT_COLUMNS = ("text", "sentence", "prompt", CHAT_COLUMN)
+
+
+@dataclass(frozen=True, slots=True)
+class TableRow:
+    place: str
+    """How a message about it starts: "Line 3 of `a.csv`"."""
+    values: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    records: Sequence[TableRow]
+    notes: Sequence[str] = ()
 
 
 def text_names(options: InputOptions) -> Sequence[str]:
