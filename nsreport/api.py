@@ -8,8 +8,7 @@ from pathlib import Path
 
 import torch
 
-from nsreport.config.options import Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, Options, marked
 from nsreport.errors import ConfigError
 from nsreport.inputs import spool
 from nsreport.inputs.batch import Batch

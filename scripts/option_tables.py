@@ -11,13 +11,13 @@ from nsreport.config.options import (
     ROWS,
     InputOptions,
     LimitOptions,
+    Mark,
     MeasuringOptions,
     ModelOptions,
     Options,
     marked,
 )
-from nsreport.config.options.common import CommonOptions
-from nsreport.config.options.row import Mark
+from nsreport.config.options.stages import CommonOptions
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/options.md"

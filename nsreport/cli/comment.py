@@ -7,7 +7,7 @@ import click
 
 
 @click.command("comment")
-@click.argument("report_path", metavar="REPORT.json", type=click.Path(path_type=Path))
+@click.argument("report_path", metavar="REPORT.json", type=Path)
 @click.option(
     "--when",
     type=click.Choice(["always", "on-change"]),

@@ -8,8 +8,7 @@ import click
 
 from nsreport.config.file import load_configuration
 from nsreport.config.model_tables import Configuration
-from nsreport.config.options import ROWS, Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import ROWS, Mark, Options, marked
 
 
 def option_flags(mark: Mark | None = None) -> Callable[[click.Command], click.Command]:
@@ -18,7 +17,7 @@ def option_flags(mark: Mark | None = None) -> Callable[[click.Command], click.Co
     def decorate(command: click.Command) -> click.Command:
         command.params += map(_flag, marked(mark) if mark else ROWS)
         text = "Default: nsreport.toml or pyproject.toml."
-        return click.option("--config", metavar="FILE", help=text, type=click.Path(path_type=Path))(command)
+        return click.option("--config", metavar="FILE", help=text, type=Path)(command)
 
     return decorate
 

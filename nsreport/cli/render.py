@@ -6,10 +6,10 @@ import click
 
 
 @click.command("render")
-@click.argument("report_path", metavar="REPORT.json", type=click.Path(path_type=Path))
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Default: the report's folder.")
-@click.option("--notes", type=click.Path(path_type=Path), metavar="FILE.md", help="Replace the team's notes.")
-@click.option("--templates", type=click.Path(path_type=Path), metavar="DIR", help="Your own templates.")
+@click.argument("report_path", metavar="REPORT.json", type=Path)
+@click.option("--out", type=Path, metavar="DIR", help="Default: the report's folder.")
+@click.option("--notes", type=Path, metavar="FILE.md", help="Replace the team's notes.")
+@click.option("--templates", type=Path, metavar="DIR", help="Your own templates.")
 def command(report_path: Path, out: Path | None, notes: Path | None, templates: Path | None) -> None:
     """Make all four files again from a report.json, or all files from the folder of several models."""
     from nsreport.publishing import publish_rest

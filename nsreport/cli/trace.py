@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from nsreport.cli.options import option_flags, read_options
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark
 
 
 @option_flags(Mark.TRACE)

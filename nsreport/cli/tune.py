@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from nsreport.cli.options import option_flags, read_options
-from nsreport.config.options import Options
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, Options
 from nsreport.config.values import parse_size
 from nsreport.errors import ConfigError, NsreportError
 

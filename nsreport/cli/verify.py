@@ -11,7 +11,7 @@ _MOST_FIGURES = 5
 
 
 @click.command("verify")
-@click.argument("path", metavar="REPORT.json", type=click.Path(path_type=Path))
+@click.argument("path", metavar="REPORT.json", type=Path)
 @click.option("--prepare", metavar="COMMAND", help="The build's command, if no configuration file has it.")
 def command(path: Path, prepare: str | None) -> None:
     """Run a report again, from the folder it was built in, and check that its figures agree.
@@ -21,8 +21,7 @@ def command(path: Path, prepare: str | None) -> None:
     """
     from nsreport import pipeline
     from nsreport.config.command import config_in
-    from nsreport.config.options import marked
-    from nsreport.config.options.row import Mark
+    from nsreport.config.options import Mark, marked
     from nsreport.config.withheld import restored, withheld
     from nsreport.judging.verdict import judge
     from nsreport.masking import Secrets, named_in_command
@@ -39,10 +38,8 @@ def command(path: Path, prepare: str | None) -> None:
     secrets = Secrets(named_in_command(options.prepare or ""))
     _say("About to import and run:")
     for key in (*marked(Mark.COMMAND), *marked(Mark.SPEC), "base_ref", "anchor", "allow_pickle"):
-        if value := getattr(options, key):
-            value = tuple(map("=".join, value.items())) if isinstance(value, dict) else value
-            text = ", ".join(value) if isinstance(value, tuple) else str(value)
-            _say(f"  {key.replace('_', '-')}: {secrets.mask(text)}")
+        if getattr(options, key):
+            _say(f"  {key.replace('_', '-')}: {secrets.mask(', '.join(options.as_words(key)))}")
 
     with show_progress() as progress:
         found = pipeline.build(options, progress, config=config)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from nsreport.config.file import load_options
 from nsreport.config.options import ROWS, Options
@@ -26,9 +25,8 @@ def command_for(options: Options, config: Path | None) -> list[str]:
         value = getattr(options, key)
         is_given_otherwise = key in ("out", "backends", "shard") or (key == "name" and options.model)
         if not is_given_otherwise and not field.default == value == getattr(configured, key):
-            words += _words(key, value)
-    shard = ["--shard", "{}/{}".format(*options.shard)] if options.shard else []
-    return [*words, *_words("backends", options.backends), *shard]
+            words += _flags(options, key)
+    return [*words, *_flags(options, "backends"), *_flags(options, "shard")]
 
 
 def command_for_whole(command: Sequence[str], backends: Sequence[str]) -> list[str]:
@@ -36,19 +34,14 @@ def command_for_whole(command: Sequence[str], backends: Sequence[str]) -> list[s
     words = list(command)
     while len(words) >= 2 and words[-2] in ("--backend", "--shard"):
         del words[-2:]
-    return [*words, *_words("backends", backends)] if words else []
+    return [*words, *(word for backend in backends for word in ("--backend", backend))] if words else []
 
 
-def _words(key: str, value: Any) -> list[str]:
-    flag = ROWS[key].flag
-    if ROWS[key].kind is tuple:
-        items = map("=".join, value.items()) if isinstance(value, dict) else value
-        return [word for item in items for word in (f"--{flag}", item)]
-    if isinstance(value, bool):
-        return [f"--{flag}" if value else f"--no-{flag}"]
-    if value is None:
-        return []
-    return [f"--{flag}", str(value).removesuffix(".0") if isinstance(value, float) else str(value)]
+def _flags(options: Options, key: str) -> list[str]:
+    row = ROWS[key]
+    if row.kind is bool:
+        return [f"--{row.flag}" if getattr(options, key) else f"--no-{row.flag}"]
+    return [word for value in options.as_words(key) for word in (f"--{row.flag}", value)]
 
 
 def config_in(command: Sequence[str]) -> Path | None:

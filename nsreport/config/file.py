@@ -1,22 +1,16 @@
 """Options from nsreport.toml or pyproject.toml, under the flags."""
 
-import os
 import re
-import shlex
-import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nsreport.config.model_tables import RUN_KEYS, Configuration, Values, choose_tables, for_model
-from nsreport.config.options import ROWS, OptionError, Options
-from nsreport.config.options.row import Mark
-from nsreport.config.specs import CodeSpec, PathSpec, parse_spec
-from nsreport.config.stored import names_a_report
+from nsreport.config.options import ROWS, Options
+from nsreport.config.options.checked import OptionError
+from nsreport.config.relocation import relative, relocated
 from nsreport.config.text_file import read_text_file
-from nsreport.config.values import parse_recipes
 from nsreport.errors import ConfigError, did_you_mean
 from nsreport.masking import Secrets, possible_in_command
 
@@ -44,19 +38,23 @@ def load_configuration(
     """The options of a run in `folder`, to which all paths are relative. None or () is no flag."""
     path = folder / config if config else find_config(folder)
     top = _read_table(path) if path else {}
-    tables, where = top.pop("models", {}), f"`{_relative(path, folder)}`" if path else ""
+    tables, where = top.pop("models", {}), f"`{relative(path, folder)}`" if path else ""
     home = path.parent if path else folder
-    from_file = _relocated(_by_field(top, where), home, folder)
+
+    def read(table: Values, where: str) -> Values:
+        return {key: relocated(key, value, home, folder) for key, value in _by_field(table, where).items()}
+
+    from_file = read(top, where)
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
     from_flags = _by_field(given, _FLAGS)
-    of_the_run = (
+    of_the_run = [
         {k: v for k, v in each.items() if k in RUN_KEYS or not tables} for each in (from_file, from_flags)
-    )
-    run = _validated(next(of_the_run), next(of_the_run), where)
+    ]
+    run = _validated(of_the_run[0], of_the_run[1], where)
     models: dict[str, Options | ConfigError] = {}
     for name, table in choose_tables(tables, run.model).items():
         try:
-            own = _relocated(_by_field(table, f"`[models.{name}]` of {where}"), home, folder)
+            own = read(table, f"`[models.{name}]` of {where}")
             models[name] = _validated(*for_model(name, from_file, own, from_flags, run), where)
         except ConfigError as error:
             models[name] = error
@@ -124,27 +122,6 @@ def _read_table(path: Path) -> dict[str, object]:
     return table
 
 
-def _relocated(values: dict[str, object], home: Path, folder: Path) -> dict[str, object]:
-    for key, value in values.items():
-        if Mark.COMMAND in ROWS[key].marks and isinstance(value, str) and value.strip():
-            values[key] = _starting_in(home, folder) + value.strip()
-        elif key == "anchor" and isinstance(value, str) and value and names_a_report(value, home):
-            values[key] = _relocate("previous", value.replace("\\", "/"), home, folder)
-        elif key == "recipes":
-            with suppress(ValueError):  # the option's own check explains it
-                specs = parse_recipes(value).items()
-                values[key] = {n: _relocate(key, s.replace("\\", "/"), home, folder) for n, s in specs}
-        elif ROWS[key].marks & (Mark.SPEC | Mark.PATH):
-            moved = [
-                _relocate(key, item.replace("\\", "/"), home, folder)
-                if isinstance(item, str) and item.strip()
-                else item
-                for item in (value if isinstance(value, list) else [value])
-            ]
-            values[key] = moved if isinstance(value, list) else moved[0]
-    return values
-
-
 def _read_toml(path: Path) -> dict[str, Any]:
     text = read_text_file(path, limit_mb=_LIMIT_MB, error=ConfigError).text
     try:
@@ -189,43 +166,3 @@ def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
             raise ConfigError(f"`{key}` is set twice in {where}, under two spellings. Keep one.")
         values[field] = value
     return values
-
-
-def _relocate(key: str, value: str, home: Path, folder: Path) -> str:
-    """A value written for the configuration's folder, `home`, as it reads from `folder`."""
-    if home.resolve() == folder.resolve():
-        return value
-
-    def move(path: str) -> str:
-        return path if os.path.isabs(path) or path.startswith("~") else _relative(home / path, folder)
-
-    spec = PathSpec(value) if Mark.PATH in ROWS[key].marks else parse_spec(value)
-    if isinstance(spec, CodeSpec):
-        source = spec.source if spec.is_file else _module_file(spec.source, home)
-        return str(
-            CodeSpec(move(source) if source else spec.source, spec.name, spec.weights and move(spec.weights))
-        )
-    is_hub_name = Mark.HUB_NAME in ROWS[key].marks and not os.path.exists(home / value)
-    return move(value) if isinstance(spec, PathSpec) and not is_hub_name else value
-
-
-def _starting_in(home: Path, folder: Path) -> str:
-    """What goes before a command, so that it runs in the configuration's folder."""
-    if home.resolve() == folder.resolve():
-        return ""
-    path = _relative(home.resolve(), folder)
-    if sys.platform == "win32":
-        return f"cd /d {subprocess.list2cmdline([os.path.normpath(path)])} && "
-    return f"cd {shlex.quote(path)}; "
-
-
-def _module_file(module: str, home: Path) -> str | None:
-    stem = module.replace(".", "/")
-    return next((file for file in (f"{stem}/__init__.py", f"{stem}.py") if (home / file).is_file()), None)
-
-
-def _relative(path: Path, folder: Path) -> str:
-    try:
-        return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
-    except ValueError:  # On another drive.
-        return path.as_posix()

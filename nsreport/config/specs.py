@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 # The audit event for a saved model that is loaded, since native code may open it unseen.
@@ -26,6 +27,11 @@ class CodeSpec:
     @property
     def is_file(self) -> bool:
         return self.source.endswith(".py")
+
+    def moved(self, move: Callable[[str], str]) -> "CodeSpec":
+        """With other paths for its files."""
+        source = move(self.source) if self.is_file else self.source
+        return CodeSpec(source, self.name, self.weights and move(self.weights))
 
     def __str__(self) -> str:
         return f"{self.source}:{self.name}" + (f"+{self.weights}" if self.weights else "")

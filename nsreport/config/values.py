@@ -1,8 +1,8 @@
 """Reads and checks the values of single options. Each ValueError says what was expected."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, get_args
 
 from nsreport.config.backends import ENGINES
 from nsreport.errors import did_you_mean
@@ -10,28 +10,25 @@ from nsreport.errors import did_you_mean
 _BACKENDS = (*ENGINES, *(f"{engine}:avx2" for engine in ENGINES))
 _UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 1000
-_ROLES = (
-    "values",
-    "logits",
-    "multilabel",
-    "probabilities",
-    "labels",
-    "text",
-    "detections",
-    "embedding",
-    "ignore",
-)
+Role = Literal["values", "logits", "multilabel", "probabilities", "labels", "text", "detections", "embedding"]
+_ROLES = (*get_args(Role), "ignore")
 # Every recipe is in memory at once.
 MOST_RECIPES = 16
 _RECIPE_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)
 
 
-def one_or_many(value: object) -> object:
+def one_or_many(value: object) -> list[Any]:
     values = [value] if isinstance(value, str | int) else [] if value is None else value
     if not isinstance(values, list | tuple):
         raise ValueError("expected a string or a list of strings")
     # The outputs of a tuple are named by number.
     return [str(item) if type(item) is int else item for item in values]
+
+
+def items_in(key: str, text: str) -> list[str]:
+    """Of an option that repeats, as a workflow gives it: one on each line, or for names also in one line."""
+    items = text.replace(",", " ").split() if key in ("backends", "model") else text.splitlines()
+    return [item.strip() for item in items if item.strip()]
 
 
 def check_text(value: object) -> None:
@@ -50,11 +47,9 @@ def parse_command(value: object) -> str:
     return "\n".join(lines)
 
 
-def parse_roles(value: object) -> object:
-    items = [value] if isinstance(value, str) else value
-    pairs = [str(item).rpartition("=")[::2] for item in items] if isinstance(items, list | tuple) else []
+def parse_roles(value: object) -> dict[str, str]:
     roles = {}
-    for name, word in _dotted(items) if isinstance(items, Mapping) else pairs:
+    for name, word in _dotted(value) if isinstance(value, Mapping) else _pairs(value, str.rpartition):
         found = re.fullmatch(r"(\w+)(?::(-?\d{1,2}))?", str(word).lower().replace(" ", ""))
         if not name.strip() or not found or found[1] not in _ROLES:
             hint = did_you_mean(found[1] if found else "", _ROLES) if name.strip() else ""
@@ -62,7 +57,7 @@ def parse_roles(value: object) -> object:
         if found[2] and found[1] not in ("logits", "probabilities"):
             raise ValueError("only `logits` and `probabilities` take a class axis")
         roles[name.strip()] = found[0]
-    return roles if isinstance(items, Mapping | list | tuple) else value
+    return roles
 
 
 def parse_shard(value: object) -> tuple[int, int]:
@@ -102,16 +97,10 @@ def parse_share(value: object) -> object:
     return float(str(number)) / 100 if isinstance(value, str) and value.strip().endswith("%") else number
 
 
-def parse_assignments(value: object) -> object:
-    if isinstance(value, list | tuple):
-        if not all("=" in str(item) for item in value):
-            raise ValueError("expected KEY=VALUE, such as `max-drop=2`")
-        value = dict(str(item).split("=", 1) for item in value)
-    return (
-        {str(key).strip().replace("-", "_"): text for key, text in value.items()}
-        if isinstance(value, Mapping)
-        else value
-    )
+def parse_assignments(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping) and not all("=" in str(item) for item in one_or_many(value)):
+        raise ValueError("expected KEY=VALUE, such as `max-drop=2`")
+    return {key.replace("-", "_"): text for key, text in _pairs(value)}
 
 
 def check_name(name: str) -> None:
@@ -139,24 +128,9 @@ def check_backends(backends: tuple[str, ...]) -> None:
             raise ValueError(f"`{backend}` is there twice. Name each backend once")
 
 
-def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """TOML reads the key `output.0` as a table in a table."""
-    for key, value in table.items():
-        yield from (
-            _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
-        )
-
-
 def parse_recipes(value: object) -> dict[str, str]:
-    items = [value] if isinstance(value, str) else value
-    if isinstance(items, Mapping):
-        pairs = [(str(name), spec) for name, spec in items.items()]
-    elif isinstance(items, list | tuple):
-        pairs = [str(item).partition("=")[::2] for item in items]
-    else:
-        raise ValueError("expected NAME=SPEC, or a table from names to specs")
     recipes: dict[str, str] = {}
-    for name, spec in ((name.strip(), spec) for name, spec in pairs):
+    for name, spec in _pairs(value):
         if not isinstance(spec, str) or not spec.strip() or re.search(r"[\x00-\x1f\x7f]", spec):
             raise ValueError(
                 "expected NAME=SPEC, such as `int4=models.py:int4`. In TOML, quote a name with a dot"
@@ -169,3 +143,20 @@ def parse_recipes(value: object) -> dict[str, str]:
     if len(recipes) > MOST_RECIPES:
         raise ValueError(f"expected at most {MOST_RECIPES} recipes")
     return recipes
+
+
+def _pairs(
+    value: object, split: Callable[[str, str], tuple[str, ...]] = str.partition
+) -> list[tuple[str, Any]]:
+    """Of a table, or of one or many NAME=VALUE."""
+    pairs = (
+        value.items() if isinstance(value, Mapping) else (split(str(k), "=")[::2] for k in one_or_many(value))
+    )
+    return [(str(name).strip(), item) for name, item in pairs]
+
+
+def _dotted(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads the key `output.0` as a table in a table."""
+    for key, value in table.items():
+        name = f"{prefix}{key}"
+        yield from _dotted(value, f"{name}.") if isinstance(value, Mapping) else [(name, value)]

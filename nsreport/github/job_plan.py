@@ -11,8 +11,7 @@ from typing import Literal, TypeVar, get_args
 from pydantic import BaseModel
 
 from nsreport.config.file import load_configuration
-from nsreport.config.options import ROWS, Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import ROWS, Mark, Options, marked
 from nsreport.config.salvage import salvage
 from nsreport.config.stored import names_a_report
 from nsreport.errors import ConfigError, describe_failure, did_you_mean

@@ -8,8 +8,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from nsreport.config.options import Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, Options, marked
 from nsreport.config.specs import HubSpec, parse_spec
 from nsreport.history.checkout import own_files
 from nsreport.history.checkout.ignored_files import MOST_COPIED_BYTES, MOST_COPIED_FILES, signature

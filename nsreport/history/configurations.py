@@ -1,6 +1,5 @@
 """Another commit's configuration: how it is built, the limits that it had, and how the head alters them."""
 
-import re
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
@@ -10,8 +9,7 @@ from pathlib import Path
 
 from nsreport import git
 from nsreport.config.file import find_config, load_file_options
-from nsreport.config.options import Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, Options, marked
 from nsreport.config.stored import stored_paths
 from nsreport.config.withheld import withheld
 from nsreport.errors import ConfigError, NsreportError
@@ -179,13 +177,5 @@ def _compare_unreadable(checkout: Checkout, config: Path | None) -> list[Setting
 
 
 def _shown(options: Options, key: str) -> str:
-    value = getattr(options, key)
-    if value in (None, (), {}):
-        return "not set"
-    if key in marked(Mark.COMMAND):
-        return withheld(value)
-    if isinstance(value, dict):
-        value = tuple(f"{name}={role}" for name, role in value.items())
-    if isinstance(value, tuple):
-        return "{}/{}".format(*value) if key == "shard" else ", ".join(sorted(value))
-    return str(value).lower() if isinstance(value, bool) else re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
+    words = options.as_words(key)
+    return ", ".join(map(withheld, words) if key in marked(Mark.COMMAND) else sorted(words)) or "not set"

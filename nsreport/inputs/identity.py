@@ -2,8 +2,7 @@
 
 import hashlib
 
-from nsreport.config.options import InputOptions, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import InputOptions, Mark, marked
 from nsreport.inputs.encoding.huggingface import saved_beside
 from nsreport.inputs.parameters import model_config, read_parameters
 

@@ -3,8 +3,7 @@ import inspect
 import pytest
 
 import nsreport
-from nsreport.config.options import Options, marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, Options, marked
 from nsreport.errors import ConfigError
 
 

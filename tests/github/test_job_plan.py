@@ -9,8 +9,7 @@ import pytest
 
 from nsreport.cli.build import command
 from nsreport.cli.options import read_options
-from nsreport.config.options import marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, marked
 from nsreport.config.values import check_name
 from nsreport.github.__main__ import main
 from nsreport.github.names import report_name, workflow_name

@@ -31,7 +31,6 @@ class Mark(enum.Flag):
     """`nsreport trace` takes it, as `tune` takes the last. `build` takes every option."""
 
 
-SPEC, HUB_NAME, PATH, COMMAND, GATE, AT_BASE, ACTION, COMPARE, TUNE, TRACE = Mark
 _NO_MARKS = Mark(0)
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nsreport.config.options import marked
-from nsreport.config.options.row import Mark
+from nsreport.config.options import Mark, marked
 from nsreport.config.withheld import withheld
 from nsreport.github.event import Event
 from nsreport.github.repository.commits import JobRepository

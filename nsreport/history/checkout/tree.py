@@ -68,8 +68,7 @@ class Checkout:
 
         parsed = parse_spec(spec)
         if isinstance(parsed, CodeSpec):
-            source = move(parsed.source) if parsed.is_file else parsed.source
-            return str(CodeSpec(source, parsed.name, parsed.weights and move(parsed.weights)))
+            return str(parsed.moved(move))
         return move(parsed.path) if isinstance(parsed, PathSpec) else spec
 
     def environment(self, variables: dict[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The options that the gate's rules read."""
 
 from nsreport.config.options import LimitOptions
-from nsreport.config.options.common import CommonOptions
+from nsreport.config.options.stages import CommonOptions
 from nsreport.report.schema import EarlierRole, Measurement, Score
 
 

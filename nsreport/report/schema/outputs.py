@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from nsreport.config.values import Role as Role
 from nsreport.report.schema.answers import Answers, AnswerSums
 from nsreport.report.schema.kl_bins import add_bins
 from nsreport.report.schema.language import Perplexity, TokenSums
@@ -21,7 +22,6 @@ from nsreport.report.schema.records import (
     in_batch_order,
 )
 
-Role = Literal["values", "logits", "multilabel", "probabilities", "labels", "text", "detections", "embedding"]
 LeftOutKind = Literal["offset", "padding", "masked", "fraction", "numbers"]
 
 

@@ -1,34 +1,15 @@
-"""The options that every stage may read, and how any option's value is checked."""
+"""How any option's value is checked, and written as text."""
 
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    ValidationError,
-    ValidationInfo,
-    field_serializer,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator, model_validator
 from typing_extensions import Self
 
 from nsreport.config import values
-from nsreport.config.options.row import (
-    ACTION,
-    COMMAND,
-    COMPARE,
-    GATE,
-    SPEC,
-    TRACE,
-    TUNE,
-    Row,
-    option,
-    row_of,
-)
+from nsreport.config.options.row import Mark, Row, row_of
 from nsreport.errors import ConfigError, did_you_mean
 
 
@@ -40,80 +21,27 @@ class OptionError(ConfigError):
         self.keys = keys
 
 
-class CommonOptions(BaseModel):
+class CheckedOptions(BaseModel):
     """Raises ConfigError for a wrong value."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    name: str = option(
-        "nsreport",
-        "NAME",
-        "The report's name; each name has a comment of its own.",
-        ACTION | COMPARE,
-        check=values.check_name,
-    )
-    model: tuple[str, ...] = option(
-        (), "NAME", "One of the configuration's [models.NAME]; all by default.", GATE | ACTION | TUNE | TRACE
-    )
-    seed: int = option(
-        0, "N", "Set before each factory and each pass.", GATE | COMPARE | TUNE | TRACE, ge=0, lt=2**32
-    )
-    metric: tuple[str, ...] = option(
-        (),
-        "SPEC",
-        "Your own metric: a function or a torchmetrics object.",
-        SPEC | GATE | ACTION | COMPARE,
-        alias="metrics",
-    )
-    shard: tuple[int, int] | None = option(
-        None,
-        "I/N",
-        "Measure the I-th of N parts of the batches, for `nsreport merge`.",
-        GATE | ACTION,
-        parse=values.parse_shard,
-    )
-    max_memory: int | None = option(
-        None,
-        "SIZE",
-        "The most that nsreport itself may hold, such as 2GB.",
-        COMPARE | TUNE,
-        parse=values.parse_size,
-    )
-    accept_drop: bool = option(False, "", "Waive a drop, or a base that cannot be built.", GATE | COMPARE)
-    base_options: dict[str, str] = option(
-        {},
-        "KEY=VALUE",
-        "A flag that the base commit was given otherwise; no VALUE if it was not given.",
-        flag="base-option",
-        parse=values.parse_assignments,
-    )
-
     def replace(self, **changes: object) -> Self:
         return self.model_validate({**vars(self), **changes})
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether the run is one of several shards."""
-        return self.shard is not None and self.shard[1] > 1
-
-    @property
-    def is_accepted(self) -> bool:
-        """A change cannot accept itself in the configuration."""
-        return self.accept_drop and self.at_base().accept_drop
-
-    def at_base(self) -> Self:
-        """These options as the base commit has them."""
-        changes = {key: self._from_text(key, text) for key, text in self.base_options.items()}
-        return self.replace(**changes, base_options={}) if changes else self
 
     def as_text(self, key: str) -> str:
         """A value of `base_options`."""
         value = getattr(self, key)
         return value if isinstance(value, str) else "" if value in (None, (), {}) else json.dumps(value)
 
-    @field_serializer("metric")
-    def _record_one_metric_as_text(self, metrics: tuple[str, ...]) -> object:
-        return list(metrics) if len(metrics) > 1 else next(iter(metrics), None)
+    def as_words(self, key: str) -> list[str]:
+        """A value as flags would give it, with a word for each flag."""
+        value = getattr(self, key)
+        if self.row(key).kind is tuple:
+            return list(map("=".join, value.items()) if isinstance(value, dict) else value)
+        if isinstance(value, bool | float):
+            return [json.dumps(value).removesuffix(".0")]
+        return [] if value is None else ["/".join(map(str, value)) if key == "shard" else str(value)]
 
     @field_validator("*", mode="before")
     @classmethod
@@ -129,7 +57,7 @@ class CommonOptions(BaseModel):
     @classmethod
     def _check(cls, value: object, info: ValidationInfo) -> object:
         row = cls.row(str(info.field_name))
-        if COMMAND not in row.marks:
+        if Mark.COMMAND not in row.marks:
             values.check_text(value)
         if value is not None and (check := row.check):
             check(value)
@@ -157,8 +85,7 @@ class CommonOptions(BaseModel):
         with suppress(ValueError):
             if isinstance(value := json.loads(text), list | dict):
                 return value
-        lines = [line.strip() for line in text.splitlines()]
-        return text.replace(",", " ").split() if key == "backends" else lines
+        return values.items_in(key, text)
 
 
 def _explain(problem: Mapping[str, Any], options: type[BaseModel]) -> str:
