@@ -3,10 +3,11 @@
 import shlex
 from dataclasses import dataclass
 
+from nsreport.judging.figures.line import Line
 from nsreport.rendering.sections import diagnosis, language, overview, results
 from nsreport.rendering.sections.diagnosis import Advice
 from nsreport.rendering.sections.examples import worst_examples
-from nsreport.rendering.sections.figures import Line, figure_lines, figure_table, in_one_line
+from nsreport.rendering.sections.figures import figure_lines, figure_table, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS, Headline, headline
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.rendering.sections.outputs import outputs
@@ -27,7 +28,7 @@ class RunView:
     lines: list[Line]
     figures: list[Section]
     key_figures: str
-    """The same in one line."""
+    """Those that the headline does not give, in one line."""
     changed: str
     """The layers that changed, in one line."""
     coverage: str
@@ -41,7 +42,7 @@ class RunView:
     other_findings: list[Section]
     first_step: str
     restoring: list[Section]
-    """Those of `culprits` that list every setting to restore."""
+    """Every setting to set back. The first of them is `first_step`."""
     repair: list[Section]
     keep_float: list[Section]
     changes: list[Section]
@@ -58,8 +59,8 @@ class View:
     report: Report
     headline: Headline
     reasons: Section
-    remedies: Section
-    """What the reasons say beside the figures."""
+    """What the headline and the figures do not say."""
+    breaches: list[Section]
     errors: list[Section]
     doubts: list[Section]
     backends: list[Section]
@@ -72,12 +73,12 @@ class View:
 
 def view_of(report: Report, advice: Advice | None = None, most: int | None = None) -> View:
     """With at most so many rows in a table."""
-    command = shlex.join(report.command)
+    command, top = shlex.join(report.command), headline(report)
     return View(
         report=report,
-        headline=headline(report),
+        headline=top,
         reasons=Section("Reasons", bullets=overview.reasons(report)).cut(most and 2 * most),
-        remedies=Section("", bullets=overview.reasons(report, beside_figures=True)).cut(most),
+        breaches=cut_all(listing("Past a limit", overview.breaches(report)), most and 2 * most),
         errors=cut_all(overview.errors(report)[:most], most),
         doubts=cut_all(listing("Some layer figures are in doubt", overview.doubts(report)), most),
         backends=cut_all(overview.backends(report), most and 4 * most),
@@ -85,11 +86,11 @@ def view_of(report: Report, advice: Advice | None = None, most: int | None = Non
         provenance=cut_all(overview.provenance(report), most),
         # A command that is cut would run something else.
         command=command if most is None or len(command) <= 2000 * most else "nsreport verify report.json",
-        runs=[_run_view(report, run, advice, most) for run in worst_first(report) if run.current][:most],
+        runs=[_run_view(report, run, top, advice, most) for run in worst_first(report) if run.current][:most],
     )
 
 
-def _run_view(report: Report, run: Run, advice: Advice | None, most: int | None) -> RunView:
+def _run_view(report: Report, run: Run, top: Headline, advice: Advice | None, most: int | None) -> RunView:
     current, lines = run.current, figure_lines(report, run)
     assert current
     leading = diagnosis.leading_findings(run)[:most]
@@ -97,22 +98,21 @@ def _run_view(report: Report, run: Run, advice: Advice | None, most: int | None)
     findings = diagnosis.findings([*leading, *others], current.flow, advice)
     length = language.BRIEF if most and most <= 10 else language.WHOLE
     asked = [*recipes(current), *speed(run), *language.generations(current, length)]
-    restoring = cut_all(diagnosis.first_steps(run), most)
     return RunView(
         run=run,
         backend=name(run.backend),
         verdict_word=VERDICT_WORDS[run.verdict],
         lines=lines,
         figures=cut_all(figure_table(lines), most and most + 5),
-        key_figures=in_one_line(lines[:8]),
+        key_figures=in_one_line([line for line in lines[:8] if line not in top.figures]),
         changed=_changed(run),
         coverage=results.coverage(run),
         examples=cut_all(worst_examples(run), most if most is None or most > 10 else _EXAMPLES),
-        culprits=cut_all(diagnosis.culprits(run), most) + restoring,
+        culprits=cut_all(diagnosis.culprits(run), most),
         leaders=[] if diagnosis.change_of_layers(run) else cut_all(diagnosis.blame(current), _LEADERS),
         findings=findings[: len(leading)],
         other_findings=findings[len(leading) :],
-        restoring=restoring,
+        restoring=cut_all(diagnosis.first_steps(run), most),
         first_step=diagnosis.first_step(run),
         repair=cut_all(diagnosis.repair(run, advice), most),
         keep_float=diagnosis.how_to_keep_float(run, advice) if advice else [],

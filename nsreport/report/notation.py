@@ -20,12 +20,16 @@ def significant(value: float | None, digits: int = 3) -> str:
     return MISSING if value is None else f"{value + 0:.{digits}g}".replace("-", "−")
 
 
-def decibels(value: float | None, unit: str = " dB") -> str:
+def decibels(value: float | None, unit: str = " dB", digits: int = 1) -> str:
     if value is None:
         return MISSING
     if value == NOT_FINITE:
         return "inf/NaN"
-    return "exact" if value >= IDENTICAL_DB else number(value) + unit
+    return "exact" if value >= IDENTICAL_DB else number(value, digits) + unit
+
+
+def perplexity(value: float) -> str:
+    return number(value, 2) if value < 1e6 else significant(value)
 
 
 def gain(drop_db: float | None) -> str:

@@ -71,7 +71,7 @@ def test_a_healthy_change_of_uneven_outputs_passes(finish):
     better = int8(model, qconfig=tq.per_channel_dynamic_qconfig)
     # The whole may move a little when the weights are rounded another way.
     assert all(
-        reason.text.startswith("`output` dropped by 1")
+        reason.text.startswith("The SQNR of `output` fell by 1")
         for reason in changed(model, better, min_sqnr=10).reasons
     )
     assert nsreport.compare(model, better, X, min_sqnr=10).reasons == []

@@ -4,8 +4,10 @@ import math
 import random
 
 from nsreport import Report
+from nsreport.judging.gates.breaches import breach
 from nsreport.report import schema as s
 
+DROP = s.Figure(kind="sqnr", name="logits", value=18, before=24, change=6, limit=2)
 HOSTILE = [
     "<img src=x onerror=alert(1)>",
     "</script><script>alert(1)</script>",
@@ -174,9 +176,7 @@ def regression(**fields) -> s.Report:
     usual = {
         "verdict": "fail",
         "runs": [regression_run()],
-        "reasons": [
-            s.Reason(code="dropped", verdict="fail", text="The drop of 6.0 dB is over the limit of 2 dB.")
-        ],
+        "reasons": [breach("dropped", DROP, against="previous").replace(backend="x86")],
         "command": ["nsreport", "build", "--candidate", "my models.py:int8", "--base-ref", "main"],
         "options": {"max_drop": 2.0, "backends": ["x86"], "min_sqnr": None},
         "commit": "1f" * 20,
@@ -283,6 +283,8 @@ def with_text_everywhere(text: str) -> s.Report:
         "paired_by",
         "ranked_by",
         "origin",
+        "figure",
+        "against",
         "reading",
         "answers",
     }

@@ -91,3 +91,45 @@ def test_what_is_in_view_matches_its_golden_file(case):
 @pytest.mark.parametrize(("task", "start"), [("speech", "WER rose"), ("detection", "mAP fell")])
 def test_lost_answers_are_headed_by_the_tasks_own_figure(task, start):
     assert render_comment(CASES[task]).startswith(f"### ❌ Fail: {start}")
+
+
+def breaking(figure, before_db, after_db):
+    run = reports.regression_run()
+    previous, current = (reports.measurement(db, run.current.layers) for db in (before_db, after_db))
+    reason = breach("dropped" if figure.before else "below-minimum", figure).replace(backend="x86")
+    return reports.regression(runs=[run.replace(previous=previous, current=current)], reasons=[reason])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        (24.06, 18.04, "by 6.1 dB, from 24.1 dB to 18.0 dB"),
+        (24.04, 22.01, "by 2.03 dB, from 24.04 dB to 22.01 dB"),
+    ],
+)
+def test_a_drop_is_rounded_one_way_and_finely_enough_to_be_seen_over_its_limit(before, after, said):
+    figure = s.Figure(kind="sqnr", name="logits", value=after, before=before, change=before - after, limit=2)
+    report = breaking(figure, before, after)
+    in_view = render_comment(report).partition("<details>")[0]
+    assert said in report.reasons[0].text and in_view.count(said) == 1
+    assert f"| −{said.split()[1]} dB | 2 dB worse ❌ |" in in_view
+
+
+def test_a_figure_just_under_its_minimum_is_not_rounded_up_to_it():
+    report = breaking(s.Figure(kind="sqnr", name="logits", value=19.97, limit=20), 19.97, 19.97)
+    assert "19.97 dB, and must be at least 20.00 dB" in render_comment(report).splitlines()[0]
+
+
+def test_a_remedy_is_in_view_without_repeating_its_figure():
+    reason = breach("dropped", reports.DROP, "Give more inputs.", against="previous").replace(backend="x86")
+    in_view = render_comment(reports.regression(reasons=[reason])).partition("<details>")[0]
+    assert "- SQNR of `logits`: Give more inputs." in in_view and in_view.count("fell by") == 1
+
+
+def test_a_first_pass_says_what_the_reference_had_and_each_figure_once():
+    accuracy = s.Accuracy(labelled=50, reference_correct=45, candidate_correct=42)
+    run = reports.steady_run(accuracy=accuracy).replace(previous=None, change=None)
+    in_view = render_comment(s.Report(verdict="pass", runs=[run])).partition("<details>")[0]
+    assert "accuracy is 84.0%, against the reference's 90.0%" in in_view.splitlines()[0]
+    assert in_view.count("84.0%") == in_view.count("24.0 dB") == 1
+    assert "Size: 1.3 MB (reference 4.0 MB)" in in_view

@@ -106,7 +106,8 @@ def test_the_headline_names_the_output_that_dropped_not_the_lowest():
 
     change = s.Change(drop_db=5, output="boxes")
     run = s.Run(backend="x86", current=outputs(35), previous=outputs(40), change=change)
-    assert "SQNR of boxes fell by 5.0 dB, from 40.0 dB to 35.0 dB" in headline(reports.regression(runs=[run]))
+    report = reports.regression(runs=[run], reasons=[s.Reason.of("dropped", "fail", "It dropped.")])
+    assert "SQNR of boxes fell by 5.0 dB, from 40.0 dB to 35.0 dB" in headline(report)
 
 
 def test_the_headline_shows_the_drop_that_was_judged_when_an_output_was_renamed():

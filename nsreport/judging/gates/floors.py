@@ -99,17 +99,9 @@ def accuracy(current: Measurement, limits: Limits) -> Iterator[Reason]:
     found = current.accuracy
     if found is None or not found.labelled or found.mcnemar_p is None or found.mcnemar_p >= SIGNIFICANT:
         return
-    before, value = (right / found.labelled for right in (found.reference_correct, found.candidate_correct))
-    allowed = max((1 - KEPT_ACCURACY) * before, limits.max_metric_loss or 0)
-    if before - value > allowed:
-        figure = Figure(
-            kind="accuracy",
-            value=value,
-            before=before,
-            change=before - value,
-            limit=allowed,
-            p_value=found.mcnemar_p,
-        )
+    allowed = max((1 - KEPT_ACCURACY) * found.reference, limits.max_metric_loss or 0)
+    if found.reference - found.candidate > allowed:
+        figure = Figure.fall("accuracy", found.reference, found.candidate, allowed, p_value=found.mcnemar_p)
         yield breach("below-floor", figure, "To allow that, set `--max-metric-loss`.", against="reference")
 
 

@@ -34,7 +34,4 @@ def scores_of(measurement: Measurement) -> list[Score]:
     accuracy = measurement.accuracy
     if measurement.metrics or accuracy is None or not accuracy.labelled:
         return measurement.metrics
-    reference, candidate = (
-        right / accuracy.labelled for right in (accuracy.reference_correct, accuracy.candidate_correct)
-    )
-    return [Score(name="accuracy", reference=reference, candidate=candidate)]
+    return [Score(name="accuracy", reference=accuracy.reference, candidate=accuracy.candidate)]

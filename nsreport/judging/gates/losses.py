@@ -111,15 +111,7 @@ def answers(since: Since) -> Iterator[Reason]:
     level, limit = SIGNIFICANT / max(len(pairs), 1), since.limits.max_answer_loss
     for output, old, new, was, now in pairs:
         p_value = paired_test(max(old.total, new.total), (old.wrong, new.wrong), (old.batches, new.batches))
-        figure = Figure(
-            kind="agreement",
-            name=output,
-            value=now,
-            before=was,
-            change=round(was - now, 6),
-            limit=limit,
-            p_value=p_value,
-        )
+        figure = Figure.fall("agreement", was, now, limit, name=output, p_value=p_value)
         found = list(since.judged("answers-lost", figure)) if p_value < level else []
         yield from found
         if not any(reason.verdict == "fail" for reason in found):
@@ -129,14 +121,9 @@ def answers(since: Since) -> Iterator[Reason]:
 
 def _lost_classes(output: str, old: AnswerSums, new: AnswerSums, level: float, limit: float) -> list[Figure]:
     tallies = [
-        (
-            label,
-            independent_answers(new, min(count, before[0]), samples),
-            before[1] / before[0],
-            wrong / count,
-        )
+        (label, independent_answers(new, min(count, was[0]), samples), was[1] / was[0], wrong / count)
         for label, (count, wrong, samples) in new.classes.items()
-        if count and (before := old.classes.get(label)) and before[0]
+        if count and (was := old.classes.get(label)) and was[0]
     ]
     # A class that is too small to show any loss does not make the test harder on the others.
     tested = [tally for tally in tallies if fisher_test(tally[1], 0, tally[1]) < level]
@@ -144,12 +131,10 @@ def _lost_classes(output: str, old: AnswerSums, new: AnswerSums, level: float, l
     for label, count, was_wrong, is_wrong in tested:
         if 1 - is_wrong < _LOST_CLASS * (1 - was_wrong):
             p_value = fisher_test(count, round(was_wrong * count), round(is_wrong * count)) * len(tested)
-            shares = {"value": 1 - is_wrong, "before": 1 - was_wrong, "change": is_wrong - was_wrong}
             part = f"{'token' if new.kind == 'token' else 'class'} {name(label)}"
-            lost.append(
-                Figure(kind="agreement", name=output, part=part, limit=limit, p_value=p_value, **shares)
-            )
-    return sorted((each for each in lost if (each.p_value or 0) < level), key=lambda each: each.p_value or 0)
+            figure = Figure.fall("agreement", 1 - was_wrong, 1 - is_wrong, limit, name=output, part=part)
+            lost += [figure.replace(p_value=p_value)] if p_value < level else []
+    return sorted(lost, key=lambda each: each.p_value or 0)
 
 
 def accuracy(since: Since) -> Iterator[Reason]:
@@ -157,18 +142,15 @@ def accuracy(since: Since) -> Iterator[Reason]:
     old, new = since.earlier.accuracy, since.current.accuracy
     if since.has_metric or not (old and new and old.labelled and new.labelled):
         return
-    was, now = (each.candidate_correct / each.labelled for each in (old, new))
+    was, now = old.candidate, new.candidate
     limit = max(since.limits.max_answer_loss, (1 - KEPT_ACCURACY) * was * since.change.is_first_quantization)
     wrong = round((1 - was) * new.labelled), new.labelled - new.candidate_correct
     if (p_value := paired_test(new.labelled, wrong, (old.batches, new.batches))) >= SIGNIFICANT:
         return
-    figure = Figure(
-        kind="accuracy", value=now, before=was, change=round(was - now, 6), limit=limit, p_value=p_value
-    )
-    then, reference = (each.reference_correct / each.labelled for each in (old, new))
-    if then - reference > (was - now) / 2 > 0:
+    figure = Figure.fall("accuracy", was, now, limit, p_value=p_value)
+    if old.reference - new.reference > (was - now) / 2 > 0:
         remedy = (
-            f"The reference's fell too, from {then:.1%} to {reference:.1%}: "
+            f"The reference's fell too, from {old.reference:.1%} to {new.reference:.1%}: "
             "look at the float model and the preprocessing."
         )
         yield from since.judged("reference-changed", figure, remedy)
@@ -216,10 +198,7 @@ def less_quantized(since: Since) -> Iterator[Reason]:
     for field in ("quantized_weights", "narrow_weights") if all(each.layers for each in both) else ():
         before, after = (getattr(each.coverage, field) / max(each.coverage.weights, 1) for each in both)
         if after < before / 2:
-            figure = Figure(
-                kind="quantized", value=after, before=before, change=before - after, limit=before / 2
-            )
-            yield from since.judged("less-quantized", figure)
+            yield from since.judged("less-quantized", Figure.fall("quantized", before, after, before / 2))
             return
 
 

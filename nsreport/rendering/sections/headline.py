@@ -1,9 +1,10 @@
 """The verdict in a sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nsreport.rendering.sections.figures import Line, figure_lines
+from nsreport.judging.figures.line import Line
+from nsreport.rendering.sections.figures import figure_lines, is_in_table
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.report.schema import WORST_FIRST, Reason, ReasonCode, Report, Run, Verdict
 from nsreport.wording import listed, name
@@ -42,12 +43,23 @@ _TAGS: dict[ReasonCode, str] = {
 @dataclass(frozen=True)
 class Headline:
     verdict: Verdict
-    word: str
-    emoji: str
     sentence: str
     qualifiers: list[str]
-    report_name: str
-    """Empty for the default name."""
+    name: str
+    figures: Sequence[Line] = ()
+    """Those that the sentence gives."""
+
+    @property
+    def word(self) -> str:
+        return VERDICT_WORDS[self.verdict]
+
+    @property
+    def emoji(self) -> str:
+        return EMOJI[self.verdict]
+
+    @property
+    def report_name(self) -> str:
+        return "" if self.name == "nsreport" else name(self.name)
 
 
 def tags(reasons: Iterable[Reason]) -> list[str]:
@@ -56,64 +68,52 @@ def tags(reasons: Iterable[Reason]) -> list[str]:
 
 def headline(report: Report) -> Headline:
     runs = worst_first(report)
-    run = runs[0] if runs else None
-    lines = figure_lines(report, run) if run else []
     deciding = [each for each in report.reasons if each.verdict == report.verdict]
     # A broken limit is told by its figure, and any other reason by its tag.
-    told = {
-        k.code for k in deciding if k.figure and k.against != "anchor" and run and k.backend == run.backend
-    }
+    told = {k.code for k in deciding if runs and is_in_table(k, runs[0])}
     told |= {each.code for each in deciding if each.code == "non-finite"}
     told -= {"accepted", "reference-changed", "left-out"}
-    others = tags(each for each in report.reasons if each.code not in told)
-    if run is None or report.error:
+    others, figures = tags(each for each in report.reasons if each.code not in told), list[Line]()
+    if not runs or report.error:
         sentence = "the run could not be finished" if runs else "the comparison could not be made"
     else:
-        where = f" on {name(run.backend)}" if len(runs) > 1 else ""
-        sentence = _sentence(
-            run,
-            lines,
-            where,
-            is_by_sqnr=not told and any(k.code in ("dropped", "below-minimum") for k in deciding),
-        )
-        if not told and deciding and deciding[0].code in _TAGS and run.current:
+        is_by_sqnr = not told and any(k.code in ("dropped", "below-minimum") for k in deciding)
+        figures = _leading(figure_lines(report, runs[0]), is_by_sqnr)
+        sentence = _sentence(runs[0], figures, f" on {name(runs[0].backend)}" * (len(runs) > 1))
+        if not told and deciding and deciding[0].code in _TAGS and runs[0].current:
             sentence = f"{others.pop(0)}; {sentence}"
     if failing := [each.backend for each in runs[1:] if each.verdict == "fail"]:
         others.insert(0, f"{'also ' if runs[0].verdict == 'fail' else ''}fails on {listed(failing, 4)}")
     if any(each.current and each.current.doubts for each in runs):
         others.append("some layer figures in doubt")
-    return Headline(
-        verdict=report.verdict,
-        word=VERDICT_WORDS[report.verdict],
-        emoji=EMOJI[report.verdict],
-        sentence=sentence,
-        qualifiers=others,
-        report_name="" if report.name == "nsreport" else name(report.name),
-    )
+    return Headline(report.verdict, sentence, others, report.name, figures)
 
 
-def _sentence(run: Run, lines: list[Line], where: str, is_by_sqnr: bool) -> str:
+def _leading(lines: list[Line], is_by_sqnr: bool) -> list[Line]:
     """The figure that decides, or else the task's, and beside it the other of the task's and the SQNR."""
-    if run.current is None:
-        return f"the models could not be measured{where}"
-    if any(output.sums.raw.non_finite for output in run.current.outputs):
-        return f"the candidate gives inf or NaN{where}"
     quality = [line for line in lines if line.kind != "size" or line.verdict != "pass"]
     if not quality:
-        return f"no output could be compared{where}"
+        return []
     first = min(quality, key=lambda k: (WORST_FIRST.index(k.verdict), is_by_sqnr and k.kind != "sqnr"))
     if first.kind == "agreement" and first.verdict != "pass" and first.was and not first.of[1]:
         # Users know lost answers by their task's own figure, which comes first.
         first = quality[0] if quality[0].is_of_task and quality[0].was != quality[0].now else first
-    is_sqnr = first.kind.endswith("sqnr")
-    beside = next((k for k in quality if k.kind.endswith("sqnr") != is_sqnr and k.value is not None), None)
+    return [first, *(k for k in quality if k.is_sqnr != first.is_sqnr and k.value is not None)][:2]
+
+
+def _sentence(run: Run, figures: list[Line], where: str) -> str:
+    if run.current is None:
+        return f"the models could not be measured{where}"
+    if any(output.sums.raw.non_finite for output in run.current.outputs):
+        return f"the candidate gives inf or NaN{where}"
+    if not figures:
+        return f"no output could be compared{where}"
+    first = figures[0]
     sentence = first.clause + where
     if first.verdict != "pass" and first.limits[0].startswith("at "):
         sentence += f", and must be {first.limits[0]}"
-    elif first.verdict != "pass" and first.limits[0].endswith("reference"):
+    elif first.verdict != "pass" and first.limits[0].endswith("reference") and first.was:
         sentence += f", against the reference's {first.written(first.reference)}"
-    if beside is None:
-        return sentence
-    return (
-        f"{sentence} ({beside.label} {beside.change if beside.was not in ('', beside.now) else beside.now})"
+    return sentence + "".join(
+        f" ({k.label} {k.now if k.was in ('', k.now) else k.change})" for k in figures[1:]
     )

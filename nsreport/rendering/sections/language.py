@@ -19,17 +19,13 @@ def language_output(measurement: Measurement | None) -> Output | None:
     return next((each for each in measurement.outputs if each.sums.tokens), None) if measurement else None
 
 
-def perplexity(value: float) -> str:
-    return notation.number(value, 2) if value < 1e6 else notation.significant(value)
-
-
 def same_text(generations: Sequence[Generation]) -> str:
     same = sum(each.is_same for each in generations)
     return f"{same} of {len(generations)} ({notation.portion(same, len(generations))})"
 
 
 def distributions(run: Run) -> list[Section]:
-    """The perplexities, and the percentiles of each output's KL."""
+    """The perplexity, and the percentiles of each output's KL."""
     assert run.current
     rows = []
     for output in run.current.outputs:
@@ -39,7 +35,7 @@ def distributions(run: Run) -> list[Section]:
                 rows.append([name(output.name) + label, *map(notation.significant, figures)])
     columns: list[Column | str] = ["Output", *map(figure, ("Mean", *_PERCENTILES.values()))]
     footnote = "In nats, from the reference's probabilities to the candidate's, for each prediction."
-    return [*_perplexities(run), *table("KL divergence", columns, rows, footnote)]
+    return [*_perplexity(run.current), *table("KL divergence", columns, rows, footnote)]
 
 
 def worst_positions(measurement: Measurement, length: int = WHOLE) -> list[Section]:
@@ -71,34 +67,33 @@ def generations(measurement: Measurement, length: int = WHOLE) -> list[Section]:
     return table("Generated text", ("Prompt", "Reference", "Candidate"), rows, footnote)
 
 
-def _perplexities(run: Run) -> list[Section]:
-    output = language_output(run.current)
-    if output is None or output.perplexity is None:
+def _perplexity(measurement: Measurement) -> list[Section]:
+    output = language_output(measurement)
+    if output is None or (found := output.perplexity) is None:
         return []
-    found, before = output.perplexity, previous_output(run, output)
-    bounds = found.ratio_interval
-    row = [
-        perplexity(found.reference),
-        perplexity(before.perplexity.candidate) if before and before.perplexity else "",
-        perplexity(found.candidate),
-        notation.growth(found.candidate / (found.reference or 1)),
-        f"{notation.growth(bounds.low)} to {notation.growth(bounds.high)}" if bounds else "",
-    ]
-    titles = ("Reference", "Previous", "Candidate", "Against the reference", "95% interval")
-    footnote = f"Over {counted(found.tokens, 'token')}. Padding and each sample's first token do not count."
-    return table("Perplexity", list(map(figure, titles)), [row], footnote)
+    text = (
+        f"The candidate's is {notation.growth(found.candidate / (found.reference or 1))} "
+        "against the reference's"
+    )
+    if bounds := found.ratio_interval:
+        text += f" (95% interval: {notation.growth(bounds.low)} to {notation.growth(bounds.high)})"
+    text += f", over {counted(found.tokens, 'token')}. Padding and each sample's first token do not count."
+    return [Section("Perplexity", paragraphs=[text])]
 
 
 def _generation_row(generation: Generation, length: int) -> list[str]:
     prompt = _text(generation.prompt_text, generation.prompt_tokens)
     prompt = _end(prompt, length) if prompt else f"batch {generation.batch}, index {generation.index}"
-    ours = _text(generation.reference_text, generation.reference_tokens)
-    theirs = _text(generation.candidate_text, generation.candidate_tokens)
+    reference = _text(generation.reference_text, generation.reference_tokens)
+    candidate = _text(generation.candidate_text, generation.candidate_tokens)
     if generation.is_same:
-        return [prompt, _start(ours, length), "the same"]
+        return [prompt, _start(reference, length), "the same"]
     shared = _text(generation.shared_text, generation.reference_tokens[: generation.shared_tokens])
     start = f"{_end(shared, length // 2)} " if shared else ""
-    return [prompt, *(f"{start}{_MARK} {_start(text[len(shared) :], length)}" for text in (ours, theirs))]
+    return [
+        prompt,
+        *(f"{start}{_MARK} {_start(text[len(shared) :], length)}" for text in (reference, candidate)),
+    ]
 
 
 def _token(token: Token) -> str:

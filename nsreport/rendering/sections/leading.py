@@ -1,21 +1,7 @@
 """Which backend and which output a report leads with."""
 
-from dataclasses import dataclass
-
-from nsreport.report.schema import Drop, Interval, Output, Report, Run, Verdict
-from nsreport.report.sums import IDENTICAL_DB, drop_db
-
-_SEVERITY: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
-
-
-@dataclass(frozen=True)
-class Lead:
-    output: Output
-    before: Output | None
-    drop_db: float | None
-    drop_interval: Interval | None = None
-    drop: Drop | None = None
-    """Set where a part of the output, or its labels, decide."""
+from nsreport.report.schema import WORST_FIRST, Output, Report, Run
+from nsreport.report.sums import IDENTICAL_DB
 
 
 def worst_first(report: Report) -> list[Run]:
@@ -25,12 +11,16 @@ def worst_first(report: Report) -> list[Run]:
         output = run.current.worst_output if run.current else None
         gated_db = output.gated_db if output else None
         drop_db = run.change.drop_db if run.change else None
-        return _SEVERITY[run.verdict], round(drop_db or 0, 1), IDENTICAL_DB if gated_db is None else -gated_db
+        return (
+            -WORST_FIRST.index(run.verdict),
+            round(drop_db or 0, 1),
+            IDENTICAL_DB if gated_db is None else -gated_db,
+        )
 
     return sorted(report.runs, key=badness, reverse=True)
 
 
-def lead(run: Run) -> Lead | None:
+def leading_output(run: Run) -> Output | None:
     """The output that has no figure, else the one that dropped most, else the lowest."""
     if run.current is None or not run.current.outputs:
         return None
@@ -41,14 +31,8 @@ def lead(run: Run) -> Lead | None:
         outputs, key=lambda found: -1 if found.disagreement is None else found.disagreement
     )
     if change and not is_broken and round(change.drop_db or 0, 1) > 0:
-        output = next((found for found in outputs if found.name == change.output), output)
-    before = previous_output(run, output)
-    if change and change.output in (None, output.name):
-        is_whole = change.leading is None or change.leading.kind == "whole"
-        return Lead(output, before, change.drop_db, change.interval, None if is_whole else change.leading)
-    if before is None or before.gated_db is None or output.gated_db is None:
-        return Lead(output, before, None)
-    return Lead(output, before, drop_db(before.gated_db, output.gated_db))
+        return next((found for found in outputs if found.name == change.output), output)
+    return output
 
 
 def previous_output(run: Run, output: Output) -> Output | None:
@@ -59,7 +43,3 @@ def previous_output(run: Run, output: Output) -> Output | None:
     )
     was = names.get(output.name) if names else output.name
     return next((o for o in earlier if o.name == was and o.is_centred == output.is_centred), None)
-
-
-def gated_label(output: Output) -> str:
-    return "centred SQNR" if output.is_centred else "SQNR"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nsreport.rendering.sections.headline import EMOJI, VERDICT_WORDS, Headline, tags
+from nsreport.rendering.sections.headline import VERDICT_WORDS, Headline, tags
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.rendering.sections.overview import SUMMARY_COLUMNS, errors, summary_cells
 from nsreport.rendering.sections.section import Cell, Section, table
@@ -36,14 +36,8 @@ def models_headline(reports: ReportSet) -> Headline:
     subject = f"{counts[worst]} of {total} models"
     if not others:
         subject = {1: "the model", 2: "both models"}.get(total, f"all {total} models")
-    return Headline(
-        verdict=worst,
-        word=VERDICT_WORDS[worst],
-        emoji=EMOJI[worst],
-        sentence=f"{subject} {_VERBS[worst][counts[worst] > 1]}",
-        qualifiers=[f"{counts[each]} {_VERBS[each][counts[each] > 1]}" for each in others if each != "pass"],
-        report_name="" if reports.name == "nsreport" else name(reports.name),
-    )
+    qualifiers = [f"{counts[each]} {_VERBS[each][counts[each] > 1]}" for each in others if each != "pass"]
+    return Headline(worst, f"{subject} {_VERBS[worst][counts[worst] > 1]}", qualifiers, reports.name)
 
 
 def models_table(reports: ReportSet) -> Section:

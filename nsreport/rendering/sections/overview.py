@@ -2,11 +2,12 @@
 
 import json
 
+from nsreport.judging.figures.line import Line
 from nsreport.rendering.sections.figures import figure_lines, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS
 from nsreport.rendering.sections.history import history
 from nsreport.rendering.sections.section import Cell, Column, Section, figure, table
-from nsreport.report.schema import WORST_FIRST, Reason, Report, Run
+from nsreport.report.schema import WORST_FIRST, Report, Run
 from nsreport.wording import clip, counted, listed, name
 
 SUMMARY_COLUMNS: list[Column | str] = [
@@ -17,31 +18,31 @@ SUMMARY_COLUMNS: list[Column | str] = [
 _LONGEST_CULPRIT = 60
 
 
-def reasons(report: Report, beside_figures: bool = False) -> list[str]:
-    """Why the verdict is what it is. Beside the tables of figures, only what they do not say."""
+def breaches(report: Report) -> list[str]:
+    """The figures that are past a limit, in full sentences."""
+    found = (each for each in report.reasons if each.figure and each.against != "anchor")
+    return list(dict.fromkeys(_on(report, reason.backend) + reason.text for reason in found))
+
+
+def reasons(report: Report) -> list[str]:
+    """What the headline and the tables of figures do not say of the verdict."""
     # An error is shown whole, so the reason that only quotes its start is left out.
     starts = tuple(section.block.strip().split("\n")[0][:100] for section in errors(report))
-    lines = [
-        _on(report, reason.backend) + reason.text
-        for reason in report.reasons
-        if not (reason.code == "not-measured" and reason.text.startswith(starts))
-        if not (beside_figures and _is_told_by_figures(reason, report))
-    ]
-    base = report.base
-    if base and base.changed_dependency_files:
+    # How to lower a floor is of no use while another limit fails.
+    fails_anyway = any(k.verdict == "fail" and k.code != "below-floor" for k in report.reasons)
+    lines = []
+    for reason in report.reasons:
+        if reason.figure is None or reason.against == "anchor":
+            is_quote = reason.code == "not-measured" and reason.text.startswith(starts)
+            lines += [] if is_quote else [_on(report, reason.backend) + reason.text]
+        elif reason.remedy and not (reason.code == "below-floor" and fails_anyway):
+            lines.append(f"{Line.of_breach(reason.figure, False).title}: {reason.remedy}")
+    if report.base and report.base.changed_dependency_files:
         lines.append(
-            f"{listed(base.changed_dependency_files, 4)} changed, but both commits ran in one environment: "
-            "the effect of other package versions was not measured."
+            f"{listed(report.base.changed_dependency_files, 4)} changed, but both commits ran in one "
+            "environment: the effect of other package versions was not measured."
         )
     return list(dict.fromkeys(lines)) + history(report)
-
-
-def _is_told_by_figures(reason: Reason, report: Report) -> bool:
-    """How to lower a floor is of no use while another limit fails."""
-    if reason.figure is None or reason.against == "anchor":
-        return False
-    fails_anyway = any(k.verdict == "fail" and k.code != "below-floor" for k in report.reasons)
-    return not reason.remedy or (reason.code == "below-floor" and fails_anyway)
 
 
 def notes(report: Report) -> list[str]:
@@ -85,7 +86,7 @@ def summary_cells(report: Report, run: Run | None) -> list[Cell]:
     """One run in a row of `SUMMARY_COLUMNS`."""
     lines = figure_lines(report, run) if run else []
     worst = min(
-        (k for k in lines if k.kind.endswith("sqnr")),
+        (k for k in lines if k.is_sqnr),
         key=lambda k: WORST_FIRST.index(k.verdict),
         default=None,
     )

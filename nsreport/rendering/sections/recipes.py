@@ -28,16 +28,12 @@ def recipes(measurement: Measurement) -> list[Section]:
     if size := measurement.coverage.reference_weight_bytes:
         reference.append(f"takes {notation.size(size)}")
     if spoken and spoken.perplexity:
-        reference.append(f"has a perplexity of {language.perplexity(spoken.perplexity.reference)}")
+        reference.append(f"has a perplexity of {notation.perplexity(spoken.perplexity.reference)}")
     footnote = f"{UNBEATEN} No other beats it on both size and {QUALITY_WORDS[quality_kind(measurement)]}."
     footnote += " Only the candidate is gated." + f" The reference {' and '.join(reference)}." * bool(
         reference
     )
     return table("Recipes", columns, [_row(each, measurement) for each in found], footnote)
-
-
-def label(recipe: Recipe) -> str:
-    return "candidate" if recipe.name == "candidate" else name(recipe.name)
 
 
 def _row(recipe: Recipe, measurement: Measurement) -> list[str]:
@@ -47,14 +43,15 @@ def _row(recipe: Recipe, measurement: Measurement) -> list[str]:
     sqnr_db = notation.NOT_FINITE if is_broken else quality(recipe.outputs, "sqnr")
     differ, accuracy = quality(recipe.outputs, "disagreement"), recipe.accuracy
     return [
-        label(recipe) + f" {UNBEATEN}" * recipe.is_unbeaten,
+        ("candidate" if recipe.name == "candidate" else name(recipe.name))
+        + f" {UNBEATEN}" * recipe.is_unbeaten,
         notation.size(recipe.weight_bytes) if recipe.weight_bytes else "not known",
         notation.decibels(sqnr_db) if leading else "",
         "" if differ is None else notation.percent(differ, 1),
         notation.significant(output.kl) if output and output.kl is not None else "",
         notation.percent(output.top1_agreement, 1) if output and output.top1_agreement is not None else "",
-        language.perplexity(output.perplexity.candidate) if output and output.perplexity else "",
-        notation.portion(accuracy.candidate_correct, accuracy.labelled, 1) if accuracy else "",
+        notation.perplexity(output.perplexity.candidate) if output and output.perplexity else "",
+        notation.percent(accuracy.candidate, 1) if accuracy else "",
         language.same_text(recipe.generations) if recipe.generations else "",
         speed.relative_time(recipe.latency) if recipe.latency else "",
     ]

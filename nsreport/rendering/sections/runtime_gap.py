@@ -1,6 +1,6 @@
 """How far what ships is from the model whose layers were watched, and whether that is the culprit."""
 
-from nsreport.rendering.sections.leading import lead
+from nsreport.rendering.sections.leading import leading_output
 from nsreport.rendering.sections.section import Section
 from nsreport.report import notation
 from nsreport.report.ranking import optimiser_cost_db
@@ -51,11 +51,11 @@ def _against_previous(run: Run) -> str:
 
 
 def _on_its_own(run: Run) -> str:
-    shown, twin = lead(run), run.current.twin if run.current else None
+    shown, twin = leading_output(run), run.current.twin if run.current else None
     if shown is None or twin is None:
         return ""
-    twin_db = next((o.gated_db for o in twin.outputs if o.name == shown.output.name), None)
-    shipped_db = shown.output.gated_db
+    twin_db = next((o.gated_db for o in twin.outputs if o.name == shown.name), None)
+    shipped_db = shown.gated_db
     if twin_db is None or (shipped_db is not None and shipped_db > min(twin_db - _DOUBLES_DB, EXACT_DB)):
         return ""
     shipped = "has no finite figure" if shipped_db is None else f"is at {notation.decibels(shipped_db)}"

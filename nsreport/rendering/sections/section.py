@@ -58,6 +58,11 @@ class Section:
         titles = [column.title for column in self.columns]
         return sum(max(len(str(row[at])) for row in [*self.rows, titles]) for at in range(len(titles))) > 40
 
+    @property
+    def after_gist(self) -> "Section":
+        """A comment shows the title and the first paragraph, and folds this."""
+        return replace(self, paragraphs=self.paragraphs[1:], badge="")
+
     def labelled(self, row: Sequence[Cell]) -> list[tuple[Column, Cell]]:
         return list(zip(self.columns, row, strict=True))
 

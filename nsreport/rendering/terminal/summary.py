@@ -30,19 +30,9 @@ def print_summary(report: Report, out: Path | None = None) -> None:
     for run in view.runs[:1]:
         sections += [Section(f"On {run.backend}")] if view.backends else []
         rest = [] if run.run.change and run.run.change.culprits else run.changes
-        sections += [
-            *run.figures,
-            *run.examples,
-            *run.culprits,
-            *run.leaders,
-            *run.findings[:3],
-            *run.repair,
-            *rest,
-            *run.tradeoffs,
-        ]
-        sections += (
-            [Section("First", paragraphs=[run.first_step])] if run.first_step and not run.restoring else []
-        )
+        first = [Section("First", paragraphs=[run.first_step])] if run.first_step else []
+        sections += run.figures + run.culprits + run.leaders + run.findings[:3] + (run.restoring or first)
+        sections += run.repair + run.examples + rest + run.tradeoffs
         notes += run.run.current.notes if run.run.current else []
     for section in [*sections, *view.doubts, *cut_all(listing("Notes", notes), _ROWS)]:
         _print("")

@@ -1,6 +1,6 @@
 """Why a verdict is not `pass`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from nsreport.report.schema.records import Record
 
@@ -57,6 +57,13 @@ class Figure(Record):
     """How much worse it is than that, in the limit's unit."""
     limit: float
     p_value: float | None = None
+
+    @classmethod
+    def fall(cls, kind: FigureKind, before: float, value: float, limit: float, **about: Any) -> "Figure":
+        """Of a share, with a limit on how far it may fall."""
+        return cls(
+            kind=kind, value=value, before=before, change=round(before - value, 6), limit=limit, **about
+        )
 
 
 class Reason(Record):

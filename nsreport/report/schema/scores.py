@@ -38,6 +38,14 @@ class MeasuredAccuracy(Record):
     batches: Annotated[list[BatchAnswers], in_batch_order()] = []
     """The candidate's predictions against the labels."""
 
+    @property
+    def reference(self) -> float:
+        return self.reference_correct / max(self.labelled, 1)
+
+    @property
+    def candidate(self) -> float:
+        return self.candidate_correct / max(self.labelled, 1)
+
 
 class Accuracy(MeasuredAccuracy):
     mcnemar_p: float | None = None
