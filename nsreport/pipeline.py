@@ -94,14 +94,13 @@ def _add_notes(report: Report, options: Options, config: Path | None) -> Report:
 
 def _measure_head(workers: Workers, backend: str | None) -> MeasuredRun:
     options = workers.options
-    has_commit = options.base_ref or options.anchor
+    commits = len(list(filter(None, [options.base_ref, options.anchor])))
     has_previous = options.base_ref or options.previous or options.reference
     explains = options.asks_for_layers or options.suggest or not has_previous
-    results_folder = SharedFiles(workers.folder).results_folder(backend) if has_commit else None
+    results_folder = SharedFiles(workers.folder).results_folder(backend) if commits else None
     try:
-        run = workers.run(
-            MeasureHead(results_folder, explains), backend, keep_as=None if explains else "head"
-        )
+        job, spares = MeasureHead(results_folder, explains), 0 if options.prepare else commits
+        run = workers.run(job, backend, keep_as=None if explains else "head", spares=spares)
     except WorkerError as error:
         run = MeasuredRun(backend=UNNAMED, current=None, error=str(error))
     return run.replace(backend=backend or run.backend)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import json
 import os
 import pkgutil
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from urllib.parse import urlsplit
 
 from nsreport.config.specs import CodeSpec
 from nsreport.errors import NsreportError, SpecError, describe_user_error, did_you_mean, first_line
@@ -65,6 +67,21 @@ def search_working_directory() -> None:
     _search_first(Path.cwd())
 
 
+def installed_from_folders() -> dict[str, Path]:
+    """The top-level modules that `pip install .` has copied, each with the folder of its project."""
+    from importlib.metadata import distributions
+    from urllib.request import url2pathname
+
+    found: dict[str, Path] = {}
+    for distribution in distributions():
+        record = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if "dir_info" in record and not record["dir_info"].get("editable"):
+            tops = {file.parts[0] for file in distribution.files or [] if file.suffix == ".py"} - {".."}
+            project = Path(url2pathname(urlsplit(record["url"]).path)).resolve()
+            found |= {top.removesuffix(".py"): project for top in tops}
+    return found
+
+
 def _import_module(name: str) -> ModuleType:
     search_working_directory()
     try:
@@ -82,7 +99,7 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(shown: Path) -> ModuleType:
     path = shown.resolve()
-    root, name = _importable_name(path)
+    root, name = importable_name(path)
     if path.name != "__init__.py":
         _search_first(path.parent)
     for folder in (root, Path.cwd()):
@@ -101,7 +118,7 @@ def _import_file(shown: Path) -> ModuleType:
         return _execute_under_unique_name(path)
 
 
-def _importable_name(path: Path) -> tuple[Path, str]:
+def importable_name(path: Path) -> tuple[Path, str]:
     """The folder above the file's outermost package, and the file's dotted name from there."""
     root, parts = path.parent, [] if path.name == "__init__.py" else [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():

@@ -20,9 +20,8 @@ class MeasureBase(Job[BaseResult]):
 
     def place(self) -> Place:
         checkout = self.checkout
-        return Place(
-            f"{checkout.role} commit", checkout.working_folder, checkout.folder, checkout.environment
-        )
+        folders = checkout.working_folder, checkout.folder
+        return Place(f"{checkout.role} commit", *folders, checkout.environment, checkout.search_folder)
 
     def load(self) -> Work[BaseResult]:
         audit = Audit(self.checkout)

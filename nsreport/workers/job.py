@@ -25,6 +25,8 @@ class Place:
     """Paths under it are reported relative to it."""
     environment: Callable[[dict[str, str]], dict[str, str]] = dict
     """From this process's variables to that one's."""
+    search_folder: Callable[[str], str] = str
+    """What takes the place of an entry of `sys.path`."""
 
 
 class Job(ABC, Generic[Result]):

@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import importlib
 import json
 import logging
 import os
@@ -11,9 +12,10 @@ import re
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,7 @@ from typing import IO, Any, Generic, NoReturn
 from nsreport.errors import describe_failure
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
+from nsreport.workers.spares import Fork, fork_spare, import_for_spares
 
 MARK = b"nsreport-message "
 
@@ -32,6 +35,14 @@ class Request(Generic[Result]):
     options_json: str
     engine: str | None
     folder: Path
+
+
+@dataclass(frozen=True)
+class Move:
+    """A spare's first request: how its own place differs from that of the worker that it is a copy of."""
+
+    working_folder: Path
+    variables: Mapping[str, str | None]
 
 
 def main() -> NoReturn:
@@ -45,9 +56,17 @@ def main() -> NoReturn:
         answers.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
         answers.flush()
 
-    request, later = pickle.load(requests), queue.SimpleQueue[Request[Any]]()
-    threading.Thread(target=_listen, args=(requests, later, request.folder), daemon=True).start()
     _hide_deprecations()
+    # Importing the libraries makes millions of objects and next to no garbage.
+    gc.set_threshold(100_000, 5, 20)
+    request, later = _next(requests), queue.SimpleQueue[Request[Any]]()
+    if isinstance(request, Fork):
+        send(result=_fork(request, [requests, answers]))
+        request = _next(requests)
+    if isinstance(request, Move):
+        _move(request)
+        request = _next(requests)
+    threading.Thread(target=_listen, args=(requests, later, request.folder), daemon=True).start()
     try:
         for result in _results(request, later.get, lambda *step: send(progress=step)):
             send(result=result, held_bytes=_held_bytes())
@@ -57,12 +76,51 @@ def main() -> NoReturn:
     os._exit(0)
 
 
+def _next(requests: IO[bytes]) -> Any:
+    try:
+        return pickle.load(requests)
+    except EOFError:
+        os._exit(0)
+
+
+def _fork(request: Fork, conversation: list[IO[bytes]]) -> list[int]:
+    """The ids of the spares, if there can be any. They do not return from here."""
+    from nsreport.runtimes.registry import RUNTIMES
+    from nsreport.runtimes.torch.avx2 import hold_to_avx2_if_asked
+
+    importlib.import_module("nsreport.workers.build_jobs")
+    hold_to_avx2_if_asked()
+    for runtime in RUNTIMES:
+        runtime.watch()
+    ids, can_fork = [], import_for_spares(request.libraries)
+    gc.freeze()  # or each collection would make a spare copy the pages of all these objects
+    for streams in request.streams if can_fork else ():
+        ids.append(fork_spare(streams))
+        if not ids[-1]:
+            break
+    for stream in (stream for streams in request.streams for stream in streams):
+        os.close(stream)
+    if 0 in ids:
+        for each in conversation:
+            each.close()
+        main()
+    return ids
+
+
+def _move(request: Move) -> None:
+    os.chdir(request.working_folder)
+    for name, value in request.variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    tempfile.tempdir = None
+
+
 def _results(
     request: Request[Any], next_request: Callable[[], Request[Any]], progress: Progress
 ) -> Iterator[object]:
     """Later jobs get the first one's options, and what it has left in the loader."""
-    # Importing the libraries makes millions of objects and next to no garbage.
-    gc.set_threshold(100_000, 5, 20)
     work = request.job.load()
 
     from nsreport.config.options import Options

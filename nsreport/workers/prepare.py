@@ -40,6 +40,7 @@ def run_prepare(workers: Workers, place: Place | None = None) -> None:
     if is_withheld(command):
         raise PrepareError("`--prepare` is the digest that a report holds. Give the command itself.")
     workers.progress(f"Running --prepare ({place.label})" if place.label else "Running --prepare", 0, 0)
+    workers.dismiss_spares()  # the command may install other libraries
     scratch = tempfile.mkdtemp(prefix="", dir=workers.folder)
     tail: deque[str] = deque(maxlen=_SHOWN_LINES)
     process = subprocess.Popen(

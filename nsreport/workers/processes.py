@@ -26,8 +26,10 @@ from nsreport.config.options import Options
 from nsreport.errors import NsreportError
 from nsreport.progress import Progress, silent
 from nsreport.workers.interrupts import uninterrupted
-from nsreport.workers.job import Job, Place, Result
-from nsreport.workers.main import MARK, Request
+from nsreport.workers.job import Job, Result
+from nsreport.workers.libraries import Libraries, leading_libraries
+from nsreport.workers.main import MARK, Move, Request
+from nsreport.workers.spares import Fork, Spare, adopting_orphans
 from nsreport.workers.volatile import without_volatile
 
 # Loads this very copy of nsreport, whatever the working directory or a base commit holds by that name.
@@ -46,6 +48,8 @@ _MOST_IDLE_BYTES = 2_750_000_000
 _POLL_SECONDS = 0.05
 DRAIN_SECONDS = 2
 
+Process = subprocess.Popen[bytes] | Spare
+
 
 class WorkerError(NsreportError):
     """A worker raised, died or ran out of time."""
@@ -58,14 +62,18 @@ class Workers:
     """Shared by the run's workers, and removed when the run ends."""
     progress: Progress = silent
     kept: dict[tuple[str, str | None], "_Worker"] = field(default_factory=dict)
+    spares: dict[str | None, list[Spare]] = field(default_factory=dict)
+    """By backend."""
 
     @property
     def backends(self) -> Sequence[str | None]:
         """Each gets a worker of its own. None leaves the engine to torch and the user's code."""
         return self.options.backends or [None]
 
-    def run(self, job: Job[Result], backend: str | None = None, keep_as: str | None = None) -> Result:
-        """With `keep_as`, `follow_up` can give the same worker another job."""
+    def run(
+        self, job: Job[Result], backend: str | None = None, keep_as: str | None = None, spares: int = 0
+    ) -> Result:
+        """With `keep_as`, `follow_up` can give the same worker another job. `spares` are for later jobs."""
         if earlier := self.kept.pop((str(keep_as), backend), None):
             earlier.close()
         self._make_room(_MOST_IDLE_BYTES)
@@ -73,6 +81,8 @@ class Workers:
         if keep_as:
             self.kept[keep_as, backend] = worker
         try:
+            if spares:
+                worker.start_with_spares(spares)
             return worker.ask(job)
         finally:
             if not keep_as or worker.held_bytes > _MOST_IDLE_BYTES:
@@ -92,6 +102,12 @@ class Workers:
     def release(self) -> None:
         self._make_room(-1)
         self.kept.clear()
+        self.dismiss_spares()
+
+    def dismiss_spares(self) -> None:
+        while self.spares:
+            for spare in self.spares.popitem()[1]:
+                spare.dismiss()
 
     def _make_room(self, most_bytes: int) -> None:
         for worker in reversed(self.kept.values()):
@@ -102,29 +118,34 @@ class Workers:
 class _Worker:
     def __init__(self, workers: Workers, first_job: Job[Any], backend: str | None) -> None:
         self.options, self.folder, self.progress = workers.options, workers.folder, workers.progress
-        self.first_job, self._backend = first_job, backend
-        self.process: subprocess.Popen[bytes] | None = None
+        self.first_job, self._backend, self._place = first_job, backend, first_job.place()
+        self.process: Process | None = None
         self.held_bytes = 0
+        self._spares = workers.spares.setdefault(backend, [])
         self._running = ExitStack()
 
+    def start_with_spares(self, count: int) -> None:
+        with adopting_orphans() as can_adopt:
+            libraries = self._libraries()
+            spares = [Spare(libraries) for _ in range(count * can_adopt)]
+            streams = [spare.its_streams for spare in spares]
+            try:
+                self._start([stream for each in streams for stream in each])
+                for spare, pid in zip(
+                    spares, self._ask(Fork(libraries, streams))["result"] if spares else (), strict=False
+                ):
+                    spare.pid = pid
+                    self._spares.append(spare)
+            finally:
+                for spare in (spare for spare in spares if not spare.pid):
+                    spare.dismiss()
+
     def ask(self, job: Job[Result]) -> Result:
-        backend, place = self._backend, self.first_job.place()
         if self.process is None:
-            self.process = self._running.enter_context(self._process(backend, place))
-            self._messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-            self._reader = threading.Thread(
-                target=_read_messages, args=(self.process.stdout, self._messages), daemon=True
-            )
-            self._reader.start()
+            self._start()
         options_json = json.dumps(self.options.model_dump(mode="json", exclude_defaults=True))
-        request = Request(job, options_json, engine_of(backend) if backend else None, self.folder)
-        answer = self._converse(
-            self.process, pickle.dumps(request), ", ".join(filter(None, [backend, place.label]))
-        )
-        answer = json.loads(without_volatile(json.dumps(answer), self.folder, place.root))
-        if "error" in answer:
-            self.close()
-            raise WorkerError(answer["error"])
+        engine = engine_of(self._backend) if self._backend else None
+        answer = self._ask(Request(job, options_json, engine, self.folder))
         self.held_bytes = answer["held_bytes"] or _MOST_IDLE_BYTES
         return job.result_adapter().validate_python(answer["result"])
 
@@ -132,38 +153,52 @@ class _Worker:
         self.process = None
         self._running.close()
 
-    @contextmanager
-    def _process(self, backend: str | None, place: Place) -> Iterator["subprocess.Popen[bytes]"]:
-        scratch = tempfile.mkdtemp(prefix="", dir=self.folder)
-        environment = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(backend or ""), "TMPDIR": scratch}
+    def _libraries(self) -> Libraries:
+        return leading_libraries(str(self.options.reference or self.options.baseline), self._place)
+
+    def _start(self, streams: Sequence[int] = ()) -> None:
+        """It takes over `streams`."""
+        place, scratch = self._place, tempfile.mkdtemp(prefix="", dir=self.folder)
+        usual = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(self._backend or "")}
         # A pipe's default on Windows is a code page, in which a model's `print` could raise.
-        environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-        process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=place.working_folder,
-            env=place.environment(environment),
-            start_new_session=True,
+        usual["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+        own = place.environment(usual | {"TMPDIR": scratch})
+        if self._spares and not streams and self._spares[-1].libraries == self._libraries():
+            process: Process = self._spares.pop()
+            changed = {name: own.get(name) for name in {*usual, *own} if own.get(name) != usual.get(name)}
+            _send(process, Move(place.working_folder or Path.cwd(), changed))
+        else:
+            process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=place.working_folder,
+                env=own,
+                start_new_session=True,
+                pass_fds=streams,
+            )
+            for stream in streams:
+                os.close(stream)
+        self.process, self._messages = process, queue.SimpleQueue[dict[str, Any]]()
+        self._running.enter_context(_ending(process, scratch))
+        self._reader = threading.Thread(
+            target=_read_messages, args=(process.stdout, self._messages), daemon=True
         )
-        printer = threading.Thread(target=_forward_prints, args=(process.stderr,), daemon=True)
-        try:
-            printer.start()
-            yield process
-        finally:
-            with uninterrupted():
-                kill_with_children(process)
-                printer.join(DRAIN_SECONDS)
-                shutil.rmtree(scratch, ignore_errors=True)
+        self._reader.start()
 
-    def _converse(self, process: "subprocess.Popen[bytes]", request: bytes, label: str) -> dict[str, Any]:
-        assert process.stdin is not None
+    def _ask(self, request: object) -> dict[str, Any]:
+        assert self.process is not None
+        _send(self.process, request)
+        answer = self._listen(self.process, ", ".join(filter(None, [self._backend, self._place.label])))
+        answer = dict(json.loads(without_volatile(json.dumps(answer), self.folder, self._place.root)))
+        if "error" in answer:
+            self.close()
+            raise WorkerError(answer["error"])
+        return answer
+
+    def _listen(self, process: Process, label: str) -> dict[str, Any]:
         messages, reader = self._messages, self._reader
-        with suppress(OSError):
-            process.stdin.write(request)
-            process.stdin.flush()
-
         worker = f"The worker ({label})" if label else "The worker"
         timeout, start, stage = self.options.timeout, time.monotonic(), "Starting"
         self.progress(f"{stage} ({label})" if label else stage, 0, 0)
@@ -171,11 +206,11 @@ class _Worker:
             try:
                 message = messages.get(timeout=_POLL_SECONDS)
             except queue.Empty:
-                if process.poll() is None:
+                if (status := process.poll()) is None:
                     continue
                 reader.join(DRAIN_SECONDS)
                 if messages.empty():
-                    return {"error": _describe_death(worker, process.returncode, stage)}
+                    return {"error": _describe_death(worker, status, stage)}
                 continue
             if "progress" not in message:
                 return message
@@ -193,6 +228,26 @@ def open_workers(options: Options, progress: Progress = silent) -> Iterator[Work
     finally:
         with uninterrupted():
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _ending(process: Process, scratch: str) -> Iterator[None]:
+    printer = threading.Thread(target=_forward_prints, args=(process.stderr,), daemon=True)
+    try:
+        printer.start()
+        yield
+    finally:
+        with uninterrupted():
+            kill_with_children(process)
+            printer.join(DRAIN_SECONDS)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _send(process: Process, request: object) -> None:
+    assert process.stdin is not None
+    with suppress(OSError):
+        process.stdin.write(pickle.dumps(request))
+        process.stdin.flush()
 
 
 def _read_messages(stream: IO[bytes], messages: "queue.SimpleQueue[dict[str, Any]]") -> None:
@@ -213,7 +268,7 @@ def _forward_prints(stream: IO[bytes]) -> None:
                 sys.stderr.write(line)
 
 
-def kill_with_children(process: "subprocess.Popen[bytes]") -> None:
+def kill_with_children(process: Process) -> None:
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()

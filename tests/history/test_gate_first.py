@@ -1,5 +1,7 @@
 """A pull request is gated on plain calls, and its layers are measured only for a question."""
 
+import sys
+
 import pytest
 from pytest import approx
 
@@ -120,3 +122,56 @@ def batches():
     code, report, _ = built(tmp_path, f"LIMIT = 99\n{MODELS}{rare}", f"LIMIT = 2\n{MODELS}{rare}")
     (run,) = report["runs"]
     assert code == 1 and 17 in run["current"]["blame"]["batches"] and run["change"]["culprits"]
+
+
+LIBRARY = """
+import os
+
+with open(os.environ["IMPORTS"], "a") as file:
+    file.write(".")
+BITS = int(os.environ.get("BITS", 8))
+"""
+USES_LIBRARY = MODELS.replace("BITS = 8", "import library").replace("rounded(BITS)", "rounded(library.BITS)")
+STARTS_A_THREAD = (
+    "import threading, time\nthreading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "in_library", "imports"),
+    [
+        ("", "\nlibrary.BITS = 4", "", 1 if sys.platform == "linux" else 2),
+        ("import os\nos.environ['BITS'] = '4'\n", "", "", 2),
+        ("from os import environ\n_ = environ.setdefault('BITS', '4')\n", "", "", 2),
+        ("import patches\n", "", "", 2),
+        ("", "\nlibrary.BITS = 4", STARTS_A_THREAD, 2),
+    ],
+    ids=["patched", "variable", "variable by a call", "patched by a library", "threads"],
+)
+def test_a_library_is_imported_once_where_nothing_of_the_heads_can_reach_the_base(
+    tmp_path, before, after, in_library, imports
+):
+    (libraries := tmp_path / "site-packages").mkdir()
+    (libraries / "library.py").write_text(LIBRARY + in_library)
+    (libraries / "patches.py").write_text("import library\nlibrary.BITS = 4")
+    variables = {"PYTHONPATH": str(libraries), "IMPORTS": str(tmp_path / "imports")}
+    code, report, _ = built(tmp_path, USES_LIBRARY, before + USES_LIBRARY + after, **variables)
+    figures = [report["runs"][0][side]["outputs"][0]["sqnr_db"] for side in ("previous", "current")]
+    assert (code, figures) == (1, approx([plain_sqnr_db(8), plain_sqnr_db(4)], abs=0.01))
+    assert len((tmp_path / "imports").read_text()) == imports
+
+
+def test_a_base_that_is_killed_is_named_with_its_signal(tmp_path):
+    dies = "\ndef int8_model():\n    import os\n    os.kill(os.getpid(), 9)"
+    code, _, text = built(tmp_path, MODELS + dies, MODELS)
+    assert code == 2 and "(base commit) was killed by SIGKILL" in text
+
+
+def test_a_module_that_only_the_base_has_takes_the_place_of_an_installed_one(tmp_path):
+    (libraries := tmp_path / "site-packages").mkdir()
+    (libraries / "library.py").write_text("from settings import BITS")
+    (libraries / "settings.py").write_text("BITS = 4")
+    project = Project.create(tmp_path, {"models.py": USES_LIBRARY, "settings.py": "BITS = 8"})
+    project.commit()
+    project.git("rm", "settings.py")
+    assert project.run("build", *SPECS, "--base-ref", "HEAD", PYTHONPATH=str(libraries))[0] == 1

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ from nsreport.history.checkout.model_files import (
 from nsreport.history.checkout.native_reads import NativeReads
 from nsreport.history.checkout.tree import Checkout
 from nsreport.runtimes.registry import RUNTIMES
+from nsreport.workers.libraries import is_installed
 
 _NATIVE_SOURCES = {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".pyx", ".rs"}
 _NATIVE_LIBRARIES = {".so", ".pyd", ".dylib", ".dll"}
@@ -142,9 +144,26 @@ class Audit:
 
 
 def _existing(checkout: Checkout, paths: list[str]) -> set[Path]:
-    # torch.ops and its like have a made-up, relative `__file__`.
-    reals = {checkout.resolve(path) for path in set(paths) if os.path.isabs(path) and os.path.isfile(path)}
-    return {real for real in reals if not str(real).startswith(f"{OWN_PACKAGE}{os.sep}")}
+    """Without the thousands of the libraries' own files, unless one has the name of a file that changed."""
+    changed = set(map(os.path.basename, checkout.changed))
+    return {
+        checkout.resolve(path)
+        for path in set(paths)
+        if os.path.isabs(path)  # torch.ops and its like have a made-up, relative `__file__`
+        and (os.path.basename(path) in changed or not _is_a_librarys(path))
+        and os.path.isfile(path)
+        and not checkout.resolve(path).is_relative_to(OWN_PACKAGE)
+    }
+
+
+@cache
+def _is_a_librarys(path: str) -> bool:
+    return not os.path.islink(path) and _holds_libraries(os.path.dirname(path))
+
+
+@cache
+def _holds_libraries(folder: str) -> bool:
+    return is_installed(real := os.path.realpath(folder)) or Path(real).is_relative_to(OWN_PACKAGE)
 
 
 def _is_within(checkout: Checkout, path: Path) -> bool:

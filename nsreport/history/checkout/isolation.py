@@ -3,15 +3,14 @@
 import importlib.machinery
 import importlib.metadata
 import importlib.util
-import json
 import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from urllib.parse import urlsplit
 
+from nsreport.config.importing import installed_from_folders
 from nsreport.history.checkout.tree import Checkout
 
 OWN_PACKAGE = Path(__file__).resolve().parents[2]
@@ -66,18 +65,9 @@ def _absent(name: str) -> ModuleSpec:
 
 def _installed_copies(checkout: Checkout) -> dict[str, str]:
     """The top-level modules that `pip install .` copied from the head, each with its folder in the base."""
-    copies = {}
-    for distribution in importlib.metadata.distributions():
-        record = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if "dir_info" not in record or record["dir_info"].get("editable"):
-            continue
-        from urllib.request import url2pathname
-
-        project = Path(url2pathname(urlsplit(record["url"]).path)).resolve()
-        if not checkout.is_heads(project):
-            continue
-        for top in {file.parts[0] for file in distribution.files or [] if file.suffix == ".py"} - {".."}:
-            home = next((folder for folder in (project / "src", project) if (folder / top).exists()), None)
-            if home:
-                copies[top.removesuffix(".py")] = str(checkout.counterpart(home))
-    return copies
+    return {
+        top: str(checkout.counterpart(home))
+        for top, project in installed_from_folders().items()
+        for home in (project, project / "src")
+        if checkout.is_heads(project) and ((home / top).exists() or (home / f"{top}.py").exists())
+    }
