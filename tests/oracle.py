@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from types import SimpleNamespace
 
 import torch
 
@@ -59,3 +60,12 @@ def causes(measurement):
 
 def total_share(measurement):
     return sum(layer.share for layer in measurement.layers)
+
+
+def diagnosed(reference, healthy, faulty, batches, others=frozenset()):
+    """The failing run, and its one culprit with its one cause and variant. The healthy twin has no cause."""
+    assert set(causes(measured(reference, healthy, batches))) <= others
+    (run,) = nsreport.compare(healthy, faulty, batches, reference=reference).runs
+    (finding,) = (each for each in run.current.findings if each.cause not in others)
+    assert run.verdict == "fail" and run.change.culprits == finding.layers
+    return SimpleNamespace(run=run, found=(*finding.layers, finding.cause, finding.variant))

@@ -77,6 +77,7 @@ SCALE_KEEPING = RESHAPES | _kinds(
     "max_pool avg_pool mean cat stack relu relu6 hardtanh clamp interpolate pad pixel_shuffle "
     "pixel_unshuffle channel_shuffle"
 )
+JOINS = _kinds("cat stack")
 FIXED_RANGE = _kinds("sigmoid hardsigmoid tanh softmax")
 ROUTING = _kinds("topk argmax argmin max min sort argsort")
 MASKING = _kinds("add sub mul div masked_fill where scatter clamp max maximum baddbmm log_softmax")

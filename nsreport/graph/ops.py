@@ -55,6 +55,12 @@ class Operand:
     type: TensorType
 
 
+class Channels(NamedTuple):
+    axis: int
+    scales: tuple[float, ...]
+    zero_points: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class Grid:
     """The values that a quantized activation can take. With no scale, they are chosen at run time."""
@@ -66,6 +72,7 @@ class Grid:
     zero_point: int = 0
     per_token: bool = False
     per_channel: bool = False  # calibrated, with a scale for each
+    channels: Channels | None = None  # those scales, where they can be read
     group_size: int | None = None
     spares_outliers: bool = False  # large values go round the grid, in float
     pre_scale: tuple[float, ...] = ()  # what the values are multiplied by before they meet the grid
@@ -82,8 +89,8 @@ class Grid:
 
     @property
     def is_simple(self) -> bool:
-        """Whether all values meet one range, or one for each token."""
-        return not (self.per_channel or self.group_size or self.spares_outliers)
+        """Whether all values meet one range, or one for each token or each known channel."""
+        return not ((self.per_channel and not self.channels) or self.group_size or self.spares_outliers)
 
     @property
     def range(self) -> tuple[float, float]:
@@ -96,7 +103,9 @@ class Grid:
             dtype=self.dtype, granularity="per-token" if self.per_token else "per-tensor", bits=bits
         )
         if self.per_channel:
-            return common.replace(granularity="per-channel")
+            return common.replace(
+                granularity="per-channel", scale=self.channels and max(self.channels.scales)
+            )
         if self.group_size:
             common = common.replace(granularity="per-group", group_size=self.group_size)
         if self.scale is None:

@@ -174,13 +174,15 @@ class _PairBuilder:
         chain = link.chains[CANDIDATE]
         if not chain.ops or chain.grid is None or not self._rules.shares_scale(chain.ops[0]):
             return None
+        owners = []
         for operand in chain.ops[0].real_operands:
             upstream = self._candidate.upstream(operand.producer)
             feeding = next((k for op in upstream if (k := self._by_value[CANDIDATE].get(op.index))), None)
-            if feeding is not None and feeding.chains[CANDIDATE].grid == chain.grid:
-                self._owners[link] = self._owners.get(feeding, feeding)
-                return self._owners[link]
-        return None
+            # A join that moves one of its operands to another's scale makes that error itself.
+            if feeding is None or feeding.chains[CANDIDATE].grid != chain.grid:
+                return None
+            owners.append(self._owners.get(feeding, feeding))
+        return self._owners.setdefault(link, owners[0]) if owners else None
 
     def _is_island(self, chain: Chain) -> bool:
         wiring = self._candidate

@@ -1,7 +1,7 @@
 """What every part of a report reads off the layers' errors: their order, and where they come from."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from nsreport.report.schema import ErrorSources, Layer, Measurement
 from nsreport.report.sums import SAME_RESULT_DB, noise_parts, sqnr_db
@@ -42,6 +42,11 @@ def sources_of(layers: Sequence[Layer]) -> ErrorSources | None:
     return (
         ErrorSources(**{name: round(part / total, 4) + 0 for name, part in sums.items()}) if total else None
     )
+
+
+def with_heirs(names: Container[str | None], layers: Sequence[Layer]) -> list[Layer]:
+    """These layers, and those whose error is charged to them."""
+    return [layer for layer in layers if layer.name in names or layer.scale_owner in names]
 
 
 def with_sources(layers: Sequence[Layer], culprits: Iterable[str] = ()) -> list[Layer]:

@@ -109,6 +109,44 @@ def test_a_planted_range_has_its_culprit_and_its_cause(healthy, factor, cause):
     assert run.change.culprits[0] == "fc2" and causes(run.current)[cause].layers == ["fc2"]
 
 
+def by_channel(model, bounds, factor=None):
+    """Converted, with the input of its second layer rounded within these bounds, perhaps after a factor."""
+    result = converted(model, ROWS)
+    product = [node for node in result.get_ordered_ops() if node.get_type_name() == "MatMul"][1]
+    values, ends = product.input_value(0), [ov.opset13.constant(each.numpy()) for each in bounds] * 2
+    if factor is not None:
+        values = ov.opset13.multiply(values, factor.numpy())
+        weight = (model.fc2.weight / factor).detach().numpy()
+        product.input(1).replace_source_output(ov.opset13.constant(weight).output(0))
+    product.input(0).replace_source_output(ov.opset13.fake_quantize(values, *ends, 256).output(0))
+    return result
+
+
+@pytest.mark.parametrize(("factor", "cause"), [(1 / 8, "clipping"), (40, "wide-range")])
+def test_a_range_for_each_channel_has_its_cause(factor, cause):
+    model = built(mlp)
+    peaks = model.act1(model.fc1(torch.cat(ROWS))).detach().amax(0, keepdim=True)
+    sound, faulty = (by_channel(model, (0 * peaks, each * peaks)) for each in (1, factor))
+    run = nsreport.compare(sound, faulty, ROWS, reference=model).runs[0]
+    assert run.change.culprits == causes(run.current)[cause].layers == ["fc2"]
+
+
+def test_the_layers_of_a_smoothed_product_are_those_of_the_plain_run():
+    """In float, OpenVINO folds the factor into the quantize step, and then computes something else."""
+    model, bounds = built(mlp), (torch.tensor(0.0), torch.tensor(6.0))
+    smoothed = by_channel(model, bounds, torch.linspace(0.25, 1.6, 64)[None])
+    result, expected = measured(model, smoothed, ROWS), sqnr(outputs(model, ROWS), plain(smoothed, ROWS))
+    assert result.twin.outputs[0].sqnr_db > expected - 3 > 25
+
+
+def test_the_range_after_a_smoothing_factor_is_held_against_the_smoothed_values():
+    model, factor = built(mlp), torch.linspace(0.25, 1.6, 64)[None]
+    values = model.act1(model.fc1(ROWS[0])).detach() * factor
+    result = measured(model, by_channel(model, (torch.tensor(0.0), torch.tensor(0.5)), factor), ROWS[:1])
+    assert causes(result)["clipping"].layers == ["fc2"]
+    assert layers(result)["fc2"].sampled.input.clipped_values == approx(int((values > 0.5).sum()), abs=2)
+
+
 def test_stale_weights_have_their_culprit_and_their_cause(healthy):
     stale = copy.deepcopy(model := built(mlp))
     stale.fc2.weight.data += 0.1 * noise(64, 64)

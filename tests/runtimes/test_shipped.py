@@ -10,6 +10,7 @@ from torch import nn
 import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
+from nsreport.judging.change.culprits import describe_change
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import Models, measure_models
 from nsreport.measuring.loop import Loop
@@ -155,3 +156,21 @@ def test_a_compiled_model_with_state_is_called_in_order_and_left_as_found():
     found = current(nsreport.compare(Running(1), Running(1.1), DATA, shipped=compiled))
     assert found.outputs[0].sqnr_db == approx(sqnr(*(outputs(Running(r), DATA) for r in (1, 1.1))), abs=0.01)
     assert (found.runtime_gap_db, float(compiled.mean)) == (200, 0)
+
+
+def test_a_changed_layer_is_named_though_its_error_cancels_in_the_twin():
+    model = flows.ready(nn.Sequential(nn.Linear(16, 16, bias=False), nn.Linear(16, 16, bias=False)))
+
+    def with_gains(*gains):
+        changed = copy.deepcopy(model)
+        for layer, gain in zip(changed, gains, strict=True):
+            layer.weight.data *= gain
+        return changed
+
+    data, twins = flows.noise(8, 16), (with_gains(1.001, 0.97), with_gains(1.06, 0.97))
+    previous, head = (
+        nsreport.compare(model, twin, data, shipped=scaled(twin, 1.02)).runs[0].current for twin in twins
+    )
+    change = describe_change(previous, head, warn_db=1, seed=0)
+    assert change.drop_db > 10 and change.twin_drop_db < 1
+    assert (change.culprits, change.runtime_is_culprit) == (["0"], False)

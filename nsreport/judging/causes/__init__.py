@@ -17,6 +17,7 @@ _DETECTORS = (
     arithmetic.saturation,
     ranges.joined,
     ranges.reused,
+    weights.clipped,
     weights.per_tensor,
     ranges.clipping,
     ranges.batch_dependent,
@@ -31,10 +32,18 @@ def find_causes(
     suspects = Suspects(measurement, culprits)
     for detect in _DETECTORS:
         suspects.accuse(detect(suspects))
-    arithmetic.optimiser(suspects)
-    suspects.accuse(operands.plain(suspects, {*culprits, *asked}), least_part=0)
-    found = [*arithmetic.non_finite(measurement), *suspects.found]
+    arithmetic.optimiser(suspects, bool(asked))
+    found = list(arithmetic.non_finite(measurement))
+    broken = [name for each in found for name in each.layers]
+    suspects.accuse(operands.plain(suspects, {*culprits, *asked}.difference(broken)), least_part=0)
+    found += suspects.found
     # A float model that computes something else was not meant to be quantized.
     if measurement.flow != "float" or not suspects.found:
         found += left_float.detect(measurement)
-    return sorted(found, key=lambda each: (each.cause != "non-finite", -(each.explains or 0)))
+
+    def rank(finding: Finding) -> tuple[bool, bool, float]:
+        """An inf or a NaN leads, but for a broken scale that makes it."""
+        is_origin = finding.variant == "zero" and not set(broken).isdisjoint(finding.layers)
+        return is_origin, finding.cause == "non-finite", finding.explains or 0
+
+    return sorted(found, key=rank, reverse=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nsreport.judging.causes.suspects import MOST, Hit, Suspects, part_of
+from nsreport.judging.causes.suspects import MOST, SOUND_DB, Hit, Suspects, part_of
 from nsreport.report.ranking import optimiser_cost_db
 from nsreport.report.schema import Finding, Measurement
 from nsreport.report.sums import sqnr_db
@@ -25,11 +25,19 @@ def constants(suspects: Suspects) -> Iterator[Hit]:
         is_clear = (layer.local_sqnr_db or 0) < FLOAT_NOISE_DB and (layer.sampled or not layer.quantized)
         if found and is_clear and layer.local_sqnr_db is not None:
             said = (f"{c.what} is {c.candidate}, and {c.reference} in the reference" for c in found[:3])
-            is_norm = "batch_norm" in (layer.kind, *layer.candidate_ops) and "factor" in found[0].what
-            is_training = found[0].candidate == "dropout" or found[0].what == "`training`"
-            variant = "training" if is_training else "folded" * is_norm
-            part = part_of(layer, "other", *["bias"] * is_norm)
-            yield Hit("constants-differ", layer, part, f"In `{layer.name}`, {'; '.join(said)}.", variant)
+            evidence, first = f"In `{layer.name}`, {'; '.join(said)}.", found[0]
+            is_norm = "batch_norm" in (layer.kind, *layer.candidate_ops)
+            variant = "folded" if is_norm and "factor" in first.what else ""
+            if first.candidate == "dropout" or first.what == "`training`":
+                variant = "training"
+            elif first.candidate == "nothing":
+                variant = "missing"
+                evidence = (
+                    f"At `{layer.name}` the reference applies {first.reference}, and the candidate nothing."
+                )
+            yield Hit(
+                "constants-differ", layer, part_of(layer, "other", *["bias"] * is_norm), evidence, variant
+            )
 
 
 def saturation(suspects: Suspects) -> Iterator[Hit]:
@@ -43,12 +51,14 @@ def saturation(suspects: Suspects) -> Iterator[Hit]:
             yield Hit("saturation", layer, part_of(layer, "other"), evidence)
 
 
-def optimiser(suspects: Suspects) -> None:
+def optimiser(suspects: Suspects, is_asked: bool) -> None:
     """An optimiser is also what brings in the kernels that overflow, and those have their finding."""
     sums, cost_db = suspects.measurement.optimiser, optimiser_cost_db(suspects.measurement)
     if not (sums and cost_db) or any(
         each.cause in ("saturation", "bias-overflow") for each in suspects.found
     ):
+        return
+    if sqnr_db(sums.signal, sums.on) > SOUND_DB and not is_asked:
         return
     on_db, off_db = (f"{sqnr_db(sums.signal, error):.1f} dB" for error in (sums.on, sums.off))
     evidence = f"On one batch the file is at {on_db}, and at {off_db} with the runtime's optimiser off."

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nsreport.graph.kinds import SCALE_KEEPING
+from nsreport.graph.kinds import JOINS, SCALE_KEEPING
 from nsreport.graph.scales import MASK_BELOW
 from nsreport.judging.causes.suspects import LOST_LEVELS, Hit, Rounded, Suspects, grids_of, part_of
-from nsreport.report.schema import Quantization
+from nsreport.report.schema import Layer, Quantization
 from nsreport.wording import counted
 
 # Three bits: one that `reduce_range` gives up on purpose, and two more.
@@ -26,9 +26,10 @@ def clipping(suspects: Suspects) -> Iterator[Hit]:
         sampled, setting, owner = grid.sampled, grid.setting, suspects.owner(grid.layer)
         outside = sampled.clipped_values / sampled.values
         amount = f"{outside:.2%}" if outside >= 1e-4 else f"{sampled.clipped_values:,}"
+        bounds = "" if setting.high is None else f"{setting.low:.3g} to {setting.high:.3g}, "
         evidence = (
             f"{amount} of the {grid.side} values of `{grid.layer.name}` lie outside its range, "
-            f"{setting.low or 0:.3g} to {setting.high or 0:.3g}, and make {grid.clipping:.0%} of its error."
+            f"{bounds}and make {grid.clipping:.0%} of its error."
         )
         yield Hit("clipping", owner, grid.clipping, evidence, "fixed" * owner.fixed_range)
 
@@ -81,7 +82,7 @@ def masks(suspects: Suspects) -> Iterator[Hit]:
 
 def joined(suspects: Suspects) -> Iterator[Hit]:
     """Tensors of very different size that are joined onto one scale."""
-    for layer in (k for k in suspects if k.kind in ("cat", "stack") and k.settings.output):
+    for layer in (k for k in suspects if k.kind in JOINS and k.settings.output):
         sizes = sorted(
             (math.sqrt(k.sums.signal / k.sums.count), f"`{k.producer}`" if k.producer else "an input")
             for k in layer.inputs
@@ -93,16 +94,20 @@ def joined(suspects: Suspects) -> Iterator[Hit]:
             f"`{layer.name}` puts {sizes[0][1]}, of typical size {sizes[0][0]:.3g}, on one scale with "
             f"{sizes[-1][1]}, which is {sizes[-1][0] / sizes[0][0]:,.0f} times larger."
         )
-        producers = (suspects.by_name.get(each.producer or "") for each in layer.inputs)
-        for each in (layer, *(k for k in producers if k and k.settings.output == layer.settings.output)):
+        for each in (layer, *_on_its_scale(layer, suspects)):
             part = part_of(each, "input", "output")
             yield Hit("shared-scale", suspects.owner(each), part, evidence, place=layer.name)
 
 
+def _on_its_scale(join: Layer, suspects: Suspects) -> list[Layer]:
+    producers = (suspects.by_name.get(each.producer or "") for each in join.inputs)
+    return [each for each in producers if each and each.settings.output == join.settings.output]
+
+
 def reused(suspects: Suspects) -> Iterator[Hit]:
     """Two observers never agree to the last digit, so an equal range is one observer's."""
-    joins = (k for k in suspects.measurement.layers if k.kind in ("cat", "stack") and k.scale_owner)
-    shared = {layer.settings.output for layer in joins}
+    joins = (k for k in suspects.measurement.layers if k.kind in JOINS)
+    shared = {layer.settings.output for layer in joins if _on_its_scale(layer, suspects)}
     by_observer: defaultdict[tuple[str | None, Quantization], list[Rounded]] = defaultdict(list)
     for grid in grids_of(k for k in suspects if not (k.scale_owner or k.fixed_range)):
         layer, is_input = grid.layer, grid.side == "input"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nsreport.graph.scales import is_set_by_hand
-from nsreport.judging.causes.suspects import MOST, Hit, Suspects, grids_of, part_of
+from nsreport.judging.causes.suspects import MOST, SOUND_DB, Hit, Suspects, grids_of, part_of
 from nsreport.report.schema import Layer
 from nsreport.wording import counted
 
@@ -51,6 +51,9 @@ def floors(suspects: Suspects) -> Iterator[Hit]:
             if not floored.floor:
                 evidence = f"`{weight.name}` has a scale of zero or NaN in {channels}."
                 yield Hit("scale-floor", layer, part * floored.floored_part, evidence, "zero", has_nan)
+                continue
+            # NNCF always keeps a channel's scale above a part of the largest.
+            if (layer.local_sqnr_db or 0) > SOUND_DB and layer.name not in suspects.culprits:
                 continue
             evidence = (
                 f"No scale of `{weight.name}` goes below {floored.floor:.3g}, which leaves {channels} under "

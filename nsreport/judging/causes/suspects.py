@@ -14,6 +14,8 @@ _NAMED = 0.95
 # A cause is named only if it costs a layer four of its bits, and makes most of its error.
 LOST_LEVELS = 16
 MOST = 0.5
+# Plain rounding, to 8 bits or to bfloat16, stays above this.
+SOUND_DB = 30
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,20 @@ def _beyond_rounding(layer: Layer, weight: Weight) -> str | None:
     return None
 
 
-def per_tensor(suspects: Suspects) -> Iterator[Hit]:
+def clipped(suspects: Suspects) -> Iterator[Hit]:
+    """Quantizers clip on purpose. It is a fault only if the weights lose two bits by it."""
     for layer in suspects:
         for weight in layer.weights:
+            if (part := weight.clipped or 0) > 1 - 1 / LOST_LEVELS:
+                evidence = (
+                    f"Values of `{weight.name}` lie outside its range, and make {part:.0%} of its error."
+                )
+                yield Hit("clipping", layer, part * part_of(layer, "weights"), evidence, "weights")
+
+
+def per_tensor(suspects: Suspects) -> Iterator[Hit]:
+    for layer in suspects:
+        for weight in (each for each in layer.weights if (each.clipped or 0) <= MOST):
             now_db, better_db = weight.worst_channel_sqnr_db, weight.per_channel_worst_sqnr_db
             if now_db is None or better_db is None or better_db - now_db < 10 * math.log10(LOST_LEVELS):
                 continue

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal
 
+from nsreport.graph.kinds import JOINS
 from nsreport.judging.causes import find_causes
 from nsreport.judging.change.counterparts import previous_names
 from nsreport.judging.change.drops import drops_of, previous_outputs
@@ -11,13 +12,15 @@ from nsreport.judging.change.settings import changed_settings
 from nsreport.judging.figures.bootstrap import drop_interval
 from nsreport.report.ranking import error_parts, has_harms, with_sources
 from nsreport.report.schema import Change, Drop, Finding, Layer, LayerChange, Measurement, SharedChange
-from nsreport.report.sums import EXACT_DB, SAME_RESULT_DB, drop_db, noise_parts
+from nsreport.report.sums import EXACT_DB, SAME_RESULT_DB, drop_db, local_noise
 
 # A layer's own noise has changed if it has grown by half, or by as much as the outputs' has.
 _LOCAL_CHANGE_DB = 1.75
 _CULPRIT_PART = 0.1
 # Changed layers that make less of the added error than this are not what made it.
 _EXPLAINED = 0.2
+# Two bits.
+_DROWNED_DB = 12
 
 
 def describe_change(
@@ -44,12 +47,18 @@ def describe_change(
         is_first_quantization=is_first,
     )
     if leading and (previous.twin or current.twin):
-        twin_db = _twin_drop_db(previous, current, outputs[leading.output], leading)
-        is_runtime = twin_db is not None and leading.drop_db > max(warn_db, 2 * twin_db)
+        twin = _twin_drop(previous, current, outputs[leading.output], leading)
+        twin_db = twin.drop_db if twin else None
+        is_runtime = twin is not None and leading.drop_db > max(warn_db, 2 * twin.drop_db)
+        # On few answers, a layer's new error may cancel in the twin and not in what ships.
+        if twin and is_runtime and is_whole and rows and has_harms(current.layers):
+            of_layers = sum(_growths(current, rows, True, _LOCAL_CHANGE_DB).values()) * _power(twin.after)
+            is_runtime = of_layers < _EXPLAINED * (_power(leading.after) - _power(leading.before))
         change = change.replace(twin_drop_db=twin_db, runtime_is_culprit=is_runtime)
         if is_runtime and (twin_db or 0) <= warn_db:
             return change
     has_dropped = leading is not None and leading.drop_db > warn_db
+    is_failing |= _has_non_finite(current) and not _has_non_finite(previous)
     if current.blame is None or not rows or not (has_dropped or is_failing):
         return change
     # Harms are of the whole error, in which a part's is drowned. Nor do they say what cost the answers.
@@ -64,7 +73,11 @@ def with_causes(
     culprits = [name for change in changes for name in change.culprits]
     accused = [name for change in changes for name in change.accused]
     if accused or is_failing:
-        findings = find_causes(current, culprits, accused or [layer.name for layer in current.layers])
+        asked = accused or [layer.name for layer in current.layers]
+        if not accused and _drowns_a_part(current):
+            asked = [name for name, part in _error_parts(current, False).items() if part >= _CULPRIT_PART]
+            culprits = asked
+        findings = find_causes(current, culprits, asked)
         current = current.replace(layers=with_sources(current.layers, culprits), findings=findings)
     if previous is None or not previous.layers:
         return current
@@ -83,6 +96,19 @@ def with_causes(
     return current.replace(findings=[each.replace(new=is_new(each)) for each in current.findings])
 
 
+def _has_non_finite(measurement: Measurement) -> bool:
+    return any(output.sums.raw.non_finite for output in measurement.gated_outputs)
+
+
+def _drowns_a_part(current: Measurement) -> bool:
+    """Whether a part of an output is far worse than the whole, which is all that the harms speak of."""
+    return any(
+        part.sqnr_db + part.chance_db + _DROWNED_DB < (output.gated_db or 0)
+        for output in current.gated_outputs
+        for part in output.parts
+    )
+
+
 def _is_first_quantization(previous: Measurement, current: Measurement) -> bool:
     def is_exact(model: Measurement) -> bool:
         figures = [output.gated_db or 0 for output in model.gated_outputs if output.has_sqnr]
@@ -99,13 +125,18 @@ def _is_first_quantization(previous: Measurement, current: Measurement) -> bool:
     return bool(is_quantized) and not previous.coverage.quantized_layers and is_exact(previous)
 
 
-def _twin_drop_db(previous: Measurement, current: Measurement, was: str, leading: Drop) -> float | None:
+def _power(sqnr_db: float) -> float:
+    """Of the noise, against the signal's."""
+    return 10 ** (-sqnr_db / 10)
+
+
+def _twin_drop(previous: Measurement, current: Measurement, was: str, leading: Drop) -> Drop | None:
     old, new = ({o.name: o for o in (each.twin or each).outputs} for each in (previous, current))
     if was not in old or leading.output not in new:
         return None
     drops = list(drops_of(old[was], new[leading.output]))
     same = [drop for drop in drops if (drop.kind, drop.part) == (leading.kind, leading.part)]
-    return max((drop.drop_db for drop in same or drops), default=None)
+    return max(same or drops, key=lambda drop: drop.drop_db, default=None)
 
 
 def _leading(drops: Sequence[Drop], warn_db: float) -> Drop | None:
@@ -178,7 +209,7 @@ def _with_culprits(
     notes, drop = [], change.drop_db or 0
     growths = _growths(current, rows, is_blamed, min(_LOCAL_CHANGE_DB, max(0.9 * drop, 0.01)))
     total = sum(growths.values())
-    if is_blamed and total < (added := 1 - 10 ** (-drop / 10)) * _EXPLAINED:
+    if is_blamed and total < (added := 1 - _power(drop)) * _EXPLAINED:
         # A local error that covers every batch cannot have missed the drop.
         is_sampled = current.blame is not None and len(current.blame.batches) < current.batches
         if is_sampled and current.sampling and len(current.sampling.batches) == current.batches:
@@ -218,11 +249,31 @@ def _growths(
     current: Measurement, rows: Mapping[str, LayerChange], is_blamed: bool, least_db: float
 ) -> dict[str, float]:
     """The part of each changed layer's error that is new, charged to the owner of its scale."""
-    errors = error_parts(current.layers, own=True) if is_blamed else noise_parts(current.layers)
+    errors = _error_parts(current, is_blamed)
     growths: defaultdict[str, float] = defaultdict(float)
     changed = _changed_layers(current, rows, least_db)
     for layer in current.layers:
         row = rows[layer.name]
-        old_part = 0 if row.local_drop_db is None else 10 ** (-max(row.local_drop_db, 0) / 10)
+        old_part = 0 if row.local_drop_db is None else _power(max(row.local_drop_db, 0))
         growths[layer.scale_owner or layer.name] += errors[layer.name] * (1 - old_part)
     return {name: growth for name, growth in growths.items() if name in changed and name in rows}
+
+
+def _error_parts(current: Measurement, is_blamed: bool) -> dict[str, float]:
+    """Each layer's own part of the error: by its harm, or else by its local noise."""
+    layers = current.layers
+    errors = error_parts(layers, own=True) if is_blamed else {k.name: _noise(k) for k in layers}
+    # An inf has no size and no gradient. Its first layer is charged with what the harms leave unexplained.
+    if first := next((layer for layer in layers if layer.cumulative.non_finite), None):
+        errors = errors if is_blamed else dict.fromkeys(errors, 0.0)
+        errors[first.name] += max(1 - sum(errors.values()), 0)
+    total = 1 if is_blamed else sum(errors.values()) or 1
+    return {name: error / total for name, error in errors.items()}
+
+
+def _noise(layer: Layer) -> float:
+    """That of a join is held against its smallest operand, which gets the same step as the largest."""
+    powers = [each.sums.signal / each.sums.count for each in layer.inputs if each.sums.signal]
+    if layer.kind in JOINS and powers and layer.local.count:
+        return layer.local.error / layer.local.count / min(powers)
+    return local_noise(layer)

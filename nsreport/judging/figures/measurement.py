@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nsreport.judging.causes import find_causes
+from nsreport.judging.causes.owners import with_scale_owners
 from nsreport.judging.chance import sign_test
 from nsreport.judging.figures.answers import task_scores
 from nsreport.judging.figures.doubts import doubts_about
@@ -37,7 +38,7 @@ _MOST_ESTIMATED = 0.25
 
 
 def judge_measurement(measured: Measured, seed: int) -> Measurement:
-    measured = fold_loops(measured)
+    measured = with_scale_owners(fold_loops(measured))
     outputs = [judge_output(output, seed) for output in measured.outputs]
     own, charged = _of_the_error(measured, lambda sampled: sampled.blamed_error)
     blamed = {"own_share": own, "share": charged}

@@ -67,7 +67,9 @@ def description_of(
         linker.theirs.live,
     )
     matching = matching_of(linked, rules)
-    matching = replace(matching, pairs=tuple(_with_input_grid(pair, linker) for pair in matching.pairs))
+    matching = replace(
+        matching, pairs=tuple(_with_input_grid(pair, linker, theirs) for pair in matching.pairs)
+    )
     _require_common_ground(matching, ops)
     return Description(
         (ours, replace(theirs, graph=graph, weights=weights, factors=factors)),
@@ -76,11 +78,14 @@ def description_of(
     )
 
 
-def _with_input_grid(pair: Pair, linker: Linker) -> Pair:
+def _with_input_grid(pair: Pair, linker: Linker, traced: Trace) -> Pair:
     """Where the grid is not for the values that the reference has there, none are sampled against it."""
     ops = pair.candidate.ops
-    if any(op.index in linker.smoothed for op in ops):
-        return replace(pair, grid_operand=None)
+    if ops and pair.input_grid and ops[0].index in linker.smoothed:
+        factor = traced.factors[linker.smoothed[ops[0].index][0].index]
+        shape = (len(factor), *[1] * (len(ops[0].result.shape) - 2 if pair.kind == "conv" else 0))
+        grid = replace(pair.input_grid, pre_scale=tuple(factor.tolist()), pre_scale_shape=shape)
+        return replace(pair, input_grid=grid)
     if pair.kind != "attention":
         return pair
     wiring = linker.theirs.wiring

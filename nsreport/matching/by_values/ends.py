@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nsreport.graph import kinds
-from nsreport.graph.ops import Op
+from nsreport.graph.ops import Grid, Op
 from nsreport.matching.by_values.frontier import Frontier
 from nsreport.matching.chains import Chain
 
@@ -24,9 +24,15 @@ def chains_to(
         if clamps and clamps[0] is theirs.wiring.sole_reader(ends[1], kinds.TRANSPARENT):
             longer = _chain(theirs, [*ops[1], clamps[0]], clamps[0], is_rounded)
         # With a symmetric range the ReLU stays, and the step before it is calibrated for the values after it.
-        if longer.grid and (not clamps or (longer is not chain and chain.grid in (None, longer.grid))):
+        stays = longer is not chain and chain.grid in (None, longer.grid)
+        if longer.grid and (stays or (not clamps and _stands_for(longer.grid, clamp))):
             return _chain(ours, [*ops[0], clamp], clamp, False), longer
     return _chain(ours, ops[0], ends[0], False), chain
+
+
+def _stands_for(grid: Grid, clamp: Op) -> bool:
+    """Only a range that starts at zero does the work of a ReLU."""
+    return grid.range[0] >= 0 or clamp.arguments.get("min_val", clamp.arguments.get("min", 0)) != 0
 
 
 def _chain(side: Frontier, ops: Sequence[Op], end: Op, is_rounded: bool) -> Chain:

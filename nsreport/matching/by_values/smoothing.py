@@ -12,7 +12,7 @@ from nsreport.matching.by_values.weighted_layers import sampled_rows, weights_db
 from nsreport.matching.wiring import Wiring
 
 # With the factor, the weights must be the reference's, and clearly nearer to them than without.
-_LEAST_DB, _GAIN_DB = 10, 3
+_LEAST_DB, _GAIN_DB = 3, 3
 
 
 def smoothed_layers(ours: Trace, theirs: Trace) -> dict[int, tuple[Op, StoredWeight]]:

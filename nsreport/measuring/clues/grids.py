@@ -26,18 +26,21 @@ def on_grid(values: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
 def grid_evidence(values: Tensor, grid: Grid) -> GridEvidence | None:
     factor = _pre_scale(values, grid)
     values = values if factor is None else values * factor
-    if not grid.is_simple or not any(bounds := range_of(values) or (0, 0)):
+    is_known = grid.is_simple and (not grid.channels or _of_channels(values, grid))
+    if not is_known or not any(bounds := range_of(values) or (0, 0)):
         return None
     clipping, clipped = 0.0, 0
-    if grid.scale and (bounds[0] < grid.range[0] or bounds[1] > grid.range[1]):
-        beyond = values - _clipped(values, grid)
+    inside = values
+    if grid.channels or (grid.scale and (bounds[0] < grid.range[0] or bounds[1] > grid.range[1])):
+        inside = _clipped(values, grid)
+        beyond = values - inside
         clipping, clipped = energy(beyond), int(beyond.count_nonzero())
     # Rounding is alike everywhere, so some thousands of the values tell it.
     step, fitted_step = _step(values, grid), _fitted_step(bounds, grid)
     if isinstance(step, Tensor):
         step = _thinned(step.expand_as(values), values)
-    sample = _thinned(values, values)
-    inside, each = _clipped(sample, grid), values.numel() / len(sample)
+    sample, inside = _thinned(values, values), _thinned(inside, values)
+    each = values.numel() / len(sample)
     levels = (inside / step)[inside != 0]
     tail, available = len(levels) // 200, 256 if grid.is_float else grid.quant_max - grid.quant_min + 1
     ends = [
@@ -71,12 +74,26 @@ def _pre_scale(values: Tensor, grid: Grid) -> Tensor | None:
     return None if factor is None else tiled(factor, values.shape)
 
 
+def _of_channels(values: Tensor, grid: Grid) -> list[Tensor]:
+    """Their scales and their zero points. Nothing if a reshape on the way has moved the channels."""
+    if grid.channels is None or not -values.ndim <= (axis := grid.channels.axis) < values.ndim:
+        return []
+    shape = [-1] + [1] * (values.ndim - 1 - axis % values.ndim)
+    is_fitting = values.shape[axis] == len(grid.channels.scales)
+    return [torch.tensor(each).reshape(shape) for each in grid.channels[1:] if is_fitting]
+
+
 def _clipped(values: Tensor, grid: Grid) -> Tensor:
+    if channels := _of_channels(values, grid):
+        scales, zero_points = channels
+        return values.clamp((grid.quant_min - zero_points) * scales, (grid.quant_max - zero_points) * scales)
     # A mask's constant can put the range past the largest float.
     return values if grid.scale is None else values.clamp(max(grid.range[0], -1e38), min(grid.range[1], 1e38))
 
 
 def _step(values: Tensor, grid: Grid) -> Tensor | float:
+    if channels := _of_channels(values, grid):
+        return channels[0].clamp_min(1e-30)
     if grid.per_token:
         return values.abs().amax(-1, keepdim=True).clamp_min(1e-30) / ((grid.quant_max - grid.quant_min) / 2)
     return grid.scale or _fitted_step(range_of(values) or (0, 0), grid)

@@ -42,8 +42,8 @@ def compare_weights(
         extra["beyond_rounding"] = 1.0
     elif not (theirs.coding and theirs.coding.is_narrow) and sums.lies_on_a_grid():
         setting = Quantization(dtype=UNKNOWN, granularity="unknown")
-    elif (beyond := sums.beyond_rounding()) is not None:
-        extra["beyond_rounding"] = round(beyond / error, 4)
+    else:
+        extra |= {name: round(energy / error, 4) for name, energy in sums.over_a_step().items()}
     if setting and setting.granularity == "per-tensor" and len(channels) > 1 and "int" in setting.dtype:
         extra |= sums.per_channel_alternative(setting.bits or 8)
     figure = same.replace(
@@ -110,22 +110,23 @@ class _WeightSums:
             product < min(_UNRELATED_COSINE * math.sqrt(signal * energy), _UNRELATED_SLOPE * energy) * 0.999
         )
 
-    def beyond_rounding(self) -> float | None:
-        """The energy of the errors that are larger than a step, and not from clipping."""
+    def over_a_step(self) -> dict[str, float]:
+        """The energy of the errors that are larger than a step: those from clipping, and the others."""
         if not self._has_steps:
-            return None
-        energy = 0.0
+            return {}
+        energy = rest = 0.0
         for rows in self._over_a_step:
             stored, reference, candidate, error, step = self._read(rows)
-            explained = error <= step  # type: ignore[operator]
+            assert step is not None
+            energy += sum(_row_energies(error.masked_fill_(error <= step, 0)))
             levels = _levels(self._theirs.weight, stored, rows)
             if levels is not None and self.level_range:
                 low, high = self.level_range
                 slack = (high - low) / 1000
                 at_an_end = (levels <= low + slack) | (levels >= high - slack)
-                explained |= at_an_end & (reference.abs() > candidate.abs())
-            energy += sum(_row_energies(error.masked_fill_(explained, 0)))
-        return energy
+                error.masked_fill_(at_an_end & (reference.abs() > candidate.abs()), 0)
+            rest += sum(_row_energies(error))
+        return {"clipped": energy - rest, "beyond_rounding": rest}
 
     def lies_on_a_grid(self) -> bool:
         """Whether float weights were rounded before they were stored, which makes neighbours repeat."""

@@ -74,6 +74,8 @@ class Weight(Record):
     """What the worst channel would reach with a scale of its own."""
     beyond_rounding: float | None = None
     """The part of the error that rounding and clipping cannot explain; null if the step is unknown."""
+    clipped: float | None = None
+    """The part of the error that is in values over a step outside the range."""
     evidence: WeightEvidence | None = None
 
 

@@ -1,7 +1,6 @@
 """Turns an OpenVINO model's nodes into the same plain graph that tracing gives."""
 
 import hashlib
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from nsreport.graph.weights import StoredWeight
 from nsreport.matching.layers import Matching, Pair
 from nsreport.report.schema import Flow
 from nsreport.runtimes.graphs.decoded import Decoded, one_direction
+from nsreport.runtimes.graphs.levels import LEVELS, grid_of
 from nsreport.runtimes.graphs.session import Session
 from nsreport.runtimes.openvino.constants import decoded, origin, values_of, without_groups
 from nsreport.runtimes.openvino.sessions import OpenVinoSession, compile_model
@@ -243,21 +243,13 @@ def _settings(node: Any) -> list[tuple[str, object]]:
 
 def _grid(node: Any) -> Grid:
     if node.get_type_name() == "FakeConvert":
-        is_wide = "e5m2" in str(node.get_attributes()["destination_type"])
-        dtype, most = ("float8_e5m2", 57344) if is_wide else ("float8_e4m3fn", 448)
-        scale = values_of(node.input_value(1))
-        return (
-            Grid(dtype, -most, most, 1 / scale.item())
-            if scale.numel() == 1
-            else Grid(dtype, -most, most, per_channel=True)
-        )
+        dtype = "float8_e5m2" if "e5m2" in str(node.get_attributes()["destination_type"]) else "float8_e4m3fn"
+        return grid_of(dtype, LEVELS[dtype], 1 / values_of(node.input_value(1)), torch.zeros(()))
     steps = node.get_attributes()["levels"] - 1
-    dtype = "int8" if steps < 256 else "int16"
-    low, high = (values_of(node.input_value(at)).unique() for at in (1, 2))
-    if low.numel() > 1 or high.numel() > 1:
-        return Grid(f"u{dtype}", 0, steps, per_channel=True)
-    step = (high.item() - low.item()) / steps
-    zero_point = round(-low.item() / step) if 0 < step < math.inf else 0
-    if zero_point == (steps + 1) // 2:
-        return Grid(dtype, -zero_point, steps - zero_point, step)
-    return Grid(f"u{dtype}", 0, steps, step, zero_point)
+    dtype, middle = "int8" if steps < 256 else "int16", (steps + 1) // 2
+    low, high = (values_of(node.input_value(at)).double() for at in (1, 2))
+    scale = (high - low) / steps
+    zero_point = (-low / scale).round().nan_to_num(0, 0, 0)
+    if (zero_point == middle).all():
+        return grid_of(dtype, (-middle, steps - middle), scale, zero_point - middle)
+    return grid_of(f"u{dtype}", (0, steps), scale, zero_point)

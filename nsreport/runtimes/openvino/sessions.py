@@ -24,14 +24,28 @@ _core = cache(openvino.Core)
 def compile_model(name: str, model: Any, optimised: bool) -> Any:
     """With as many threads as torch has."""
     settings = {"INFERENCE_NUM_THREADS": str(torch.get_num_threads()), "ENABLE_CPU_PINNING": "NO"}
+    if not optimised:
+        model, settings = _with_steps_apart(model), settings | _AS_WRITTEN
     try:
-        return _core().compile_model(model, "CPU", settings | ({} if optimised else _AS_WRITTEN))
+        return _core().compile_model(model, "CPU", settings)
     except RuntimeError as error:
         raise SpecError(
             f"{name} does not compile for this CPU: "
             f"{plain_words(error)}\nConvert it with fixed sizes where it "
             "has them, as in `input=[-1, 3, 224, 224]`, or return a `CompiledModel` with settings that work."
         ) from error
+
+
+def _with_steps_apart(model: Any) -> Any:
+    """OpenVINO folds a product or a sum into the quantize step after it, and in float can get that wrong.
+
+    It leaves one alone that is an output too. Sessions do not hand these over.
+    """
+    copy = model.clone()
+    steps = (node for node in copy.get_ordered_ops() if node.get_type_name() == "FakeQuantize")
+    sources = (step.input_value(0) for step in steps)
+    copy.add_outputs([port for port in sources if port.get_node().get_type_name() in ("Multiply", "Add")])
+    return copy
 
 
 def names_of(ports: Sequence[Any], unnamed: str) -> list[str]:
@@ -60,7 +74,7 @@ class OpenVinoSession:
         if not continues:
             self._request.reset_state()
         self._request.infer([feed[each.name] for each in self.inputs], share_outputs=True)
-        return dict(zip(self._outputs, map(_array, self._request.output_tensors), strict=True))
+        return dict(zip(self._outputs, map(_array, self._request.output_tensors), strict=False))
 
 
 def _input(name: str, port: Any) -> Input:

@@ -56,6 +56,10 @@ _VARIANTS = {
     ("wide-range", "mask"): ("A mask stretches the range", "Keep {} and its softmax in float"),
     ("wide-range", "fixed"): ("The range is too wide", "Keep {} in float"),
     ("clipping", "fixed"): ("Values are clipped", "Keep {} in float"),
+    ("clipping", "weights"): ("The weights are clipped", "Give the weights of {} a range that covers them"),
+    ("constants-differ", "missing"): ("An op is missing", "Put {} back into the candidate"),
+    ("constants-differ", "training"): ("A layer runs in training mode", "Call `eval()` before the export"),
+    ("output-rounding", "cast"): ("The output is too coarse", "Keep {} in float32"),
     ("scale-floor", "zero"): ("A scale is zero or NaN", "Give {} a scale above zero"),
     ("scale-floor", "saw-zeros"): ("The scale is at a floor", "Calibrate on real data"),
     ("export-differs", "code"): (

@@ -12,11 +12,8 @@ from nsreport.rendering.sections.diagnosis.harms import (
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
 from nsreport.report import notation
-from nsreport.report.ranking import LEADERS
-from nsreport.report.schema import (
-    LayerChange,
-    Run,
-)
+from nsreport.report.ranking import LEADERS, with_heirs
+from nsreport.report.schema import LayerChange, Run
 from nsreport.wording import counted, listed, name
 
 
@@ -41,7 +38,7 @@ def _culprit_layers(run: Run) -> list[Section]:
             [
                 _named(names),
                 Bar(growth, notation.percent(growth)) if growth else "",
-                sources_bar(members),
+                sources_bar(with_heirs(names, run.current.layers)),
                 _local_change(own),
                 _shared_change([changes[k] for k in names if k in changes]) or "no setting changed",
                 name(notation.location(members[0].source)) if members and members[0].source else "",

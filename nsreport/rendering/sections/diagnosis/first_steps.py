@@ -6,12 +6,21 @@ from nsreport.rendering.sections.diagnosis.causes import leading_findings, words
 from nsreport.rendering.sections.runtime_gap import gap_as_culprit
 from nsreport.rendering.sections.section import Section
 from nsreport.report import notation
-from nsreport.report.ranking import LEADERS
-from nsreport.report.schema import (
-    Run,
-    SettingChange,
-)
+from nsreport.report.ranking import LEADERS, sources_of, with_heirs
+from nsreport.report.schema import Run, SettingChange
 from nsreport.wording import counted, listed
+
+# With one of these, a setting that looks changed is a symptom, as unused levels look like fewer bits.
+_FAULTS = {
+    "uncalibrated",
+    "scale-floor",
+    "weights-differ",
+    "bias-differs",
+    "constants-differ",
+    "export-differs",
+    "runtime-differs",
+}
+_LEAST_PART = 0.1
 
 
 def first_step(run: Run) -> str:
@@ -38,16 +47,23 @@ def first_steps(run: Run) -> list[Section]:
 
 
 def _restoring(run: Run) -> list[str]:
-    """For each setting that someone chose anew in a culprit. Nobody sets a range: calibration does."""
-    accused = set(run.change.accused if run.change else ())
+    """For each setting that someone chose anew in a culprit, if the culprit's error agrees with it.
+
+    Nobody sets a range: calibration does.
+    """
+    if not (run.change and run.current):
+        return []
+    faulty = {name for each in run.current.findings if each.cause in _FAULTS for name in each.layers}
+    accused = set(run.change.accused) - faulty
     layers: defaultdict[SettingChange, list[str]] = defaultdict(list)
-    for row in sorted(run.change.layers if run.change else (), key=lambda row: -(row.growth or 0)):
+    for row in sorted(run.change.layers, key=lambda row: -(row.growth or 0)):
         for setting in (each for each in row.settings if each.origin == "chosen"):
             layers[setting].append(row.name)
-    return [
-        f"Set the {setting.what} of "
-        f"{listed(names) if len(names) <= LEADERS else counted(len(names), 'layer')} "
-        f"from {setting.after} back to {setting.before}."
-        for setting, names in layers.items()
-        if accused.intersection(names)
-    ]
+    steps = []
+    for setting, names in layers.items():
+        charged = with_heirs(accused.intersection(names), run.current.layers)
+        # A change of no one operand, such as a lost fusion, cannot be refuted.
+        if charged and dict(sources_of(charged) or ()).get(setting.what, 1) >= _LEAST_PART:
+            which = listed(names) if len(names) <= LEADERS else counted(len(names), "layer")
+            steps.append(f"Set the {setting.what} of {which} from {setting.after} back to {setting.before}.")
+    return steps

@@ -4,13 +4,8 @@ from collections.abc import Sequence
 
 from nsreport.rendering.sections.section import Bar, Cell, Section, figure, table
 from nsreport.report import notation
-from nsreport.report.ranking import LEADERS, has_harms, sources_of
-from nsreport.report.schema import (
-    Change,
-    Layer,
-    Measurement,
-    Run,
-)
+from nsreport.report.ranking import LEADERS, has_harms, sources_of, with_heirs
+from nsreport.report.schema import Change, Layer, Measurement, Run
 from nsreport.report.sums import IDENTICAL_DB
 from nsreport.wording import counted, name
 
@@ -81,7 +76,7 @@ def blame(measurement: Measurement) -> list[Section]:
         [
             name(layer.name),
             Bar(layer.harm, harm_label(layer)) if layer.harm else "",
-            sources_bar([layer]),
+            sources_bar(with_heirs([layer.name], measurement.layers)),
             notation.layer_sqnrs(layer, " dB")[0],
         ]
         for layer in layers

@@ -15,6 +15,7 @@ from nsreport.graph.weights import StoredWeight
 from nsreport.matching.layers import Matching, Pair
 from nsreport.report.schema import Flow
 from nsreport.runtimes.graphs.decoded import floats
+from nsreport.runtimes.graphs.levels import LEVELS, grid_of
 from nsreport.runtimes.onnx.graph import operators
 from nsreport.runtimes.onnx.graph.constants import Constants
 from nsreport.runtimes.onnx.graph.matrices import WeightReader, stored
@@ -27,14 +28,6 @@ from nsreport.runtimes.onnx.sessions import SessionBuilder
 _KEEP_LEVELS = kinds.RESHAPES | {"select", "max_pool", "interpolate", "pad", "pixel_shuffle", "relu", "clamp"}
 # What ONNX Runtime's quantizers append to the name of a node that they replace.
 _SUFFIX = re.compile(r"_(quant|Q\d+|Bnb4)$")
-_LEVELS = {
-    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (2, 4, 8, 16)},
-    **{f"uint{bits}": (0, 2**bits - 1) for bits in (2, 4, 8, 16)},
-    **dict.fromkeys(("float4_e2m1", "float4_e2m1fn"), (-6, 6)),
-    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), (-57344, 57344)),
-    "float8_e4m3fn": (-448, 448),
-    "float8_e4m3fnuz": (-240, 240),
-}
 # A session cannot hand the other types to NumPy, so their values are read once they are dequantized.
 _FETCHABLE = ("int8", "uint8", "int16", "uint16")
 
@@ -83,7 +76,7 @@ class FileGraph:
     def flow_of(self, matching: Matching, ops: Sequence[Op]) -> Flow:
         tests: tuple[tuple[Flow, bool], ...] = (
             ("float", not any(pair.quantized for pair in matching.pairs)),
-            ("onnx-static", any(op.grid and op.grid.scale for op in ops if op.kind != "embedding")),
+            ("onnx-static", any(op.grid and op.grid != DYNAMIC for op in ops if op.kind != "embedding")),
             ("onnx-dynamic", any(op.input_grid or op.grid for op in ops)),
             ("onnx-blocks", any(op.quantized_weights for op in ops)),
         )
@@ -159,7 +152,8 @@ class FileGraph:
             for triple in triples:
                 if triple[0] not in self.constants and (grid := self._grid(node, triple)):
                     self.read[triple[0]], self._read_with[triple[0]] = grid, triple
-        self.read = self.written | self.read
+        # Levels with a scale for each channel are read once they are dequantized.
+        self.read = {name: grid for name, grid in (self.written | self.read).items() if not grid.per_channel}
 
     def _note_stored_type(self, node: NodeProto) -> None:
         """A node that reads levels without a zero point takes them as the type that they were written in."""
@@ -173,18 +167,17 @@ class FileGraph:
         if dtype:
             names = node.output[: _kept(node)]
             self._stored_types |= dict.fromkeys(names, dtype)
-            self.unfetchable.update(names if dtype in _LEVELS and dtype not in _FETCHABLE else ())
+            self.unfetchable.update(names if dtype in LEVELS and dtype not in _FETCHABLE else ())
 
     def _grid(self, node: NodeProto, triple: Triple) -> Grid | None:
         name, scale, zero_point = triple
         if not all(each in self.constants for each in (scale, zero_point) if each):
             return None
-        step = self.constants.array(scale)
         dtype = self.constants.stored_type(node, zero_point) or self._stored_types.get(name, "uint8")
-        if step.size != 1 or dtype not in _LEVELS:
+        if dtype not in LEVELS:
             return None
-        zero = floats(self.constants.array(zero_point)).item() if zero_point else 0
-        return Grid(dtype, *_LEVELS[dtype], float(step.item()), int(zero))
+        step, zero = (floats(self.constants.array(each) if each else 0) for each in (scale, zero_point))
+        return grid_of(dtype, LEVELS[dtype], step, zero, attribute(node, "axis", 1))
 
     def _type(self, name: str, array: Any) -> TensorType:
         """Integers on a grid count as real, so that QDQ and QOperator files read alike."""

@@ -62,6 +62,10 @@ def settings_of(node: NodeProto) -> dict[str, object]:
     """The attributes that `constants-differ` holds against the reference's arguments."""
     if node.op_type == "Pad":
         return {"mode": _PADDINGS.get(mode := attribute(node, "mode", "constant"), mode)}
+    if node.op_type == "AveragePool" and any(attribute(node, "pads", ())):
+        return {"count_include_pad": bool(attribute(node, "count_include_pad"))}
+    if attribute(node, "training_mode"):
+        return {"training": True}
     return {name: attribute(node, name) for name in ("epsilon", "alpha", "axis", "approximate")}
 
 
