@@ -48,3 +48,8 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 def counted(count: int, noun: str) -> str:
     plural = {"batch": "batches", "index": "indices"}.get(noun, f"{noun}s")
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def capitalised(sentence: str) -> str:
+    """A first word with capitals of its own, such as mAP, stays as it is."""
+    return sentence[:1].upper() + sentence[1:] if sentence.partition(" ")[0].islower() else sentence

@@ -7,7 +7,7 @@ import pytest
 
 from nsreport.config.options import Options
 from nsreport.judging.gates.breaches import breach
-from nsreport.rendering import render_comment
+from nsreport.rendering import render_comment, render_html
 from nsreport.report import schema as s
 from tests.rendering import reports
 from tests.rendering.markup import assert_golden
@@ -44,6 +44,10 @@ def with_task(measurement, task, agreement, is_head):
     output = measurement.outputs[0].replace(
         answers=s.Answers(kind=kind, count=400, agreement=agreement), sums=s.OutputSums(answers=sums)
     )
+    if task not in ("classes", "language"):
+        role = {"speech": "text", "detection": "detections", "embedding": "embedding"}[task]
+        sqnr_db = None if role == "text" else output.centred_sqnr_db
+        output = output.replace(reading=s.Reading(role=role), sqnr_db=sqnr_db, centred_sqnr_db=None)
     if task == "language":
         perplexity = s.Perplexity(reference=20, candidate=23 if is_head else 20.5, tokens=400)
         sums = output.sums.replace(tokens=s.TokenSums())
@@ -112,7 +116,7 @@ def test_a_drop_is_rounded_one_way_and_finely_enough_to_be_seen_over_its_limit(b
     report = breaking(figure, before, after)
     in_view = render_comment(report).partition("<details>")[0]
     assert said in report.reasons[0].text and in_view.count(said) == 1
-    assert f"| −{said.split()[1]} dB | 2 dB worse ❌ |" in in_view
+    assert f"| −{said.split()[1]} dB | at most 2 dB worse ❌ |" in in_view
 
 
 def test_a_figure_just_under_its_minimum_is_not_rounded_up_to_it():
@@ -133,3 +137,16 @@ def test_a_first_pass_says_what_the_reference_had_and_each_figure_once():
     assert "accuracy is 84.0%, against the reference's 90.0%" in in_view.splitlines()[0]
     assert in_view.count("84.0%") == in_view.count("24.0 dB") == 1
     assert "Size: 1.3 MB (reference 4.0 MB)" in in_view
+
+
+def test_lost_words_are_marked_on_the_wer_and_not_again_as_accuracy():
+    figure = s.Figure.fall("accuracy", 0.88, 0.69, 0.02)
+    reason = breach("answers-lost", figure, against="previous").replace(backend="x86")
+    in_view = render_comment(CASES["speech"].replace(reasons=[reason])).partition("<details>")[0]
+    assert in_view.startswith("### ❌ Fail: WER rose from 12.0% to 31.0%") and "ccuracy" not in in_view
+    assert "19.0 points | at most 2 points worse ❌ |" in in_view
+
+
+def test_the_pages_heading_keeps_the_capitals_of_a_metric():
+    assert '"sentence">mAP fell' in render_html(CASES["detection"])
+    assert '"sentence">Top-1 agreement fell' in render_html(CASES["classes"])

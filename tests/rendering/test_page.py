@@ -140,7 +140,7 @@ def test_the_policy_stops_a_script_that_is_not_ours(visit):
 
 def test_an_error_report_is_a_page_too(visit):
     page = visit(Report(verdict="error", runs=[], error="No such file:\n<models.py>"))
-    assert page.locator("h1").text_content() == "Error the comparison could not be made"
+    assert page.locator("h1").text_content() == "Error The comparison could not be made"
     assert page.locator("pre").text_content() == "No such file:\n<models.py>"
 
 
@@ -194,4 +194,4 @@ def test_a_tile_says_in_words_that_its_figure_is_past_the_limit(visit):
         reports.regression(reasons=[Reason(code="dropped", verdict="fail", text="x", figure=figure)])
     )
     expect(page.locator(".tiles .fail")).to_have_count(1)
-    expect(page.locator(".tiles .fail")).to_contain_text("past the limit: 2 dB worse")
+    expect(page.locator(".tiles .fail")).to_contain_text("past the limit: at most 2 dB worse")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from nsreport.report import notation
 from nsreport.report.schema import Figure, Verdict
 from nsreport.report.sums import EXACT_DB
-from nsreport.wording import name
+from nsreport.wording import capitalised, name
 
-_SHARES = ("agreement", "disagreement", "accuracy", "quantized")
+_SHARES = ("agreement", "disagreement", "accuracy", "task", "quantized")
 _LABELS = {
     "sqnr": "SQNR",
     "varying-sqnr": "SQNR of what varies between samples",
@@ -29,7 +29,8 @@ class Line:
     """The output or the metric, and its part."""
     limits: tuple[str, ...] = ()
     verdict: Verdict = "pass"
-    is_of_task: bool = False
+    shortfall: str = ""
+    """What a headline adds to the clause, where that does not show which limit is broken."""
     digits: int = 1
     """Decimals. A figure that is written by its significant digits has two or three more."""
 
@@ -37,7 +38,7 @@ class Line:
     def of_breach(cls, figure: Figure, is_against_reference: bool) -> "Line":
         """With as many digits as it takes to see on which side of the limit it is."""
         label = _LABELS.get(figure.kind, figure.kind) + f" of {name(figure.name)}" * bool(figure.name)
-        label = name(figure.name) if figure.kind == "metric" else label
+        label = {"metric": name(figure.name), "task": figure.name}.get(figure.kind, label)
         label += f" on {figure.part}" * bool(figure.part)
         before, reference = (None, figure.before) if is_against_reference else (figure.before, None)
         line = cls(figure.kind, label, figure.value, before, reference, (figure.name, figure.part))
@@ -48,9 +49,9 @@ class Line:
     def _hides(self, figure: Figure) -> bool:
         if figure.change is None or figure.before is None:
             return self.now == self.written(figure.limit)
-        if self.kind not in ("sqnr", "agreement", "accuracy"):
+        if self.kind not in ("sqnr", "agreement", "accuracy", "task"):
             return False
-        change = round(self._rounded(figure.before) - self._rounded(figure.value), self.digits)
+        change = round(abs(self._rounded(figure.before) - self._rounded(figure.value)), self.digits)
         return (change > self._rounded(figure.limit)) != (figure.change > figure.limit)
 
     def _rounded(self, value: float) -> float:
@@ -62,7 +63,7 @@ class Line:
 
     @property
     def title(self) -> str:
-        return self.label if self.is_of_task else self.label[0].upper() + self.label[1:]
+        return capitalised(self.label)
 
     def written(self, value: float | None) -> str:
         if value is None:
@@ -97,7 +98,8 @@ class Line:
             difference = notation.number(self._rounded(now) - self._rounded(was), self.digits, "+")
             return f"{difference} {'dB' if self.is_sqnr else 'points'}"
         if self.kind == "metric":
-            return "+" * (now > was) + notation.significant(now - was)
+            now, was = (float(f"{each:.{self.digits + 3}g}") for each in (now, was))
+            return "+" * (now > was) + self.written(now - was)
         return notation.growth(now / was) if was else ""
 
     @property
@@ -117,6 +119,13 @@ class Line:
         if self.is_sqnr and max(self.value, self.before) <= EXACT_DB:
             verb += f" by {self.change[1:]},"
         return f"{self.label} {verb} from {self.was} to {self.now}"
+
+    @property
+    def aside(self) -> str:
+        """The same in few words. A signed change would be taken for a level."""
+        if self.value is None or self.before is None or self.was == self.now:
+            return f"{self.label} {self.now}"
+        return f"{self.label} {'down' if self.value < self.before else 'up'} {self.change.lstrip('+−')}"
 
     def allowance(self, limit: float) -> str:
         """A limit on the figure's change, with its unit."""

@@ -57,7 +57,9 @@ def metrics(current: Measurement, limits: Limits) -> Iterator[Reason]:
         yield cannot_apply("The limit on a metric", why, "Give labels or a metric, or remove the limit.")
     for score in scores:
         if least is not None and score.higher_is_better is not False and score.candidate < least:
-            yield breach("metric", Figure(kind="metric", name=score.name, value=score.candidate, limit=least))
+            yield breach(
+                "metric", Figure(kind=score.kind, name=score.name, value=score.candidate, limit=least)
+            )
         elif least is not None and score.higher_is_better is False and most is limits.max_metric_drop is None:
             yield cannot_apply(
                 "--min-metric", f"lower is better for {name(score.name)}", "Use `--max-metric-loss`."
@@ -70,7 +72,7 @@ def metric_loss(score: Score, before: float, limit: float) -> tuple[Figure, str]
     """The figure, and the remedy."""
     change = score.loss_from(before)
     figure = Figure(
-        kind="metric", name=score.name, value=score.candidate, before=before, change=change, limit=limit
+        kind=score.kind, name=score.name, value=score.candidate, before=before, change=change, limit=limit
     )
     unknown = "If that is a gain, say so with the metric's attribute `higher_is_better`."
     return figure, unknown if score.higher_is_better is None else ""

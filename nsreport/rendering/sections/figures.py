@@ -26,6 +26,7 @@ _OPTIONS: dict[str, tuple[str, str]] = {
     "agreement": ("min_agreement", "max_answer_loss"),
     "accuracy": ("min_metric", "max_answer_loss"),
     "metric": ("min_metric", "max_metric_drop"),
+    "task": ("min_metric", "max_metric_drop"),
     "kl": ("max_kl", ""),
     "size": ("", "max_growth"),
 }
@@ -40,10 +41,12 @@ def figure_lines(report: Report, run: Run) -> list[Line]:
     lines = {(k.kind, k.of): _with_limits(k, report, run) for k in _measured(run)}
     for reason in reversed(report.reasons):
         if is_in_table(reason, run) and (found := reason.figure):
-            is_accuracy = found.kind == "accuracy" or (
+            key: tuple[str, tuple[str, str]] = (found.kind, (found.name, found.part))
+            if found.kind == "accuracy" or (
                 found.kind == "metric" and run.current and not run.current.metrics
-            )
-            key = ("accuracy", ("", "")) if is_accuracy else (found.kind, (found.name, found.part))
+            ):
+                # The accuracy of words is shown as their WER.
+                key = next((each for each in lines if each[0] in ("accuracy", "task")), key)
             lines[key] = _breached(lines.get(key), found, reason)
     return list(lines.values())
 
@@ -68,8 +71,8 @@ def in_one_line(lines: list[Line]) -> str:
 def _scores(current: Measurement, previous: Measurement | None) -> Iterator[Line]:
     earlier = {score.name: score.candidate for score in previous.metrics} if previous else {}
     for k in current.metrics[:_MOST_METRICS]:
-        line = Line("metric", name(k.name), k.candidate, earlier.get(k.name), k.reference, (k.name, ""))
-        yield replace(line, label=k.name, is_of_task=True) if k.is_of_task else line
+        label = k.name if k.is_of_task else name(k.name)
+        yield Line(k.kind, label, k.candidate, earlier.get(k.name), k.reference, (k.name, ""))
     if (now := current.accuracy) and now.labelled and not any(k.is_of_task for k in current.metrics):
         was = previous.accuracy if previous else None
         before = was.candidate if was and was.labelled else None
@@ -135,12 +138,17 @@ def _with_limits(line: Line, report: Report, run: Run) -> Line:
 def _breached(measured: Line | None, found: Figure, reason: Reason) -> Line:
     own = Line.of_breach(found, reason.against == "reference")
     line = replace(measured or own, digits=max(own.digits, (measured or own).digits))
-    limit = f"at {'least' if found.value < found.limit else 'most'} {line.written(found.limit)}"
-    if found.change is not None:
-        limit = _most_change(own, found.limit) + " than the reference" * (reason.against == "reference")
-    before = own.before if line.before is None else line.before
-    return replace(line, before=before, limits=(limit,), verdict=reason.verdict)
+    if found.change is None:
+        limit = f"at {'least' if found.value < found.limit else 'most'} {line.written(found.limit)}"
+        shortfall = f", and must be {limit}"
+    elif reason.against == "reference":
+        limit = f"{_most_change(own, found.limit)} than the reference"
+        shortfall = f", against the reference's {line.written(line.reference)}" * (line.before is not None)
+    else:
+        limit, shortfall = _most_change(own, found.limit), ""
+    before = own.before if line.before is None and line.kind != "task" else line.before
+    return replace(line, before=before, limits=(limit,), verdict=reason.verdict, shortfall=shortfall)
 
 
 def _most_change(line: Line, limit: float) -> str:
-    return f"+{line.allowance(limit)}" if line.kind == "size" else f"{line.allowance(limit)} worse"
+    return f"at most {line.allowance(limit)} {'larger' if line.kind == 'size' else 'worse'}"

@@ -7,7 +7,7 @@ from nsreport.judging.figures.line import Line
 from nsreport.rendering.sections.figures import figure_lines, is_in_table
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.report.schema import WORST_FIRST, Reason, ReasonCode, Report, Run, Verdict
-from nsreport.wording import listed, name
+from nsreport.wording import capitalised, listed, name
 
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "warn": "Warning", "fail": "Fail", "error": "Error"}
 EMOJI: dict[Verdict, str] = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
@@ -54,6 +54,10 @@ class Headline:
         return VERDICT_WORDS[self.verdict]
 
     @property
+    def title(self) -> str:
+        return capitalised(self.sentence)
+
+    @property
     def emoji(self) -> str:
         return EMOJI[self.verdict]
 
@@ -97,7 +101,7 @@ def _leading(lines: list[Line], is_by_sqnr: bool) -> list[Line]:
     first = min(quality, key=lambda k: (WORST_FIRST.index(k.verdict), is_by_sqnr and k.kind != "sqnr"))
     if first.kind == "agreement" and first.verdict != "pass" and first.was and not first.of[1]:
         # Users know lost answers by their task's own figure, which comes first.
-        first = quality[0] if quality[0].is_of_task and quality[0].was != quality[0].now else first
+        first = quality[0] if quality[0].kind == "task" and quality[0].was != quality[0].now else first
     return [first, *(k for k in quality if k.is_sqnr != first.is_sqnr and k.value is not None)][:2]
 
 
@@ -108,12 +112,5 @@ def _sentence(run: Run, figures: list[Line], where: str) -> str:
         return f"the candidate gives inf or NaN{where}"
     if not figures:
         return f"no output could be compared{where}"
-    first = figures[0]
-    sentence = first.clause + where
-    if first.verdict != "pass" and first.limits[0].startswith("at "):
-        sentence += f", and must be {first.limits[0]}"
-    elif first.verdict != "pass" and first.limits[0].endswith("reference") and first.was:
-        sentence += f", against the reference's {first.written(first.reference)}"
-    return sentence + "".join(
-        f" ({k.label} {k.now if k.was in ('', k.now) else k.change})" for k in figures[1:]
-    )
+    first, *beside = figures
+    return first.clause + where + first.shortfall + "".join(f" ({line.aside})" for line in beside)

@@ -70,12 +70,12 @@ def outputs(run: Run) -> list[Section]:
 
 
 def _output_row(output: Output, before: Output | None) -> list[str]:
-    was = "" if before is None else notation.decibels(before.gated_db)
+    was = notation.decibels(before.gated_db) if before and before.has_sqnr else ""
     if before is not None and before.is_labels:
         was = f"{notation.percent(before.disagreement, 1)} differ"
     return [
         name(output.name),
-        "" if output.is_labels else notation.decibels(output.sqnr_db),
+        notation.decibels(output.sqnr_db) if output.has_sqnr else "",
         "" if output.centred_sqnr_db is None else notation.decibels(output.centred_sqnr_db),
         notation.interval(output.interval) if output.interval else "",
         was,

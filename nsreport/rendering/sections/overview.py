@@ -90,7 +90,7 @@ def summary_cells(report: Report, run: Run | None) -> list[Cell]:
         key=lambda k: WORST_FIRST.index(k.verdict),
         default=None,
     )
-    task = [line for line in lines if line.kind in ("metric", "accuracy", "agreement")][:1]
+    task = [line for line in lines if line.kind in ("metric", "task", "accuracy", "agreement")][:1]
     if run is None or not (worst or task):
         return ["", "", "not measured", "", ""]
     culprits = run.change.culprits[:1] if run.change else []

@@ -38,7 +38,16 @@ ReasonCode = Literal[
     "grew",
 ]
 FigureKind = Literal[
-    "sqnr", "varying-sqnr", "agreement", "disagreement", "accuracy", "metric", "kl", "size", "quantized"
+    "sqnr",
+    "varying-sqnr",
+    "agreement",
+    "disagreement",
+    "accuracy",
+    "metric",
+    "task",
+    "kl",
+    "size",
+    "quantized",
 ]
 
 
@@ -46,6 +55,7 @@ class Figure(Record):
     """What a limit was applied to."""
 
     kind: FigureKind
+    """`task` is the task's own metric, such as WER, and `metric` is the user's."""
     name: str = ""
     """Of the output, or of the metric."""
     part: str = ""

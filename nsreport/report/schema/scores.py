@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from nsreport.report.schema.answers import BatchAnswers
+from nsreport.report.schema.reasons import FigureKind
 from nsreport.report.schema.records import (
     ADDED,
     EITHER,
@@ -72,6 +73,10 @@ class Score(Record):
     """Null where it is computed over all samples at once."""
     is_of_task: bool = False
     """Made from the answers' sums, as WER and mAP are, where the user gives no metric."""
+
+    @property
+    def kind(self) -> FigureKind:
+        return "task" if self.is_of_task else "metric"
 
     def as_mean(self) -> "Score":
         """With the values that `totals` give."""
