@@ -49,15 +49,8 @@ def changed_since(root: Path, commit: str) -> list[str]:
         index = root / text(root, "rev-parse", "--git-path", "index")
         if index.exists():
             shutil.copy2(index, Path(folder, "index"))
-        words = (
-            "--name-only",
-            "--no-renames",
-            "--no-ext-diff",
-            "--ignore-submodules=untracked",
-            commit,
-            "--",
-        )
-        return names(root, "diff", *words, variables={"GIT_INDEX_FILE": str(Path(folder, "index"))})
+        words = ("--name-only", "--no-renames", "--no-ext-diff", "--ignore-submodules=untracked", commit)
+        return names(root, "diff", *words, "--", variables={"GIT_INDEX_FILE": str(Path(folder, "index"))})
 
 
 def find_root(folder: Path) -> Path:

@@ -19,13 +19,11 @@ def finish(report: Report, out: Path, templates: str | Path | None) -> NoReturn:
         # On a full disk the terminal is the only place left for the figures.
         print_summary(masked(report))
         raise
-    with redirect_stdout(sys.stderr if report.verdict == "error" else sys.stdout):
-        print_summary(report, out)
-    sys.exit(EXIT_CODES[report.verdict])
+    finish_all(ReportSet.of(report), out)
 
 
 def finish_all(reports: ReportSet, out: Path) -> NoReturn:
-    """For several models, whose files are written already."""
+    """For reports whose files are written already."""
     with redirect_stdout(sys.stderr if reports.verdict == "error" else sys.stdout):
         print_summary_of_all(reports, out)
     sys.exit(EXIT_CODES[reports.verdict])

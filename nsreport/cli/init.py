@@ -22,21 +22,16 @@ def command(action: str | None, **given: str | None) -> None:
 
     A file that exists is kept as it is, except that .gitignore gets a line for the reports' folder.
     """
-    from nsreport.github.workflow.scaffold import (
-        LOCAL_ACTION,
-        ignore_reports,
-        installed_action,
-        write_scaffold,
-    )
+    from nsreport.github.workflow import scaffold
 
     specs = {key: spec for key in ("baseline", "candidate", "inputs") if (spec := given[key])}
     if specs and (missing := [key for key in given if key not in specs]):
         raise click.UsageError(f"Give `--{missing[0]}` too, or give no model and get an example.")
-    action = action or installed_action()
-    files = write_scaffold(Path(), action or LOCAL_ACTION, specs)
-    for file in files:
-        click.echo(f"{'wrote' if file.is_new else 'kept '} {os.path.relpath(file.path)}")
-    if line := ignore_reports(Path()):
+    action = action or scaffold.installed_action()
+    files = scaffold.write_scaffold(Path(), action or scaffold.LOCAL_ACTION, specs)
+    for path, is_new in files.items():
+        click.echo(f"{'wrote' if is_new else 'kept '} {os.path.relpath(path)}")
+    if line := scaffold.ignore_reports(Path()):
         click.echo(f"added {line} to .gitignore")
     for parsed in map(parse_spec, specs.values()):
         if isinstance(parsed, PathSpec) and not os.path.exists(parsed.path):
@@ -44,9 +39,10 @@ def command(action: str | None, **given: str | None) -> None:
                 f"\n{parsed.path} does not exist. Correct it in nsreport.toml, "
                 "or set `prepare` to what writes it."
             )
-    if files[-1].is_new and action is None:
+    *_, has_new_workflow = files.values()
+    if has_new_workflow and action is None:
         click.echo(
-            f"\nThis nsreport was not installed from GitHub, so the workflow uses {LOCAL_ACTION}.\n"
+            f"\nThis nsreport was not installed from GitHub, so the workflow uses {scaffold.LOCAL_ACTION}.\n"
             "Before you push, copy nsreport's source tree there, or change that `uses:` line\n"
             "to the OWNER/REPO@REF that holds it."
         )

@@ -21,10 +21,8 @@ def command(report_path: Path, out: Path | None, notes: Path | None, templates: 
 
     reports = read_reports(report_path).map(masked)
     if notes:
-        file = read_notes(notes)
-        reports = reports.map(
-            lambda each: each.replace(team_notes=file.text, notes=[*each.notes, *file.notes])
-        )
+        text, assumed = read_notes(notes)
+        reports = reports.map(lambda each: each.replace(team_notes=text, notes=[*each.notes, *assumed]))
     out = out or (report_path if report_path.is_dir() else report_path.parent)
     for model, report in reports.reports.items():
         write_reports(report, out / model, templates)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from nsreport.errors import NsreportError
-from nsreport.github.commands import Annotation, annotate, as_inert_line, set_outputs
+from nsreport.github.commands import Annotation, annotate, as_inert_line, set_outputs, warn
 from nsreport.github.event import read_event
 from nsreport.github.job_plan import JobPlan, make_plan, read_inputs
 from nsreport.github.produce import produce_report
@@ -51,9 +51,7 @@ def _comment() -> None:
         if plan.mode == "comment":
             raise
         # An outage at GitHub does not change the verdict.
-        annotate(
-            Annotation("warning", f"The comment was not written, so an older one may still show. {error}")
-        )
+        warn(f"The comment was not written, so an older one may still show. {error}")
         return
     print(as_inert_line(outcome.message))
     set_outputs({"url": outcome.url})

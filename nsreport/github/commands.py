@@ -33,6 +33,10 @@ def annotate(annotation: Annotation) -> None:
     print(annotation.command(), flush=True)
 
 
+def warn(message: str) -> None:
+    annotate(Annotation("warning", message))
+
+
 @contextmanager
 def commands_stopped() -> Iterator[None]:
     """Inside, the runner obeys nothing that is printed."""

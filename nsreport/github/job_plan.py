@@ -14,9 +14,10 @@ from nsreport.config.file import load_configuration
 from nsreport.config.options import ROWS, Mark, Options, marked
 from nsreport.config.salvage import salvage
 from nsreport.config.stored import names_a_report
+from nsreport.config.values import items_in
 from nsreport.errors import ConfigError, describe_failure, did_you_mean
 from nsreport.github.api import GitHubError
-from nsreport.github.commands import Annotation, annotate
+from nsreport.github.commands import warn
 from nsreport.github.event import Event, has_label
 from nsreport.github.names import DEFAULT_NAME, artifact_slug, report_name
 from nsreport.github.repository.commits import JobRepository, find_base
@@ -101,12 +102,12 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
     config = folder / inputs["config"] if "config" in inputs else None
     plan = JobPlan(
         name=_name(inputs, folder, subproject),
-        chosen_models=_model_names(inputs),
+        chosen_models=_items(inputs, "model"),
         folder=folder,
         subproject=subproject,
         scratch=Path(tempfile.mkdtemp(prefix="nsreport-", dir=temporary)),
         author=inputs.get("comment-author", ""),
-        backends=inputs.get("backends", "").replace(",", " ").split(),
+        backends=_items(inputs, "backends"),
         shard=inputs.get("shard", ""),
     )
     try:
@@ -118,7 +119,7 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
         if not folder.is_dir():
             raise ConfigError(f"`working-directory` is `{subproject}`, which the checkout does not have.")
         # A limit in the file may be for a metric in the inputs.
-        given = {"metric": _lines(inputs.get("metric", "")), "model": plan.chosen_models}
+        given = {"metric": _items(inputs, "metric"), "model": plan.chosen_models}
         configuration = load_configuration(config, given, folder)
         options = configuration.run
         _check_shard(plan, inputs, event, any(each.is_partial for each in configuration.usable))
@@ -136,24 +137,22 @@ def make_plan(inputs: Mapping[str, str], event: Event, workspace: Path, temporar
 
 def _name(inputs: Mapping[str, str], folder: Path, subproject: str) -> str:
     """Jobs that each build some of the models, and are not merged, need a comment each."""
-    name, models = salvage("name", inputs, folder) or report_name(subproject), _model_names(inputs)
+    name, models = salvage("name", inputs, folder) or report_name(subproject), _items(inputs, "model")
     if not models or "name" in inputs or "shard" in inputs or inputs.get("mode") == "merge":
         return name
     return report_name("/".join(models if name == DEFAULT_NAME else [name, *models]))
 
 
-def _model_names(inputs: Mapping[str, str]) -> list[str]:
-    return inputs.get("model", "").replace(",", " ").split()
+def _items(inputs: Mapping[str, str], key: str) -> list[str]:
+    return items_in(key, inputs.get(key, ""))
 
 
 def _choice(inputs: Mapping[str, str], key: str, known: tuple[Choice, ...]) -> Choice:
     given = inputs.get(key, known[0])
-    for choice in known:
-        if choice == given:
-            return choice
-    raise ConfigError(
-        f"The input `{key}` is `{given}`; it takes {', '.join(known)}.{did_you_mean(given, known)}"
-    )
+    if given not in known:
+        hint = did_you_mean(given, known)
+        raise ConfigError(f"The input `{key}` is `{given}`; it takes {', '.join(known)}.{hint}")
+    return given
 
 
 def _check_event(plan: JobPlan, event: Event) -> None:
@@ -196,13 +195,9 @@ def _flags(plan: JobPlan, inputs: Mapping[str, str]) -> list[str]:
             is_on = _choice(inputs, name, ("true", "false")) == "true"
             flags.append(f"--{row.flag}" if is_on else f"--no-{row.flag}")
         else:
-            texts = _lines(inputs[name]) if row.kind is tuple else [inputs[name]]
+            texts = _items(inputs, name) if row.kind is tuple else [inputs[name]]
             flags += [f"--{row.flag}={text}" for text in texts]
     return [*flags, f"--name={plan.name}", f"--out={plan.out}"]
-
-
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: list[Options]) -> None:
@@ -211,13 +206,11 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
         if label and plan.mode == "build" and has_label(event, label):
             plan.flags.append("--accept-drop")
     except GitHubError as error:
-        annotate(Annotation("warning", f"The labels could not be read, so no drop is accepted. {error}"))
+        warn(f"The labels could not be read, so no drop is accepted. {error}")
     repository = JobRepository(plan.folder, event)
     if repository.keeps_token_on_disk():
         advice = "Set `persist-credentials: false` on actions/checkout."
-        annotate(
-            Annotation("warning", f"The checkout keeps a token that the project's code can read. {advice}")
-        )
+        warn(f"The checkout keeps a token that the project's code can read. {advice}")
     if plan.mode == "merge":
         return
     if event.name not in ("pull_request", "merge_group") and "explain" not in inputs:
@@ -245,4 +238,4 @@ def _add_base(plan: JobPlan, inputs: Mapping[str, str], event: Event, models: li
     try:
         repository.fetch_contents(base)
     except GitHubError as error:
-        annotate(Annotation("warning", f"The base's LFS files or submodules could not be fetched. {error}"))
+        warn(f"The base's LFS files or submodules could not be fetched. {error}")

@@ -122,12 +122,8 @@ def _run_nsreport(plan: JobPlan, *arguments: str) -> ReportSet:
             process.communicate()
             raise
     reports = read_reports(plan.out) if has_reports(plan.out) else None
-    if (
-        reports
-        and not reports.single
-        and not (plan.out / "index.html").exists()
-        and reports.verdict == "error"
-    ):
+    lacks_overview = reports and not reports.single and not (plan.out / "index.html").exists()
+    if reports and lacks_overview and reports.verdict == "error":
         # The build was killed, and the models that it had finished are kept.
         return publish_rest(reports, plan.out, plan.templates)
     if reports is None or EXIT_CODES[reports.verdict] != process.returncode:

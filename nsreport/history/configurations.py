@@ -25,7 +25,7 @@ OWN_KEYS = [
 
 
 @dataclass(frozen=True)
-class _Both:
+class _TwoVersions:
     base: Options | None
     head: Options
     removed: list[str]
@@ -56,12 +56,12 @@ def options_at(
     checkout: Checkout, options: Options, config: Path | None, given: Mapping[str, str] | None = None
 ) -> Options:
     """This run's flags over the commit's own file. `given` are the flags that the commit had otherwise."""
-    both = None
+    versions = None
     with suppress(NsreportError):  # the change of the gate tells of a file that cannot be read
-        both = _configurations(checkout, options, config)
-    if both is None or both.base is None:
+        versions = _configurations(checkout, options, config)
+    if versions is None or versions.base is None:
         return _rebased(options, Options(), Options(), given or {})
-    found = _rebased(options, both.base, both.head, given or {})
+    found = _rebased(options, versions.base, versions.head, given or {})
     # A commit that names no models had no gate, and is built as the head is.
     return found if found.candidate and found.baseline else options.replace(base_options={})
 
@@ -115,11 +115,11 @@ def _replaced_reports(checkout: Checkout, options: Options) -> list[SettingChang
     return [
         SettingChange(what=path.as_posix(), before="the base's report", after="another")
         for path in stored_paths(options)
-        if (theirs := checkout.counterpart(path)) and theirs in changed and theirs.exists()
+        if (at_base := checkout.counterpart(path)) and at_base in changed and at_base.exists()
     ]
 
 
-def _configurations(checkout: Checkout, options: Options, config: Path | None) -> _Both | None:
+def _configurations(checkout: Checkout, options: Options, config: Path | None) -> _TwoVersions | None:
     """File against file, without this run's flags. None if the head's is no version of the commit's."""
     folder = checkout.working_folder
     base_config = checkout.counterpart(config) if config else None
@@ -137,7 +137,7 @@ def _configurations(checkout: Checkout, options: Options, config: Path | None) -
     was = {_earlier_name(name, each, before, after) for name, each in after.items()}
     gated = {name: name or each.candidate for name, each in before.items() if isinstance(each, Options)}
     removed = [label for name, label in gated.items() if label and name not in was]
-    return _Both(base, head, removed, has_file=base_config is not None)
+    return _TwoVersions(base, head, removed, has_file=base_config is not None)
 
 
 def _in_the_heads_file(options: Options, config: Path | None) -> Options:
@@ -149,15 +149,15 @@ def _in_the_configuration(
     checkout: Checkout, options: Options, config: Path | None, is_new: bool
 ) -> list[SettingChange]:
     try:
-        both = _configurations(checkout, options, config)
+        versions = _configurations(checkout, options, config)
     except NsreportError:
         return _compare_unreadable(checkout, config or find_config(Path()))
-    if both is None or (is_new and not both.has_file):
+    if versions is None or (is_new and not versions.has_file):
         return []
     keys = (key for key in marked(Mark.GATE) if key != "model")
     return [
-        *(changed_options(both.base, both.head, keys) if both.base else ()),
-        *(SettingChange(what=f"model {label}", before="gated", after="not gated") for label in both.removed),
+        *(changed_options(versions.base, versions.head, keys) if versions.base else ()),
+        *(SettingChange(what=f"model {k}", before="gated", after="not gated") for k in versions.removed),
     ]
 
 

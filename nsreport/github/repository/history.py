@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nsreport.config.options import Options
 from nsreport.github.api import GitHubError
-from nsreport.github.commands import Annotation, annotate
+from nsreport.github.commands import warn
 from nsreport.github.repository.commits import JobRepository
 from nsreport.history.checkout.tree import check_out
 from nsreport.history.configurations import gate_changes, options_at, with_base
@@ -32,7 +32,7 @@ def fetch_anchor(repository: JobRepository, ref: str) -> None:
             repository.git("update-ref", ref if ref.startswith("refs/") else f"refs/remotes/{ref}", commit)
         repository.fetch_contents(commit)
     except GitHubError as error:
-        annotate(Annotation("warning", f"The anchor `{ref}` could not be fetched. {error}"))
+        warn(f"The anchor `{ref}` could not be fetched. {error}")
 
 
 def changed_gate_files(

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -62,6 +63,10 @@ def publish_comment(event: Event, name: str, text: str, *, create: bool = True, 
             raise Forbidden(f"{error} Give the job `permissions: pull-requests: write`.") from None
 
 
+class _StartAgain(GitHubError):
+    """The comment was deleted meanwhile, or a failed POST may have made one: list them again."""
+
+
 class Thread:
     """Our comments under one report name on one pull request."""
 
@@ -79,32 +84,28 @@ class Thread:
         if len(body) > MAX_CHARACTERS:
             raise GitHubError(f"The comment has {len(body):,} characters; GitHub takes {MAX_CHARACTERS:,}.")
         for attempt in range(ATTEMPTS - 1):
-            try:
+            with suppress(_StartAgain):
                 return self._write_once(body, create)
-            except _StartAgain:
-                self._api.back_off(attempt)
-        try:
-            return self._write_once(body, create)
-        except _StartAgain as error:
-            raise GitHubError(str(error)) from None
+            self._api.back_off(attempt)
+        return self._write_once(body, create)
 
     def _write_once(self, body: str, create: bool) -> Outcome:
-        ours = self._find()
-        url = ours[0][0].html_url if ours else ""
-        if not ours and not create:
+        existing = self._find()
+        url = existing[0][0].html_url if existing else ""
+        if not existing and not create:
             return Outcome("No comment: nothing changed.")
-        if any(run_id > self._run_id > 0 for _, run_id in ours):
+        if any(run_id > self._run_id > 0 for _, run_id in existing):
             return Outcome("Comment left as it is: a later run wrote it.", url)
         if self._head_has_moved():
             return Outcome("Comment not written: the pull request has a newer head.", url)
         # Two runs that raced may each have posted one. Neither may stay stale.
-        stale = [comment for comment, _ in ours if comment.body != body]
+        stale = [comment for comment, _ in existing if comment.body != body]
         try:
             for comment in stale:
                 self._api.request("PATCH", f"{self._repository}/issues/comments/{comment.id}", {"body": body})
         except NotFound as error:
             raise _StartAgain(str(error)) from None
-        if ours:
+        if existing:
             return Outcome("Comment updated." if stale else "Comment is up to date.", url)
         try:
             posted = Comment.model_validate(self._api.request("POST", self._comments, {"body": body}))
@@ -120,8 +121,8 @@ class Thread:
         found = []
         for comment in map(Comment.model_validate, self._api.items(self._comments)):
             marker = _MARKER.match(comment.body or "")
-            is_ours = comment.user is not None and comment.user.login.casefold() == self._author.casefold()
-            if is_ours and marker and marker["key"] == self._key:
+            is_own = comment.user is not None and comment.user.login.casefold() == self._author.casefold()
+            if is_own and marker and marker["key"] == self._key:
                 found.append((comment, int(marker["run"])))
         return found
 
@@ -131,10 +132,6 @@ class Thread:
         except (Forbidden, NotFound):
             return False  # A token for issues only: the order of the runs decides alone.
         return PullRequest.model_validate(answer).head.sha != self._pull.head.sha
-
-
-class _StartAgain(Exception):
-    """The comment was deleted meanwhile, or a failed POST may have made one: list them again."""
 
 
 def _token_owner(api: Api) -> str:

@@ -62,11 +62,6 @@ def figures(reports: ReportSet) -> dict[str, str]:
     }
 
 
-def render_summary(reports: ReportSet, artifact_url: str | None, templates: Path | None) -> str:
-    link = f"\n\n[Download the HTML report]({artifact_url})\n" if artifact_url else ""
-    return render_markdown_of_all(reports, templates, MAX_SUMMARY_BYTES - len(link.encode())) + link
-
-
 def _read(plan: JobPlan) -> ReportSet:
     problem = "The job was cancelled, timed out or was killed before it had a report."
     try:
@@ -78,5 +73,7 @@ def _read(plan: JobPlan) -> ReportSet:
 
 
 def _render(reports: ReportSet, artifact_url: str | None, templates: Path | None) -> tuple[str, str]:
-    comment = render_comment_of_all(reports, artifact_url, templates)
-    return render_summary(reports, artifact_url, templates), comment
+    """The job's summary and the comment."""
+    link = f"\n\n[Download the HTML report]({artifact_url})\n" if artifact_url else ""
+    summary = render_markdown_of_all(reports, templates, MAX_SUMMARY_BYTES - len(link.encode())) + link
+    return summary, render_comment_of_all(reports, artifact_url, templates)

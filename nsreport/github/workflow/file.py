@@ -59,7 +59,7 @@ def read_steps(workflow: str) -> list[WorkflowStep]:
 
 def own_steps(steps: list[WorkflowStep], action: str, config: str = "") -> list[WorkflowStep]:
     """`action` is the running Action, as `Event` names it, and `config` is this run's input."""
-    named = [step for step in steps if _names_us(step.uses, action)]
+    named = [step for step in steps if _is_this_action(step.uses, action)]
     # A wrapper or a reusable workflow may hand its inputs on to us.
     return [
         step
@@ -90,11 +90,11 @@ def lacks_merging_step(repository: JobRepository, event: Event, inputs: Mapping[
 def _may_merge(step: WorkflowStep, action: str, inputs: Mapping[str, str]) -> bool:
     if re.search(r"\bnsreport\s+merge\b", step.script):
         return True
-    is_ours = step.uses.startswith("./") or _names_us(step.uses, action) or not action
-    return is_ours and step.may_have({**inputs, "mode": "merge"}, "mode", "name", "working-directory")
+    is_nsreport = step.uses.startswith("./") or _is_this_action(step.uses, action) or not action
+    return is_nsreport and step.may_have({**inputs, "mode": "merge"}, "mode", "name", "working-directory")
 
 
-def _names_us(uses: str, action: str) -> bool:
+def _is_this_action(uses: str, action: str) -> bool:
     name = uses.casefold().partition("@")[0].rstrip("/")
     is_running = name == action if uses.startswith("./") else name.split("/")[:2] == action.split("/")
     return bool(uses) and (is_running or "nsreport" in name)

@@ -76,25 +76,20 @@ def compare_workflows(
     )
 
 
-def _pair_by_report(
-    old: list[WorkflowStep], new: list[WorkflowStep]
-) -> list[tuple[list[WorkflowStep], list[WorkflowStep]]]:
+def _pair_by_report(old: list[WorkflowStep], new: list[WorkflowStep]) -> list[tuple[list[WorkflowStep], ...]]:
     """The last pair holds the steps that only one side has: one may have taken another's place."""
-    shared = [report for report in dict.fromkeys(map(_report_of, new)) if report in map(_report_of, old)]
-
-    def those_of(steps: list[WorkflowStep], report: tuple[str, ...] | None) -> list[WorkflowStep]:
-        return [
-            step for step in steps if (_report_of(step) if _report_of(step) in shared else None) == report
-        ]
-
-    return [(those_of(old, report), those_of(new, report)) for report in [*shared, None]]
+    pairs: dict[object, tuple[list[WorkflowStep], ...]] = {
+        _report_of(step): ([], []) for step in new if _report_of(step) in map(_report_of, old)
+    }
+    rest: tuple[list[WorkflowStep], ...] = ([], [])
+    for side, steps in enumerate((old, new)):
+        for step in steps:
+            pairs.get(_report_of(step), rest)[side].append(step)
+    return [*pairs.values(), rest]
 
 
 def _report_of(step: WorkflowStep) -> tuple[str, ...]:
-    return (
-        step.inputs.get("mode", "build"),
-        *(normal_form(step.inputs.get(key, "")) for key in _REPORT_KEYS),
-    )
+    return step.inputs.get("mode", "build"), *(normal_form(step.inputs.get(key, "")) for key in _REPORT_KEYS)
 
 
 def _shown(steps: list[WorkflowStep], key: str) -> str:

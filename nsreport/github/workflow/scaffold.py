@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -24,12 +23,6 @@ _ACTION = re.compile(r"[\w.-]+/[\w./-]+@[\w./+-]+|\./[\w./-]*", re.ASCII)
 _ON_GITHUB = re.compile(r"\w+://(?:[^/@]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Scaffolded:
-    path: Path
-    is_new: bool
-
-
 def installed_action() -> str | None:
     """OWNER/REPO@COMMIT, if pip installed this nsreport from a repository on GitHub."""
     origin = json.loads(importlib.metadata.distribution("nsreport").read_text("direct_url.json") or "{}")
@@ -38,8 +31,8 @@ def installed_action() -> str | None:
     return f"{repository[1]}@{commit}" if repository and commit else None
 
 
-def write_scaffold(folder: Path, action: str, specs: Mapping[str, str] | None = None) -> list[Scaffolded]:
-    """The workflow comes last. It goes to the repository's root, the only place where GitHub looks.
+def write_scaffold(folder: Path, action: str, specs: Mapping[str, str] | None = None) -> dict[Path, bool]:
+    """Whether each file is new. The workflow comes last, at the repository's root, where GitHub looks.
 
     `specs` are the user's baseline, candidate and inputs. Without them, an example is written.
     """
@@ -60,31 +53,23 @@ def write_scaffold(folder: Path, action: str, specs: Mapping[str, str] | None = 
     )
 
     attributes = root / ".gitattributes"
-    facts = {
-        "specs": {
-            key: json.dumps(_portable(spec, folder), ensure_ascii=False) for key, spec in specs.items()
-        },
-        "packages": shlex.join(packages_for(specs.values(), folder)),
-        "has_lfs": attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
-    }
-
-    def write(path: Path, template: str) -> Scaffolded:
-        text = environment.get_template(template).render(
-            facts, action=action, subproject=subproject, name=name
-        )
-        return Scaffolded(path, _create(path, text))
-
+    quoted = {key: json.dumps(_portable(spec, folder), ensure_ascii=False) for key, spec in specs.items()}
+    environment.globals.update(
+        specs=quoted,
+        packages=shlex.join(packages_for(specs.values(), folder)),
+        has_lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
+        action=action,
+        subproject=subproject,
+        name=name,
+    )
     # A new nsreport.toml would hide a [tool.nsreport] table, and nothing would use the example's models.
-    if config := find_config(folder):
-        if specs:
-            raise ConfigError(
-                f"`{config.name}` configures nsreport already. Put the specs there, or remove it."
-            )
-        files = [Scaffolded(config, is_new=False)]
-    else:
-        own = ["nsreport.toml"] if specs else ["nsreport_models.py", "nsreport.toml"]
-        files = [write(folder / file, f"{file}.jinja") for file in own]
-    return [*files, write(root / ".github" / "workflows" / f"{name}.yml", "workflow.yml.jinja")]
+    config = find_config(folder)
+    if config and specs:
+        raise ConfigError(f"`{config.name}` configures nsreport already. Put the specs there, or remove it.")
+    own = [] if config else ["nsreport.toml"] if specs else ["nsreport_models.py", "nsreport.toml"]
+    files = {folder / file: file for file in own} | {root / f".github/workflows/{name}.yml": "workflow.yml"}
+    texts = {path: environment.get_template(f"{file}.jinja").render() for path, file in files.items()}
+    return ({config: False} if config else {}) | {path: _create(path, text) for path, text in texts.items()}
 
 
 def ignore_reports(folder: Path) -> str | None:

@@ -59,7 +59,7 @@ def start_audit(folder: str) -> None:
     """The side of a Python that the command started."""
     checkout = pickle.loads(Path(folder, "checkout.pickle").read_bytes())
     sys.path[:] = [entry for entry in sys.path if entry != folder]
-    # The environment's own, which ours has hidden.
+    # The environment's own, which this one has hidden.
     if (spec := PathFinder.find_spec("sitecustomize")) and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
     atexit.register(_record, Audit(checkout), Path(folder))

@@ -33,14 +33,14 @@ def is_out_of_reach(options: Options, checkout: Checkout) -> bool:
 
 def shared_with_head(options: Options, of_head: Options, checkout: Checkout) -> list[str]:
     """Those that the commit has no version of, although they are not new in git."""
-    ours, shared = products(of_head), []
+    head_files, shared = products(of_head), []
     for path in filter(None, (named_path(getattr(options, role)) for role in UNDER_TEST)):
-        theirs, files = checkout.counterpart(path), weight_files(path)
-        if theirs and any(_is_own(file, checkout) for file in weight_files(theirs)):
+        in_checkout, files = checkout.counterpart(path), weight_files(path)
+        if in_checkout and any(_is_own(file, checkout) for file in weight_files(in_checkout)):
             # The commit's model may be in other parts than the head's.
-            files = [path / os.path.relpath(file, theirs) for file in weight_files(theirs)]
+            files = [path / os.path.relpath(file, in_checkout) for file in weight_files(in_checkout)]
         files = [Path(os.path.normpath(file)) for file in files]
-        shared += [shown(file) for file in files if file in ours and _is_shared(file, checkout)]
+        shared += [shown(file) for file in files if file in head_files and _is_shared(file, checkout)]
     return list(dict.fromkeys(shared))
 
 
@@ -51,9 +51,9 @@ def shown(path: Path) -> str:
 
 
 def _is_shared(path: Path, checkout: Checkout) -> bool:
-    theirs = checkout.counterpart(path)
-    return theirs is None or (
-        not _is_own(theirs, checkout) and (os.path.lexists(theirs) or not _is_tracked(path))
+    in_checkout = checkout.counterpart(path)
+    return in_checkout is None or (
+        not _is_own(in_checkout, checkout) and (os.path.lexists(in_checkout) or not _is_tracked(path))
     )
 
 

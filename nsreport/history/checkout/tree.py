@@ -7,6 +7,7 @@ is all the clean-up there is.
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -183,12 +184,10 @@ def _borrow_repository(source: Path, target: Path, commit: str) -> None:
 
 def _extract_submodule(checkout: Checkout, path: Path, commit: str) -> None:
     source = checkout.head / path
-    try:
+    with suppress(git.GitError):
         if (source / ".git").exists():
             git.output(source, "cat-file", "-e", f"{commit}^{{tree}}")
             return _extract(checkout, path, commit)
-    except git.GitError:
-        pass
     return checkout.missing_submodules.append(path.as_posix())
 
 

@@ -27,8 +27,8 @@ def may_move_padding(options: InputOptions, model: object) -> bool:
 
     transformers' own models find a text's end by its padding, unless their summary is `last`, as XLNet's is.
     """
-    is_theirs = type(model).__module__.startswith("transformers.")
-    return is_theirs and not options.metric and getattr(model_config(model), "summary_type", None) != "last"
+    is_built_in = type(model).__module__.startswith("transformers.")
+    return is_built_in and not options.metric and getattr(model_config(model), "summary_type", None) != "last"
 
 
 def needs_padding_moved(options: InputOptions, model: object) -> bool:
