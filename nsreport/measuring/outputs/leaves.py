@@ -43,6 +43,10 @@ class Leaf:
     def is_discrete(self) -> bool:
         return not self.values.is_floating_point()
 
+    def own_rows(self, sample: int) -> Tensor | slice:
+        """Picks a sample's rows, without those that fill it up to the longest."""
+        return slice(None) if self.present is None else self.present[sample].unsqueeze(-1).flatten(1).any(1)
+
     def shown(self, value: float) -> int | str:
         return self.texts.get(int(value), int(value))
 

@@ -15,7 +15,7 @@ from nsreport.measuring.outputs.leaves import Leaves
 from nsreport.measuring.outputs.reader import OutputPair, OutputReader
 from nsreport.measuring.outputs.slices import Layout
 from nsreport.measuring.outputs.tokens.decoding import decoded_outputs
-from nsreport.measuring.outputs.tokens.next_token import find_next_token
+from nsreport.measuring.outputs.tokens.next_token import find_next_token, tokens_for
 from nsreport.measuring.outputs.tokens.token_text import TokenText
 from nsreport.measuring.outputs.values import CLASS_ROLES, value_sums
 from nsreport.report.schema import MeasuredAccuracy, MeasuredOutput, OutputSums, Sums
@@ -89,8 +89,9 @@ class OutputMeter:
         self.batches += 1
         self.sample_names |= {f"{index}:{i}": name[:_LONGEST_NAME] for i, name in enumerate(batch.names)}
         pairs = self._pairs(results, batch, index)
-        if self.next_token:
-            pairs = [self.next_token.with_tokens(pair, self.reader.arguments(batch), batch) for pair in pairs]
+        for at, pair in enumerate(pairs):
+            if pair.name == self.next_token:
+                pairs[at] = replace(pair, tokens=tokens_for(pair, self.reader.arguments(batch), batch))
         summed = self._answers.sums(pairs, batch, index)
         for pair, sums in summed:
             self._sums[pair.name] = add(self._sums[pair.name], sums)
@@ -105,13 +106,8 @@ class OutputMeter:
             self.notes[_UNFIT_LABELS] = None
         # The layers' errors add up to the candidate's rows in the order that they have.
         return [
-            (
-                pair,
-                self._answers.own_sums(pair, index)
-                if pair.name in self.weights and paired is not pair
-                else sums,
-            )
-            for pair, (paired, sums) in zip(pairs, summed, strict=True)
+            (p, self._answers.own_sums(p, index) if p.name in self.weights and paired is not p else sums)
+            for p, (paired, sums) in zip(pairs, summed, strict=True)
         ]
 
     def summed(
@@ -142,12 +138,10 @@ class OutputMeter:
 
     @property
     def accuracy(self) -> MeasuredAccuracy | None:
-        found = (
-            self._accuracies.get(self.reader.readings[self._scored[0]].threshold) if self._scored else None
-        )
-        return (
-            None if found is None or self.has_unfit_labels else found.replace(output=", ".join(self._scored))
-        )
+        if not self._scored or self.has_unfit_labels:
+            return None
+        found = self._accuracies.get(self.reader.readings[self._scored[0]].threshold)
+        return found and found.replace(output=", ".join(self._scored))
 
     def _pairs(self, results: tuple[Any, Any], batch: Batch, index: int) -> list[OutputPair]:
         def decode(*sides: Leaves) -> tuple[Leaves, Leaves]:
@@ -182,24 +176,17 @@ class OutputMeter:
         fits = [(pair, found) for pair in pairs if (found := self._accuracy(pair, batch, 0))]
         if answers := [pair.name for pair, _ in fits if pair.name in ANSWER_POSITIONS]:
             return answers
-        best = max(
-            fits,
-            key=lambda fit: (fit[0].reading.role in CLASS_ROLES, fit[1].reference_correct),
-            default=None,
-        )
-        return [best[0].name] if best else []
+        ranks = {p.name: (p.reading.role in CLASS_ROLES, found.reference_correct) for p, found in fits}
+        return [max(ranks, key=ranks.__getitem__)] if ranks else []
 
     def _refuse_other_shapes(self, pairs: Sequence[OutputPair]) -> None:
         """The number of boxes may vary. Another width is another model, unless a metric knows better."""
         for pair in pairs if not self._has_metric else ():
-            ours, theirs = (leaf.values.shape for leaf in (pair.reference, pair.candidate))
-            may_vary = (
-                pair.reading.role in ("labels", "text", "detections")
-                or pair.reference.is_listed
-                or ours[1:] == theirs[1:]
-            )
-            if not may_vary:
+            reference, candidate = (leaf.values.shape for leaf in pair.sides)
+            may_vary = pair.reading.role in ("labels", "text", "detections") or pair.reference.is_listed
+            if not may_vary and reference[1:] != candidate[1:]:
                 raise ComparisonError(
-                    f"The two models' `{pair.name}` have different shapes, {list(ours)} and {list(theirs)}. "
+                    f"The two models' `{pair.name}` have different shapes, "
+                    f"{list(reference)} and {list(candidate)}. "
                     "Give two versions of one model, pick other outputs with --output, or gate by --metric."
                 )

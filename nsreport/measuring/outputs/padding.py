@@ -39,21 +39,15 @@ def choose_mask(
     is_decoders &= not name.startswith("encoder_")
     key = _decoders_mask(arguments) if is_decoders else "attention_mask"
     mask = _fitted(arguments, key, values)
-    if (
-        declared == "none"
-        or mask is None
-        or reading.role in ("text", "detections", "embedding")
-        or (model and any(word in name for word in _OTHER_STREAMS))
-    ):
+    is_other_stream = model is not None and any(word in name for word in _OTHER_STREAMS)
+    has_no_positions = reading.role in ("text", "detections", "embedding")
+    if declared == "none" or mask is None or has_no_positions or is_other_stream:
         return None
     # Two axes may as well be [batch, features], with as many features as there are positions.
     is_named = model is not None and not name.startswith("output.")
     has_classes = reading.role in ("logits", "probabilities", "multilabel")
-    if (
-        values.ndim == 2
-        and name not in ANSWER_POSITIONS
-        and (has_classes or is_named or name.endswith("pooler_output"))
-    ):
+    are_features = has_classes or is_named or name.endswith("pooler_output")
+    if values.ndim == 2 and are_features and name not in ANSWER_POSITIONS:
         return None
     if key == "labels":
         return Mask(argument=key)

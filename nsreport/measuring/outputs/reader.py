@@ -1,10 +1,10 @@
 """Pairs the outputs of two models by name, and gives each its reading."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from nsreport.inputs.parameters import read_parameters
 from nsreport.measuring.outputs import padding, roles
 from nsreport.measuring.outputs.leaves import ABSENT, Leaf, LeafFinder, Leaves
 from nsreport.report.renaming import renamed
-from nsreport.report.schema import MeasuredOutput, Reading, Role, SkippedOutput
+from nsreport.report.schema import MeasuredOutput, Reading, SkippedOutput
 from nsreport.report.schema.measurement import DECODED
 from nsreport.tasks import task_of
 from nsreport.tasks.detection import Detector, find_detector
@@ -24,6 +24,8 @@ from nsreport.tasks.embeddings import Pooling
 from nsreport.tasks.speech import ctc_tokens
 from nsreport.tasks.task import EMBEDDING, TEXT
 from nsreport.wording import listed
+
+Decode = Callable[[Leaves, Leaves], tuple[Leaves, Leaves]]
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,20 @@ class OutputPair:
     """The inputs, if this is a causal language model's scores for the token after each."""
 
     @property
+    def sides(self) -> tuple[Leaf, Leaf]:
+        return self.reference, self.candidate
+
+    @property
     def per_sample(self) -> bool:
         values = self.reference.values
         return values.ndim > 0 and len(values) == self.batch_size
 
     @property
     def is_alike(self) -> bool:
-        ours, theirs = self.reference, self.candidate
-        if ours.present is None or theirs.present is None:
-            return ours.present is theirs.present and ours.values.shape == theirs.values.shape
-        return torch.equal(ours.present, theirs.present)
+        reference, candidate = self.sides
+        if reference.present is None or candidate.present is None:
+            return reference.present is candidate.present and reference.values.shape == candidate.values.shape
+        return torch.equal(reference.present, candidate.present)
 
 
 class OutputReader:
@@ -67,7 +73,7 @@ class OutputReader:
         self._options, self._head = options, head
         self.positional = read_parameters(reference).positional
         self._finder = LeafFinder()
-        self._their_names: dict[str, str] | None = None
+        self._file_names: dict[str, str] | None = None
 
     def copy(self) -> "OutputReader":
         """For an extra batch, which must leave no trace."""
@@ -76,7 +82,7 @@ class OutputReader:
         return reader
 
     def file_name(self, name: str) -> str | None:
-        return (self._their_names or {}).get(name)
+        return (self._file_names or {}).get(name)
 
     def arguments(self, batch: Batch) -> dict[str, Any]:
         return padding.named_arguments(batch, self.positional)
@@ -88,46 +94,41 @@ class OutputReader:
             return _values(found | self._answers(found, self.arguments(batch)))
 
     def pairs(
-        self,
-        reference: Any,
-        candidate: Any,
-        batch: Batch,
-        decode: Callable[[Leaves, Leaves], tuple[Leaves, Leaves]] = lambda *_: ({}, {}),
+        self, expected: Any, found: Any, batch: Batch, decode: Decode = lambda *_: ({}, {})
     ) -> list[OutputPair]:
-        """`decode` gives more outputs of each model."""
-        ours, theirs = (self._finder.find(result, batch.size) for result in (reference, candidate))
-        ours, arguments = self._without_losses(ours), self.arguments(batch)
-        is_first = self._their_names is None
-        if self._their_names is None:
-            self._their_names = _by_position(ours, theirs, self._without_losses(theirs))
-        our_names = {theirs: ours for ours, theirs in self._their_names.items()}
-        theirs = {our_names.get(name, name): leaf for name, leaf in theirs.items()}
-        ours, theirs = (
+        """Of the reference's result and the candidate's. `decode` gives more outputs of each model."""
+        reference, candidate = (self._finder.find(result, batch.size) for result in (expected, found))
+        reference, arguments = self._without_losses(reference), self.arguments(batch)
+        is_first = self._file_names is None
+        if self._file_names is None:
+            self._file_names = _by_position(reference, candidate, self._without_losses(candidate))
+        names = {in_file: name for name, in_file in self._file_names.items()}
+        candidate = {names.get(name, name): leaf for name, leaf in candidate.items()}
+        reference, candidate = (
             self._answers(side, arguments) | (more | side if TEXT in more else side | more)
-            for side, more in zip((ours, theirs), decode(ours, theirs), strict=True)
+            for side, more in zip((reference, candidate), decode(reference, candidate), strict=True)
         )
         if is_first:
-            self._check_names(ours, batch.decoding is not None)
-            found = {n: values for n, values in _values(ours).items() if self._word_for(n, ours) != "ignore"}
-            words = {name: self._word_for(name, ours) for name in found}
-            self.detector = find_detector(
-                {
-                    name: values
-                    for name, values in found.items()
-                    if self.model or words[name] in (None, "detections")
-                },
-                [name for name, leaf in ours.items() if isinstance(leaf, Leaf) and leaf.is_listed],
-                [name for name in found if words[name] == "detections"],
-                self.model,
-            )
-        for name, leaf in ours.items():
+            self._check_names(reference, batch.decoding is not None)
+            self.detector = self._find_detector(reference)
+        for name in reference:
             if name not in self.readings and name not in self.skipped:
-                self._read(name, leaf, ours, theirs, arguments, is_first)
-        for name, leaf in self._without_losses(theirs).items():
-            if name not in ours and name not in self.readings and isinstance(leaf, Leaf):
+                self._read(name, reference, candidate, arguments, is_first)
+        for name in _values(self._without_losses(candidate)):
+            if name not in reference and name not in self.readings:
                 self.skipped.setdefault(name, SkippedOutput(name=name, why="extra"))
-        present = (name for name in self.readings if name in ours or name in theirs)
-        return [self._pair(name, ours, theirs, arguments, batch.size) for name in present]
+        present = (name for name in self.readings if name in reference or name in candidate)
+        return [self._pair(name, (reference, candidate), arguments, batch.size) for name in present]
+
+    def _find_detector(self, leaves: Leaves) -> Detector | None:
+        words = {name: word for name in _values(leaves) if (word := self._word_for(name, leaves)) != "ignore"}
+        names = [name for name, word in words.items() if self.model or word in (None, "detections")]
+        return find_detector(
+            {name: values for name, values in _values(leaves).items() if name in names},
+            [name for name, leaf in leaves.items() if isinstance(leaf, Leaf) and leaf.is_listed],
+            [name for name, word in words.items() if word == "detections"],
+            self.model,
+        )
 
     def _answers(self, leaves: Leaves, arguments: Mapping[str, Any]) -> Leaves:
         """What the model's task makes of its outputs, or `--read` does of frames and of tokens' states."""
@@ -137,37 +138,24 @@ class OutputReader:
             word = self._word_for(name, leaves)
             if word in (TEXT, EMBEDDING) and _is_made_into(word, values):
                 blank = getattr(self.model and self.model.config, "pad_token_id", None) or 0
-                made.setdefault(
-                    word, ctc_tokens(values, blank) if word == TEXT else Pooling()(values, arguments)
-                )
+                answer = ctc_tokens(values, blank) if word == TEXT else Pooling()(values, arguments)
+                made.setdefault(word, answer)
         return {name: Leaf(values, is_tensor=values.is_floating_point()) for name, values in made.items()}
 
-    def _pair(self, name: str, ours: Leaves, theirs: Leaves, arguments: Any, size: int) -> OutputPair:
-        left, right = (
-            leaf if isinstance(leaf := side.get(name), Leaf) else ABSENT for side in (ours, theirs)
-        )
-        reading, values = self.readings[name], left.values
+    def _pair(self, name: str, sides: Sequence[Leaves], arguments: Any, size: int) -> OutputPair:
+        reference, candidate = (k if isinstance(k := side.get(name), Leaf) else ABSENT for side in sides)
+        reading, values = self.readings[name], reference.values
         is_guess = reading.role == "probabilities" and reading.guessed and roles.is_one_column(values)
         is_batch_total = values.ndim == 0 and size > 1
         if is_guess and values.numel() and (is_batch_total or not roles.are_fractions(values)):
             reading = self.readings[name] = Reading(mask=reading.mask)
-        return OutputPair(
-            name, reading, left, right, padding.kept_positions(reading.mask, values, arguments), size
-        )
+        kept = padding.kept_positions(reading.mask, values, arguments)
+        return OutputPair(name, reading, reference, candidate, kept, size)
 
-    def _read(
-        self,
-        name: str,
-        leaf: Leaf | SkippedOutput,
-        ours: Leaves,
-        theirs: Leaves,
-        arguments: Any,
-        is_first: bool,
-    ) -> None:
-        word = self._word_for(name, ours)
-        is_inner = not (word or self._options.outputs) and bool(
-            self.model and self.model.is_inner(name, ours)
-        )
+    def _read(self, name: str, reference: Leaves, candidate: Leaves, arguments: Any, is_first: bool) -> None:
+        leaf, word = reference[name], self._word_for(name, reference)
+        is_asked = bool(word or self._options.outputs)
+        is_inner = not is_asked and self.model is not None and self.model.is_inner(name, reference)
         if name in (TEXT, EMBEDDING) and name in self._options.read.values() and word in (None, "ignore"):
             word = self._options.read.get(name, name)
         elif isinstance(leaf, Leaf) and _is_made_into(word, leaf.values):
@@ -178,56 +166,53 @@ class OutputReader:
             self.skipped[name] = SkippedOutput(name=name, why="ignored")
         elif isinstance(leaf, SkippedOutput):
             self.skipped[name] = leaf
-        elif isinstance(theirs.get(name), Leaf) or leaf.is_listed or not is_first:
-            role, _, axis = (word or "").partition(":")
-            declared = (cast(Role, role), int(axis) if axis else None) if role else None
-            is_first_real = all(each.role == "labels" for each in self.readings.values())
-            if declared is None and self._options.logits and is_first_real and not leaf.is_discrete:
-                declared = ("logits", None)
-            reading = roles.decide_role(name, leaf, declared, self.model)
-            mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
-            is_found = word == "detections" and word not in self._options.read.values()
-            reading = reading.replace(source="values") if is_found else reading
-            self.readings[name] = reading.replace(mask=mask, is_gated=not is_inner)
-        elif is_inner:
-            self.skipped[name] = SkippedOutput(name=name, why="inner")
-        elif leaf.is_tensor and not word and _is_dropped(name, ours, theirs):
+        elif isinstance(candidate.get(name), Leaf) or leaf.is_listed or not is_first:
+            self.readings[name] = self._reading(name, leaf, word, arguments).replace(is_gated=not is_inner)
+        elif is_inner or not leaf.is_tensor:
+            self.skipped[name] = SkippedOutput(name=name, why="inner" if is_inner else "missing")
+        elif not word and _is_dropped(name, reference, candidate):
             self.skipped[name] = SkippedOutput(name=name, why="dropped")
-        elif leaf.is_tensor:
+        else:
             raise ComparisonError(
-                f"The candidate does not return `{name}`; it returns {listed(list(theirs), 8) or 'nothing'}. "
+                f"The candidate does not return `{name}`; it returns "
+                f"{listed(list(candidate), 8) or 'nothing'}. "
                 "Return the same outputs from both models, or pick those that count with --output."
             )
-        else:
-            self.skipped[name] = SkippedOutput(name=name, why="missing")
 
-    def _word_for(self, name: str, ours: Leaves) -> str | None:
+    def _reading(self, name: str, leaf: Leaf, word: str | None, arguments: Any) -> Reading:
+        is_first_real = not leaf.is_discrete and all(each.role == "labels" for each in self.readings.values())
+        declared = word or ("logits" if self._options.logits and is_first_real else None)
+        reading = roles.decide_role(name, leaf, declared, self.model)
+        mask = padding.choose_mask(name, leaf.values, reading, arguments, self.model, self._options.mask)
+        is_found = word == "detections" and word not in self._options.read.values()
+        return reading.replace(mask=mask, source="values" if is_found else reading.source)
+
+    def _word_for(self, name: str, reference: Leaves) -> str | None:
         """What `--read` and `--output` say of an output. The most exact name wins."""
         if self._head is not None and name not in (output.name for output in self._head):
-            name = self._name_at_head(name, ours)
+            name = self._name_at_head(name, reference)
         word = _word_in(self._options, name)
         # What the base's gate judged stays judged, until the change is accepted.
-        is_held = word == "ignore" and not self._options.is_accepted and isinstance(ours.get(name), Leaf)
+        is_held = word == "ignore" and not self._options.is_accepted and isinstance(reference.get(name), Leaf)
         return _word_in(self._options.at_base(), name) if is_held else word
 
-    def _name_at_head(self, name: str, ours: Leaves) -> str:
+    def _name_at_head(self, name: str, reference: Leaves) -> str:
         """An output that the head renamed is read as the head reads it."""
         assert self._head is not None
         at_head = {output.name: (output.name, tuple(output.shape[1:])) for output in self._head}
-        own = {n: (n, tuple(leaf.values.shape[1:])) for n, leaf in ours.items() if isinstance(leaf, Leaf)}
+        own = {n: (n, tuple(values.shape[1:])) for n, values in _values(reference).items()}
         return renamed(at_head, own).get(name, name)
 
-    def _check_names(self, ours: Leaves, has_decoding: bool) -> None:
-        if not ours:
+    def _check_names(self, reference: Leaves, has_decoding: bool) -> None:
+        if not reference:
             raise ComparisonError("The reference returns nothing, so there is nothing to measure.")
         for flag, words in (("--output", self._options.outputs), ("--read", self._options.read)):
             for word in words if self._head is None else ():
-                if word not in (TEXT, DECODED) * has_decoding and not any(
-                    _covers(word, name) for name in ours
-                ):
+                is_decoded = has_decoding and word in (TEXT, DECODED)
+                if not is_decoded and not any(_covers(word, name) for name in reference):
                     raise ConfigError(
-                        f"{flag} names `{word}`, and the outputs are {listed(list(ours), 8)}."
-                        f"{did_you_mean(word, ours)}"
+                        f"{flag} names `{word}`, and the outputs are {listed(list(reference), 8)}."
+                        f"{did_you_mean(word, reference)}"
                     )
 
     def _without_losses(self, leaves: Leaves) -> Leaves:
@@ -239,7 +224,7 @@ class OutputReader:
             return is_named and not is_asked and isinstance(leaf, Leaf) and leaf.values.numel() == 1
 
         losses = {n: SkippedOutput(name=n, why="loss") for n, leaf in leaves.items() if is_loss(n, leaf)}
-        return leaves | losses if _readable(leaves | losses) else leaves
+        return leaves | losses if _values(leaves | losses) else leaves
 
 
 def _word_in(options: MeasuringOptions, name: str) -> str | None:
@@ -257,30 +242,26 @@ def _values(leaves: Leaves) -> dict[str, Tensor]:
     return {name: leaf.values for name, leaf in leaves.items() if isinstance(leaf, Leaf)}
 
 
-def _readable(leaves: Mapping[str, object]) -> list[str]:
-    return [name for name, leaf in leaves.items() if isinstance(leaf, Leaf)]
-
-
-def _is_dropped(name: str, ours: Leaves, theirs: Leaves) -> bool:
+def _is_dropped(name: str, reference: Leaves, candidate: Leaves) -> bool:
     """An export keeps only the outputs of its task. One under another name or place is not dropped."""
-    kept = _readable(theirs)
-    return name != "logits" and not name.startswith("output") and bool(kept) and set(kept) <= set(ours)
+    kept = _values(candidate)
+    return name != "logits" and not name.startswith("output") and bool(kept) and set(kept) <= set(reference)
 
 
-def _by_position(ours: Leaves, theirs: Leaves, without_losses: Leaves) -> dict[str, str]:
+def _by_position(reference: Leaves, candidate: Leaves, without_losses: Leaves) -> dict[str, str]:
     """An export or a script may return a tuple where the model returned a mapping."""
-    if not ours.keys().isdisjoint(theirs):
+    if not reference.keys().isdisjoint(candidate):
         return {}
 
     def real(leaves: Leaves) -> list[str]:
-        return [name for name, leaf in leaves.items() if isinstance(leaf, Leaf) and not leaf.is_discrete]
+        return [name for name, values in _values(leaves).items() if values.is_floating_point()]
 
-    with_losses = [n for n, leaf in ours.items() if isinstance(leaf, Leaf) or leaf.why == "loss"]
-    choices: Iterable[tuple[list[str], list[str]]] = (
-        (_readable(ours), _readable(without_losses)),
-        (with_losses, _readable(theirs)),
-        (real(ours), real(without_losses)),
-    )
+    with_losses = [name for name, leaf in reference.items() if isinstance(leaf, Leaf) or leaf.why == "loss"]
+    choices: list[tuple[Collection[str], Collection[str]]] = [
+        (_values(reference), _values(without_losses)),
+        (with_losses, _values(candidate)),
+        (real(reference), real(without_losses)),
+    ]
     return next((dict(zip(a, b, strict=True)) for a, b in choices if len(a) == len(b)), {})
 
 

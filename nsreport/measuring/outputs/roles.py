@@ -1,5 +1,7 @@
 """The one place that decides what an output means."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -12,10 +14,8 @@ from nsreport.tasks.task import TEXT, Task
 # Above this, a name says nothing of where the classes are: a segmenter has them on its second axis.
 _MOST_AXES_FOR_A_NAME = 3
 
-Declared = tuple[Role, int | None]
 
-
-def decide_role(name: str, leaf: Leaf, declared: Declared | None, model: Task | None) -> Reading:
+def decide_role(name: str, leaf: Leaf, declared: str | None, model: Task | None) -> Reading:
     """In order: the user's word, the model's class, the reference's values, the output's name."""
     values = leaf.values.detach()
     known = model.role_of(name, values) if model and (name == TEXT or not leaf.is_discrete) else None
@@ -56,8 +56,9 @@ def _is_signal(values: Tensor) -> bool:
     return bool(values.max() - values.min() >= 32 and (values.diff() != 0).float().mean() > 0.5)
 
 
-def _as_declared(name: str, leaf: Leaf, declared: Declared, models_axis: int | None) -> Reading:
-    (role, axis), axes = declared, leaf.values.ndim
+def _as_declared(name: str, leaf: Leaf, declared: str, models_axis: int | None) -> Reading:
+    role, _, given = declared.partition(":")
+    axis, axes = int(given) if given else None, leaf.values.ndim
     if leaf.texts and role not in ("labels", "text"):
         raise ConfigError(f"`{name}` holds text, so it cannot be read as `{role}`. Use `text` or `labels`.")
     if role == "text" and not leaf.is_discrete:
@@ -71,7 +72,9 @@ def _as_declared(name: str, leaf: Leaf, declared: Declared, models_axis: int | N
         )
     axis = models_axis if axis is None else axis
     is_unsure = axis is None and role == "logits" and axes > _MOST_AXES_FOR_A_NAME
-    return Reading(role=role, source="declared", axis=-1 if axis is None else axis, guessed=is_unsure)
+    return Reading(
+        role=cast(Role, role), source="declared", axis=-1 if axis is None else axis, guessed=is_unsure
+    )
 
 
 def _by_values(values: Tensor, is_named_logits: bool) -> tuple[Role, int] | None:
@@ -81,11 +84,8 @@ def _by_values(values: Tensor, is_named_logits: bool) -> tuple[Role, int] | None
     tolerance = 1e-3 if values.element_size() > 2 else 0.05
     # From 128 on, every bfloat16 is whole, so that tells nothing.
     all_whole_from = 1 / torch.finfo(values.dtype).eps
-    if (
-        -all_whole_from < low < high < all_whole_from
-        and low.is_integer()
-        and torch.equal(values, values.round())
-    ):
+    may_be_labels = -all_whole_from < low < high < all_whole_from and low.is_integer()
+    if may_be_labels and torch.equal(values, values.round()):
         return "labels", -1
     for axis in (-1, 1)[: min(values.ndim - 1, 2)] if values.ndim > 1 else ():
         if values.shape[axis] > 1 and low >= 0 and _is_near(values.float().sum(axis), 1, tolerance):

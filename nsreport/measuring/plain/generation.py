@@ -68,9 +68,7 @@ class Generator:
         found = {n: leaf.values for n, leaf in leaves if isinstance(leaf, Leaf) and leaf.values.ndim == 3}
         if not found:
             raise ComparisonError(f"The {role} returns no logits of the shape [batch, positions, tokens].")
-        return found.get(
-            self._next_token.output if self._next_token else "logits", next(iter(found.values()))
-        )
+        return found.get(self._next_token or "logits", next(iter(found.values())))
 
     def _generation(self, prompt: Prompt, ours: list[int], theirs: list[int]) -> Generation:
         end = prompt.tokens[-CONTEXT_TOKENS:]

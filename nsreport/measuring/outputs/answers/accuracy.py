@@ -53,8 +53,8 @@ def accuracy_of(
     truth = _as_leaf(labels)
     if truth is None or not pair.is_alike or bool(truth.texts) != bool(pair.reference.texts):
         return None
-    ours, theirs, kept, classes = _predictions(pair)
-    if not truth.values.numel() or truth.values.numel() != len(ours):
+    reference, candidate, kept, classes = _predictions(pair)
+    if not truth.values.numel() or truth.values.numel() != len(reference):
         return None
     given = truth.values if truth.is_discrete else truth.values.nan_to_num(-1)
     wanted = given.long()
@@ -62,9 +62,10 @@ def accuracy_of(
         return None
     if (wanted == -1).any():
         values = all_values()
+        starts_at_minus_one = classes is not None and classes > 2 and values == set(range(-1, classes - 1))
         if values <= {-1, 1} and classes in (2, None):
-            wanted, ours, theirs = (each.masked_fill(each == -1, 0) for each in (wanted, ours, theirs))
-        elif (ours == -1).any() if classes is None else classes > 2 and values == set(range(-1, classes - 1)):
+            wanted, reference, candidate = (k.masked_fill(k == -1, 0) for k in (wanted, reference, candidate))
+        elif starts_at_minus_one or (classes is None and (reference == -1).any()):
             return None
     if classes is not None and classes < _NO_LABEL:
         wanted = wanted.masked_fill(wanted == _NO_LABEL, -1) if wanted.ndim > 2 else wanted
@@ -75,8 +76,8 @@ def accuracy_of(
         wanted = torch.cat([wanted[:, 1:], torch.full_like(wanted[:, :1], -1)], 1)
     wanted = wanted.flatten()
     counted = kept & (wanted >= 0)
-    was_right, is_right = counted & (ours == wanted), counted & (theirs == wanted)
-    flipped = (counted & (ours != theirs)).nonzero().flatten().tolist()
+    was_right, is_right = counted & (reference == wanted), counted & (candidate == wanted)
+    flipped = (counted & (reference != candidate)).nonzero().flatten().tolist()
     rows_per_sample = max(len(wanted) // pair.batch_size, 1)
     samples = 1 if len(wanted) % pair.batch_size else pair.batch_size
     return MeasuredAccuracy(
@@ -92,8 +93,8 @@ def accuracy_of(
                 batch=index,
                 index=row // rows_per_sample,
                 label=truth.shown(int(wanted[row])),
-                reference=pair.reference.shown(int(ours[row])),
-                candidate=pair.candidate.shown(int(theirs[row])),
+                reference=pair.reference.shown(int(reference[row])),
+                candidate=pair.candidate.shown(int(candidate[row])),
             )
             for row in flipped[:MOST_FLIPS]
         ],
@@ -109,14 +110,12 @@ def _predictions(pair: OutputPair) -> tuple[Tensor, Tensor, Tensor, int | None]:
     kept = torch.tensor(True)
     for mask in (pair.kept, pair.reference.present):
         kept = kept if mask is None else kept & mask
-    leaves: tuple[Leaf, Leaf] = pair.reference, pair.candidate
+    values = [leaf.values.detach() for leaf in pair.sides]
     if pair.reading.role == "labels":
-        ours, theirs = (
-            leaf.values.detach().double().nan_to_num(-1).round().long().flatten() for leaf in leaves
-        )
-        return ours, theirs, kept.expand(leaves[0].values.shape).flatten(), None
-    rows, kept = [as_rows(pair, leaf.values.detach()) for leaf in leaves], as_rows(pair, kept)
+        reference, candidate = (each.double().nan_to_num(-1).round().long().flatten() for each in values)
+        return reference, candidate, kept.expand(values[0].shape).flatten(), None
+    rows, kept = [as_rows(pair, each) for each in values], as_rows(pair, kept)
     by_value = kept if kept.any(1).ne(kept.all(1)).any() else None
-    ours, theirs = (decisions(pair.reading, each, by_value).flatten() for each in rows)
-    is_each = len(ours) == kept.numel()
-    return ours, theirs, kept.flatten() if is_each else kept.any(1), 2 if is_each else kept.shape[1]
+    reference, candidate = (decisions(pair.reading, each, by_value).flatten() for each in rows)
+    is_each = len(reference) == kept.numel()
+    return reference, candidate, kept.flatten() if is_each else kept.any(1), 2 if is_each else kept.shape[1]

@@ -28,7 +28,7 @@ def compare_boxes(
 ) -> tuple[dict[str, OutputPair], AnswerSums]:
     """The detector's outputs with their rows in pairs, and its answers."""
     own = {name: pairs[name] for name in detector.names}
-    shapes = [leaf.values.shape for pair in own.values() for leaf in (pair.reference, pair.candidate)]
+    shapes = [leaf.values.shape for pair in own.values() for leaf in pair.sides]
     size = max(shape[0] for shape in shapes)
     if (most := max(shape[1:2].numel() for shape in shapes)) > _MOST_BOXES:
         raise ComparisonError(
@@ -38,15 +38,16 @@ def compare_boxes(
     sides = ({name: getattr(pair, side) for name, pair in own.items()} for side in ("reference", "candidate"))
     images = list(zip(*(_images(detector, side, size) for side in sides), strict=True))
     sums, batch = AnswerSums(kind="detections"), BatchAnswers(batch=index, total=[], wrong=[])
-    for row, (ours, theirs) in enumerate(images):
-        image = _image_sums(_where(ours, ours.scores >= _CONFIDENT), theirs, index, row, class_names)
+    for row, (reference, candidate) in enumerate(images):
+        truth = _where(reference, reference.scores >= _CONFIDENT)
+        image = _image_sums(truth, candidate, index, row, class_names)
         sums = add(sums, image)
         batch.total.append(image.total)
         batch.wrong.append(image.wrong)
     if detector.has_queries:
         paired = [_same_queries(own, row) for row in range(len(images))]
     else:
-        paired = [_same_boxes(ours, theirs) for ours, theirs in images]
+        paired = [_same_boxes(reference, candidate) for reference, candidate in images]
     return {name: in_pairs(pair, paired) for name, pair in own.items()}, sums.replace(batches=[batch])
 
 
@@ -57,29 +58,25 @@ def _images(detector: Detector, leaves: Mapping[str, Leaf], size: int) -> Iterat
         return
     found = detector.read({name: leaf.values.detach() for name, leaf in leaves.items()})
     for row, image in enumerate(map(Boxes, *found)):
-        yield (
-            image
-            if first.present is None
-            else _where(image, first.present[row].unsqueeze(-1).flatten(1).any(1))
-        )
+        yield _where(image, first.own_rows(row))
 
 
-def _where(boxes: Boxes, places: Tensor) -> Boxes:
+def _where(boxes: Boxes, places: Tensor | slice) -> Boxes:
     return Boxes(*(each[places] for each in boxes))
 
 
-def _overlaps(ours: Boxes, theirs: Boxes) -> Tensor:
+def _overlaps(reference: Boxes, candidate: Boxes) -> Tensor:
     """The IoU of each two boxes, or 0 if their classes differ."""
-    a, b = ours.corners[:, None].double(), theirs.corners[None].double()
+    a, b = reference.corners[:, None].double(), candidate.corners[None].double()
     shared = (a[..., 2:].minimum(b[..., 2:]) - a[..., :2].maximum(b[..., :2])).clamp_min(0).prod(-1)
     areas = sum((each[..., 2:] - each[..., :2]).clamp_min(0).prod(-1) for each in (a, b))
     overlaps = (shared / (areas - shared)).nan_to_num(0).masked_fill((a == b).all(-1), 1)
-    return overlaps * (ours.classes[:, None] == theirs.classes)
+    return overlaps * (reference.classes[:, None] == candidate.classes)
 
 
-def _same_boxes(ours: Boxes, theirs: Boxes) -> Paired:
+def _same_boxes(reference: Boxes, candidate: Boxes) -> Paired:
     """As many pairs as can be had, and of those the closest."""
-    overlaps = _overlaps(ours, theirs)
+    overlaps = _overlaps(reference, candidate)
     is_same = overlaps >= _SAME_IOU
     rows, columns = assign(-(overlaps + len(overlaps)) * is_same)
     return rows[is_same[rows, columns]], columns[is_same[rows, columns]]
@@ -89,7 +86,8 @@ def _same_queries(pairs: Mapping[str, OutputPair], row: int) -> Paired:
     """The order that leaves the least relative error over the outputs."""
     sides = [(pair.reference.values[row].detach(), pair.candidate.values[row]) for pair in pairs.values()]
     costs = [
-        distances(ours, theirs).square() / (ours.double().square().sum() + 1e-30) for ours, theirs in sides
+        distances(reference, candidate).square() / (reference.double().square().sum() + 1e-30)
+        for reference, candidate in sides
     ]
     return assign(torch.stack(costs).sum(0))
 
@@ -115,9 +113,10 @@ def _image_sums(
         return str(class_names.get(label, label))
 
     confident = _where(found, found.scores >= _CONFIDENT)
-    ours, theirs = map(shown, (truth, confident), _same_boxes(truth, confident))
-    total, wrong = len(ours) + len(theirs), sum(not each.is_shared for each in (*ours, *theirs))
-    counts, lost = Counter(k.text for k in ours), Counter(k.text for k in ours if not k.is_shared)
+    reference, candidate = map(shown, (truth, confident), _same_boxes(truth, confident))
+    total = len(reference) + len(candidate)
+    wrong = sum(not each.is_shared for each in (*reference, *candidate))
+    counts, lost = Counter(k.text for k in reference), Counter(k.text for k in reference if not k.is_shared)
     ranked: dict[str, Tensor] = {}
     for score_bin, label, tally in _ranked(truth, found):
         key = f"{score_bin}:{named(label)}"
@@ -127,12 +126,12 @@ def _image_sums(
         index=row,
         total=total,
         wrong=wrong,
-        reference=ours[:_BOXES_SHOWN],
-        candidate=theirs[:_BOXES_SHOWN],
+        reference=reference[:_BOXES_SHOWN],
+        candidate=candidate[:_BOXES_SHOWN],
     )
     return AnswerSums(
         kind="detections",
-        count=len(ours),
+        count=len(reference),
         total=total,
         wrong=wrong,
         classes={label: (count, lost[label], 1) for label, count in counts.items()},

@@ -1,6 +1,7 @@
 """The sums of an output that holds labels: integers, bools or strings."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,43 +19,35 @@ _LONGEST_TEXT = 200
 
 def label_sums(pair: OutputPair, index: int) -> OutputSums:
     """A position that only one model has, as in a longer sequence, differs."""
-    leaves = pair.reference, pair.candidate
-    (ours, theirs), (in_ours, in_theirs) = filled(leaves)
-    ours, theirs = ours.detach().double(), theirs.detach().double()
-    is_same = in_ours & in_theirs & (((ours - theirs).abs() < 0.5) | (ours == theirs))
-    either = in_ours | in_theirs
+    (reference, candidate), (in_reference, in_candidate) = filled(pair.sides)
+    reference, candidate = reference.detach().double(), candidate.detach().double()
+    is_same = in_reference & in_candidate & (((reference - candidate).abs() < 0.5) | (reference == candidate))
+    either = in_reference | in_candidate
     kept = pair.kept if pair.kept is not None and pair.is_alike else torch.tensor(True)
     counted, padded = either & kept, either & ~kept
     differs = counted & ~is_same
-    per_sample = ours.ndim > 0 and len(ours) == pair.batch_size
+    per_sample = reference.ndim > 0 and len(reference) == pair.batch_size
     first = [
         LabelDifference(
             batch=index,
             index=place[0] if per_sample else None,
             position=place[per_sample:],
-            reference=_shown(leaves[0], ours[tuple(place)], in_ours[tuple(place)]),
-            candidate=_shown(leaves[1], theirs[tuple(place)], in_theirs[tuple(place)]),
+            reference=_shown(pair.reference, reference[tuple(place)], in_reference[tuple(place)]),
+            candidate=_shown(pair.candidate, candidate[tuple(place)], in_candidate[tuple(place)]),
         )
         for place in differs.nonzero()[:MOST_DIFFERENCES].tolist()
     ]
     batch = batch_answers(index, pair.batch_size if per_sample else 1, counted, differs)
-    kind: AnswerKind = "token" if ours.ndim == 2 else "class"
-    classes = ours.nan_to_num(-1, -1, -1).round().long()
-    answers = class_sums(
-        kind,
-        batch,
-        classes,
-        counted & in_ours,
-        differs,
-        lambda label: str(leaves[0].shown(label))[:_LONGEST_TEXT],
-    )
+    kind: AnswerKind = "token" if reference.ndim == 2 else "class"
+    classes, given = reference.nan_to_num(-1, -1, -1).round().long(), counted & in_reference
+    answers = class_sums(kind, batch, classes, given, differs, partial(_named, pair.reference))
     numbers = _as_numbers(pair)
-    fraction = coarse(float((theirs - ours)[counted & is_same].nan_to_num(0).square().sum()))
+    fraction = coarse(float((candidate - reference)[counted & is_same].nan_to_num(0).square().sum()))
     return OutputSums(
         raw=numbers,
         answers=answers.replace(differences=first),
         padding=_as_sums(padded, padded & ~is_same) if padded.any() else None,
-        fraction=None if leaves[0].is_discrete else numbers.replace(error=fraction),
+        fraction=None if pair.reference.is_discrete else numbers.replace(error=fraction),
     )
 
 
@@ -72,4 +65,8 @@ def _as_sums(counted: Tensor, differs: Tensor) -> Sums:
 def _shown(leaf: Leaf, value: Tensor, is_present: Tensor) -> str:
     if not is_present:
         return "nothing"
-    return str(leaf.shown(round(float(value))) if value.isfinite() else float(value))[:_LONGEST_TEXT]
+    return _named(leaf, round(float(value))) if value.isfinite() else str(float(value))
+
+
+def _named(leaf: Leaf, label: int) -> str:
+    return str(leaf.shown(label))[:_LONGEST_TEXT]

@@ -17,6 +17,8 @@ from nsreport.measuring.outputs.tokens.token_text import TokenText
 from nsreport.measuring.outputs.values import value_sums
 from nsreport.report.schema import AnswerSums, MeasuredAccuracy, OutputSums
 
+_NO_TOKENIZER = "With no tokenizer at hand, each token counts as a word. Give one with `--tokenizer`."
+
 
 class AnswerMeter:
     def __init__(self, reader: OutputReader, token_text: TokenText, batches: Sequence[Batch]) -> None:
@@ -41,19 +43,18 @@ class AnswerMeter:
                 answers[name] = neighbours.vector_sums(pair, index, self._searched)
             elif pair.reading.role == "values" and pair.tokens is None:
                 by_name[name], answers[name] = rows.as_set(pair, index, batch)
-        summed = [(pair, self.own_sums(pair, index)) for pair in by_name.values()]
-        return [
-            (p, sums.replace(answers=answers[p.name]) if answers.get(p.name) else sums) for p, sums in summed
-        ]
+        summed = {name: self.own_sums(pair, index) for name, pair in by_name.items()}
+        summed |= {name: summed[name].replace(answers=each) for name, each in answers.items() if each}
+        return list(zip(by_name.values(), summed.values(), strict=True))
 
     def own_sums(self, pair: OutputPair, index: int) -> OutputSums:
         """Of the values as they stand."""
         role = pair.reading.role
         if role == "text" or (role == "detections" and pair.reference.is_discrete):
             return OutputSums()
-        return (
-            label_sums(pair, index) if role == "labels" else value_sums(pair, index, self._layouts[pair.name])
-        )
+        if role == "labels":
+            return label_sums(pair, index)
+        return value_sums(pair, index, self._layouts[pair.name])
 
     def word_accuracy(self, pair: OutputPair, batch: Batch, index: int) -> MeasuredAccuracy | None:
         labels = self._transcripts(pair, batch)
@@ -61,27 +62,21 @@ class AnswerMeter:
 
     @cached_property
     def _searched(self) -> int:
-        count = neighbours.searched_batches(self._batches)
-        if count < len(self._batches) or self._batches[0].size > neighbours.MOST_SAMPLES:
-            self.notes[
-                f"Neighbours are sought among the first {neighbours.MOST_SAMPLES:,} samples at most."
-            ] = None
+        count, most = neighbours.searched_batches(self._batches), neighbours.MOST_SAMPLES
+        if count < len(self._batches) or self._batches[0].size > most:
+            self.notes[f"Neighbours are sought among the first {most:,} samples at most."] = None
         return count
 
     def _transcripts(self, pair: OutputPair, batch: Batch) -> list[str] | None:
         is_spelt = bool(pair.reference.texts) or self._token_text.can_spell
-        return (
-            list(batch.labels)
-            if is_text(batch.labels) and len(batch.labels) == pair.batch_size and is_spelt
-            else None
-        )
+        is_each = is_text(batch.labels) and len(batch.labels) == pair.batch_size
+        return list(batch.labels) if is_each and is_spelt else None
 
     def _texts(self, pair: OutputPair) -> tuple[list[str], list[str]]:
         """One for each sample. A text that a model lacks is empty, and any that are left join the last."""
-        ours, theirs = (self._texts_in(leaf) for leaf in (pair.reference, pair.candidate))
-        last = pair.batch_size - 1
-        ours, theirs = ([*(each + [""] * last)[:last], " ".join(each[last:])] for each in (ours, theirs))
-        return ours, theirs
+        last, sides = pair.batch_size - 1, map(self._texts_in, pair.sides)
+        reference, candidate = ([*(each + [""] * last)[:last], " ".join(each[last:])] for each in sides)
+        return reference, candidate
 
     def _texts_in(self, leaf: Leaf) -> list[str]:
         leaf = replace(leaf, values=leaf.values[None]) if leaf.values.ndim < 2 - bool(leaf.texts) else leaf
@@ -90,7 +85,5 @@ class AnswerMeter:
         if leaf.texts:
             return [" ".join(leaf.texts[key] for key in row) for row in samples]
         if not self._token_text.can_spell:
-            self.notes[
-                "With no tokenizer at hand, each token counts as a word. Give one with `--tokenizer`."
-            ] = None
+            self.notes[_NO_TOKENIZER] = None
         return [self._token_text.transcript(row) for row in samples]

@@ -28,9 +28,10 @@ def vector_sums(pair: OutputPair, index: int, searched: int) -> AnswerSums | Non
     sums = AnswerSums(kind="neighbours", vector_batches=searched)
     if index >= searched:
         return sums
-    ours, theirs = (_packed(leaf.values[:MOST_SAMPLES]) for leaf in (pair.reference, pair.candidate))
+    reference, candidate = (_packed(leaf.values[:MOST_SAMPLES]) for leaf in pair.sides)
     samples = min(pair.batch_size, MOST_SAMPLES)
-    return sums.replace(vectors=[Vectors(batch=index, samples=samples, reference=ours, candidate=theirs)])
+    vectors = Vectors(batch=index, samples=samples, reference=reference, candidate=candidate)
+    return sums.replace(vectors=[vectors])
 
 
 def _packed(values: Tensor) -> str:

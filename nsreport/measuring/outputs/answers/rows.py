@@ -28,31 +28,26 @@ def assign(costs: Tensor) -> Paired:
     return torch.from_numpy(rows), torch.from_numpy(columns)
 
 
-def distances(ours: Tensor, theirs: Tensor) -> Tensor:
-    ours, theirs = (each.detach().unsqueeze(-1).flatten(1).double() for each in (ours, theirs))
-    return torch.cdist(ours, theirs)
+def distances(reference: Tensor, candidate: Tensor) -> Tensor:
+    return torch.cdist(*(each.detach().unsqueeze(-1).flatten(1).double() for each in (reference, candidate)))
 
 
 def rows_of(leaf: Leaf, sample: int) -> Tensor:
-    """One sample's, without those that fill it up to the longest."""
-    if leaf.values.ndim < 2:
-        return leaf.values[:0]
-    rows = leaf.values[sample].detach()
-    return rows if leaf.present is None else rows[leaf.present[sample].unsqueeze(-1).flatten(1).any(1)]
+    return leaf.values[:0] if leaf.values.ndim < 2 else leaf.values[sample].detach()[leaf.own_rows(sample)]
 
 
 def in_pairs(pair: OutputPair, paired: Sequence[Paired]) -> OutputPair:
     """With only these rows of each sample, in this order."""
-    ours, theirs = (
+    reference, candidate = (
         stack([Leaf(rows_of(leaf, sample)[places[side]]) for sample, places in enumerate(paired)])
-        for side, leaf in enumerate((pair.reference, pair.candidate))
+        for side, leaf in enumerate(pair.sides)
     )
-    return replace(pair, reference=ours, candidate=theirs, kept=None)
+    return replace(pair, reference=reference, candidate=candidate, kept=None)
 
 
 def as_set(pair: OutputPair, index: int, batch: Batch) -> tuple[OutputPair, AnswerSums | None]:
     """Pairs the rows that are each other's nearest, if their number follows from the values."""
-    leaves = pair.reference, pair.candidate
+    leaves = pair.sides
     is_by_sample = all(k.is_listed and k.values.ndim > 1 and len(k.values) == batch.size for k in leaves)
     shapes = {leaf.values.shape[1 + is_by_sample :] for leaf in leaves if leaf.values.numel()}
     if len(shapes) > 1 or any(shape.numel() < _LEAST_WIDTH for shape in shapes):
@@ -61,18 +56,19 @@ def as_set(pair: OutputPair, index: int, batch: Batch) -> tuple[OutputPair, Answ
         return pair, None
     samples = range(batch.size if is_by_sample else 1)
     groups = [[rows_of(k, at) if is_by_sample else k.values.detach() for k in leaves] for at in samples]
-    totals, wrong = [len(ours) + len(theirs) for ours, theirs in groups], [0] * len(groups)
+    totals, wrong = [len(reference) + len(candidate) for reference, candidate in groups], [0] * len(groups)
     if not pair.is_alike or (_is_count_of_values(pair, batch) and any(_has_moved(*each) for each in groups)):
         if max(totals) > 2 * _MOST_ROWS or not all(leaf.values.isfinite().all() for leaf in leaves):
             return pair, None
         paired = [_nearest(*group) for group in groups]
         wrong = [total - 2 * len(places[0]) for total, places in zip(totals, paired, strict=True)]
-        ours, theirs = (Leaf(rows[places]) for rows, places in zip(groups[0], paired[0], strict=True))
-        pair = in_pairs(pair, paired) if is_by_sample else replace(pair, reference=ours, candidate=theirs)
-    counts, count = BatchAnswers(batch=index, total=totals, wrong=wrong), sum(len(ours) for ours, _ in groups)
-    return pair, AnswerSums(
-        kind="detections", count=count, total=sum(totals), wrong=sum(wrong), batches=[counts]
-    )
+        if is_by_sample:
+            pair = in_pairs(pair, paired)
+        else:
+            reference, candidate = (Leaf(rows[at]) for rows, at in zip(groups[0], paired[0], strict=True))
+            pair = replace(pair, reference=reference, candidate=candidate)
+    sums = AnswerSums(kind="detections", batches=[BatchAnswers(batch=index, total=totals, wrong=wrong)])
+    return pair, sums.replace(count=sum(len(rows) for rows, _ in groups), total=sum(totals), wrong=sum(wrong))
 
 
 def _is_count_of_values(pair: OutputPair, batch: Batch) -> bool:
@@ -85,18 +81,18 @@ def _is_count_of_values(pair: OutputPair, batch: Batch) -> bool:
     return pair.reference.values.ndim == 2 and not is_given
 
 
-def _has_moved(ours: Tensor, theirs: Tensor) -> bool:
+def _has_moved(reference: Tensor, candidate: Tensor) -> bool:
     """Whether some row is far nearer to another than to the one in its place."""
-    if not 1 < len(ours) <= _MOST_ROWS:
+    if not 1 < len(reference) <= _MOST_ROWS:
         return False
-    apart = distances(ours, theirs)
+    apart = distances(reference, candidate)
     return bool((apart.amin(1) < apart.diagonal() / _FAR_NEARER).any())
 
 
-def _nearest(ours: Tensor, theirs: Tensor) -> Paired:
-    if not len(ours) or not len(theirs):
+def _nearest(reference: Tensor, candidate: Tensor) -> Paired:
+    if not len(reference) or not len(candidate):
         return torch.arange(0), torch.arange(0)
-    apart = distances(ours, theirs)
+    apart = distances(reference, candidate)
     is_nearest = (apart <= apart.amin(0, keepdim=True)) & (apart <= apart.amin(1, keepdim=True))
     rows, columns = assign(-is_nearest.double())  # rows may be equal
     return rows[is_nearest[rows, columns]], columns[is_nearest[rows, columns]]

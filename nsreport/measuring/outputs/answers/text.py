@@ -1,5 +1,6 @@
 """Texts, compared word by word, or by character in a script without spaces."""
 
+import operator
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -28,10 +29,8 @@ def text_sums(
     index: int, reference: Sequence[str], candidate: Sequence[str], labels: Sequence[str] | None
 ) -> AnswerSums:
     """A text for each sample. An empty label is none."""
-    totals = [len(_words(text)) for text in reference]
-    wrong = [
-        _distance(_words(ours), _words(theirs)) for ours, theirs in zip(reference, candidate, strict=True)
-    ]
+    expected, found = ([*map(_words, texts)] for texts in (reference, candidate))
+    totals, wrong = [*map(len, expected)], [*map(_distance, expected, found)]
     worst = sorted(range(len(wrong)), key=lambda row: (-wrong[row], totals[row]))[:MOST_EXAMPLES]
     examples = [
         Example(
@@ -45,7 +44,7 @@ def text_sums(
         for row in worst
         if wrong[row]
     ]
-    spoken, ours, theirs = _against_labels(reference, candidate, labels) if labels else ([], [], [])
+    spoken, before, after = _against_labels(reference, candidate, labels) if labels else ([], [], [])
     return AnswerSums(
         kind="text",
         count=sum(totals),
@@ -54,8 +53,8 @@ def text_sums(
         batches=[BatchAnswers(batch=index, total=totals, wrong=wrong)],
         examples=examples,
         labelled=sum(spoken),
-        reference_errors=sum(ours),
-        candidate_errors=sum(theirs),
+        reference_errors=sum(before),
+        candidate_errors=sum(after),
     )
 
 
@@ -64,16 +63,16 @@ def word_accuracy(
 ) -> MeasuredAccuracy:
     """No sample counts for more errors than it has words."""
     spoken, *errors = _against_labels(reference, candidate, labels)
-    ours, theirs = ([*map(min, each, spoken)] for each in errors)
-    changes = [after - before for before, after in zip(ours, theirs, strict=True)]
+    before, after = ([*map(min, each, spoken)] for each in errors)
+    changes = [*map(operator.sub, after, before)]
     return MeasuredAccuracy(
         labelled=sum(spoken),
-        reference_correct=sum(spoken) - sum(ours),
-        candidate_correct=sum(spoken) - sum(theirs),
+        reference_correct=sum(spoken) - sum(before),
+        candidate_correct=sum(spoken) - sum(after),
         flipped=sum(map(abs, changes)),
         right_to_wrong=sum(change for change in changes if change > 0),
         wrong_to_right=-sum(change for change in changes if change < 0),
-        batches=[BatchAnswers(batch=index, total=spoken, wrong=theirs)],
+        batches=[BatchAnswers(batch=index, total=spoken, wrong=after)],
     )
 
 

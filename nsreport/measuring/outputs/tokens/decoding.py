@@ -31,14 +31,10 @@ def with_decoding(
     """If one model has a cache of its own, all are measured at the decoded positions."""
     task = task_of(reference.model)
     has_cache = any(each and each.has_own_cache for each in others) or DECODED in (o.name for o in head or ())
-    is_cached = (
-        has_cache and task is not None and task.scores_each_token and not task.cannot_predict_next_token
-    )
-    return (
-        replace(loop, batches=_Decoded(loop.batches, reference))
-        if is_cached or loop.batches[0].decoding
-        else loop
-    )
+    may_be_causal = task is not None and task.scores_each_token and not task.cannot_predict_next_token
+    if (has_cache and may_be_causal) or loop.batches[0].decoding:
+        return replace(loop, batches=_Decoded(loop.batches, reference))
+    return loop
 
 
 class _Decoded(Sequence[Batch]):
@@ -64,30 +60,29 @@ class _Decoded(Sequence[Batch]):
 
 
 def decoded_outputs(
-    runner: Runner, reference: object, batch: Batch, index: int, arguments: Mapping[str, Any], *sides: Leaves
+    runner: Runner, model: object, batch: Batch, index: int, arguments: Mapping[str, Any], *sides: Leaves
 ) -> tuple[Leaves, Leaves]:
-    """The reference's and the candidate's. `sides` are their outputs from one pass."""
+    """The reference's and the candidate's. `model` is the reference, and `sides` are one pass's outputs."""
     assert batch.decoding
     if (written := batch.decoding.written) is not None:
-        tokens, prompt = _transcribe(runner, reference, batch, index)
+        tokens, prompt = _transcribe(runner, model, batch, index)
         return {TEXT: Leaf(written[:, batch.decoding.prompt :])}, {TEXT: Leaf(tokens[:, prompt:])}
-    (ours, theirs), ids = (side.get("logits") for side in sides), arguments.get("input_ids")
-    if not (isinstance(ours, Leaf) and isinstance(theirs, Leaf) and isinstance(ids, Tensor)):
+    (reference, candidate), ids = (side.get("logits") for side in sides), arguments.get("input_ids")
+    if not (isinstance(reference, Leaf) and isinstance(candidate, Leaf) and isinstance(ids, Tensor)):
         return {}, {}
     mask, rows = arguments.get("attention_mask"), []
-    is_whole = ours.values.shape == theirs.values.shape and ours.values.shape[:2] == ids.shape
+    mask = mask if mask is not None and mask.ndim == 2 else torch.ones_like(ids)
+    is_whole = reference.values.shape == candidate.values.shape and reference.values.shape[:2] == ids.shape
     for row in range(batch.decoding.cached_samples * is_whole):
-        real = (
-            mask[row].nonzero()[:, 0] if mask is not None and mask.ndim == 2 else torch.arange(ids.shape[1])
-        )
+        real = mask[row].nonzero()[:, 0]
         # A cache may keep its newest tokens in float, so most of the text goes in as the prompt.
         if steps := min(_CACHED_STEPS, len(real) // 2):
-            expected, found = (each.values[row, real[-steps:]].detach() for each in (ours, theirs))
+            expected, found = (each.values[row, real[-steps:]].detach() for each in (reference, candidate))
             found = _through_cache(runner, ids[row, real], steps, index) if runner.has_own_cache else found
             rows.append((Leaf(expected), Leaf(found)))
-    return (
-        ({DECODED: stack([k[0] for k in rows])}, {DECODED: stack([k[1] for k in rows])}) if rows else ({}, {})
-    )
+    if not rows:
+        return {}, {}
+    return {DECODED: stack([row[0] for row in rows])}, {DECODED: stack([row[1] for row in rows])}
 
 
 def can_generate(runner: Runner) -> bool:
@@ -150,9 +145,8 @@ def _greedy(feed: Callable[[Tensor], Tensor], batch: Batch, settings: Any, ends:
     is_done = torch.zeros(len(parts[0]), 1, dtype=torch.bool)
     while len(parts) <= most and not is_done.all():
         scores = feed(parts[-1])
-        is_barred = torch.isin(
-            torch.arange(scores.shape[1]), torch.tensor(never + not_first * (len(parts) == 1))
-        )
+        barred = torch.tensor(never + not_first * (len(parts) == 1))
+        is_barred = torch.isin(torch.arange(scores.shape[1]), barred)
         parts.append(scores.masked_fill(is_barred, -torch.inf).argmax(1, keepdim=True))
         is_done |= torch.isin(parts[-1], ends)
     return torch.cat(parts, 1)

@@ -1,7 +1,7 @@
 """Which output, if any, is a causal language model's scores for the next token."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,33 +17,28 @@ from nsreport.runtimes.torch.state.keeper import modules_in, owners_of_state
 _ROUNDING = 1e-6
 
 
-@dataclass(frozen=True)
-class NextToken:
-    output: str
-
-    def with_tokens(self, pair: OutputPair, arguments: Mapping[str, Any], batch: Batch) -> OutputPair:
-        return replace(pair, tokens=_tokens_for(pair, arguments, batch)) if pair.name == self.output else pair
-
-
 def find_next_token(
     pairs: Sequence[OutputPair],
     batch: Batch,
     reader: OutputReader,
     model: object,
     run_reference: Callable[[Batch], Any],
-) -> NextToken | None:
-    """A transformers model's class says so. Any other model has to show that it cannot see ahead."""
+) -> str | None:
+    """The output's name.
+
+    A transformers model's class says so; any other model must show that it cannot see ahead.
+    """
     known = reader.model
     for pair in pairs:
-        tokens = _tokens_for(pair, reader.arguments(batch), batch)
+        tokens = tokens_for(pair, reader.arguments(batch), batch)
         if tokens is None:
             continue
         if known and known.predicts_next_token:
             if pair.reading.role == "logits":
-                return NextToken(pair.name)
+                return pair.name
         elif _has_a_score_for_each_token(pair, model) and not (known and known.cannot_predict_next_token):
             is_causal = _is_causal(pair, tokens, batch, lambda b: reader.tensors(run_reference(b), b))
-            return NextToken(pair.name) if is_causal else None
+            return pair.name if is_causal else None
     return None
 
 
@@ -54,7 +49,7 @@ def input_tokens(arguments: Mapping[str, Any], batch: Batch) -> Tensor | None:
     return tokens if is_tokens else None
 
 
-def _tokens_for(pair: OutputPair, arguments: Mapping[str, Any], batch: Batch) -> Tensor | None:
+def tokens_for(pair: OutputPair, arguments: Mapping[str, Any], batch: Batch) -> Tensor | None:
     tokens, scores = input_tokens(arguments, batch), pair.reference.values
     if tokens is None or scores.ndim != 3 or scores.shape[:2] != tokens.shape or not scores.numel():
         return None
@@ -92,9 +87,9 @@ def _is_causal(
         after = run(replace(batch, args=args, kwargs=kwargs))[pair.name].detach()
     except InputError:  # its inputs are no tokens that it scores
         return False
-    for ours, theirs, kept in zip(scores, after, earlier, strict=True):
-        before = ours[kept].nan_to_num(0, 0, 0)
-        moved = (theirs[kept].nan_to_num(0, 0, 0) - before).abs()
+    for reference, candidate, kept in zip(scores, after, earlier, strict=True):
+        before = reference[kept].nan_to_num(0, 0, 0)
+        moved = (candidate[kept].nan_to_num(0, 0, 0) - before).abs()
         if before.numel() and moved.max() > _ROUNDING * before.abs().max():
             return False
     return True

@@ -42,11 +42,11 @@ class TokenText:
 
     def _position(self, position: Position) -> Position:
         context = position.context_tokens
-        ours, theirs = (
+        reference, candidate = (
             token.replace(text=self.of([token.id], context))
             for token in (position.reference, position.candidate)
         )
-        return position.replace(context_text=self.of(context), reference=ours, candidate=theirs)
+        return position.replace(context_text=self.of(context), reference=reference, candidate=candidate)
 
     def _decode(self, tokens: Sequence[int], **settings: bool) -> str | None:
         if not self.can_spell:
