@@ -11,10 +11,10 @@ from nsreport.inputs.batch import Batch
 from nsreport.inputs.cutting import is_text
 from nsreport.inputs.files.tables.table import TEXT_COLUMNS, matching
 from nsreport.inputs.parameters import Parameters
+from nsreport.tasks.task import ANSWER_POSITIONS
 from nsreport.wording import listed
 
 _LABEL_NAMES = ("label", "labels")
-_ANSWER_POSITIONS = ("start_positions", "end_positions")
 # What datasets and collators put in a batch beside the model's arguments.
 _BOOKKEEPING = {
     *("id", "idx", "index", "example_id", "image_id", "length"),
@@ -76,9 +76,9 @@ def _from_mapping(entries: dict[str, Any], parameters: Parameters, labels: str) 
     if len(keys) > 1 and labels != "none":
         raise InputError("is ambiguous: it has both `label` and `labels`. Keep one.")
     found = _as_labels(entries.pop(keys[0])) if keys and labels != "none" else None
-    are_answers = all(key in entries and not parameters.accepts(key) for key in _ANSWER_POSITIONS)
+    are_answers = all(key in entries and not parameters.accepts(key) for key in ANSWER_POSITIONS.values())
     if are_answers and found is None and labels != "none":
-        found = {key: _as_labels(entries.pop(key)) for key in _ANSWER_POSITIONS}
+        found = {key: _as_labels(entries.pop(key)) for key in ANSWER_POSITIONS.values()}
     names, extras = _sample_names(entries), _extra_keys(entries, parameters)
     entries = {key: value for key, value in entries.items() if key not in extras}
     note = f"The model does not take {listed(extras, len(extras))}, which the batches also hold."

@@ -45,9 +45,8 @@ def holds_a_built_model(path: Path) -> bool:
 def is_of_unknown_kind(path: Path) -> bool:
     """Neither samples nor a file whose content tells whether it is quantized."""
     suffix, media = path.suffix.lower(), mimetypes.guess_type(path.name)[0] or ""
-    if suffix in (*_SAMPLES, *_CODE_AND_LOGS, ".safetensors") or media.startswith(
-        ("image", "audio", "video")
-    ):
+    is_sample = suffix in _SAMPLES or media.startswith(("image", "audio", "video"))
+    if is_sample or suffix in (*_CODE_AND_LOGS, ".safetensors"):
         return False
     return not runtime_of(path) and not any(
         path.name in (data.name for data in external_data(model))

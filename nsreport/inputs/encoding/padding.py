@@ -49,11 +49,8 @@ def padded_on_the_right(batch: Batch) -> Batch:
 
     def moved(value: Any) -> Any:
         is_by_token = isinstance(value, Tensor) and value.shape == mask.shape
-        return (
-            value.gather(1, order)
-            if is_by_token and (value is mask or not value.is_floating_point())
-            else value
-        )
+        is_moved = is_by_token and (value is mask or not value.is_floating_point())
+        return value.gather(1, order) if is_moved else value
 
     kwargs = {key: moved(value) for key, value in batch.kwargs.items()}
     return replace(batch, kwargs=kwargs, labels=moved(batch.labels), notes=(*batch.notes, _MOVED))

@@ -17,7 +17,7 @@ from nsreport.inputs.encoding.sounds import encode_sounds
 from nsreport.inputs.encoding.text import make_encoder
 from nsreport.inputs.files.classes import read_labels
 from nsreport.inputs.files.samples import Samples
-from nsreport.inputs.files.tables.table import find_column, label_names, text_names
+from nsreport.inputs.files.tables.table import Wanted, find_column
 from nsreport.inputs.parameters import read_parameters
 
 
@@ -44,7 +44,7 @@ def encode_samples(samples: Samples, size: int, options: InputOptions, model: ob
 def text_encoder(options: InputOptions, model: object) -> Callable[[object], Encoded]:
     """Tokenizes a batch of lines, of lines and labels, or of named columns. Any other stays as it is."""
     tokenize = cache(partial(make_encoder, options, model))
-    parameters = read_parameters(model)
+    parameters, wanted = read_parameters(model), Wanted.by(options)
 
     def encode(item: Any) -> Encoded:
         texts, labels = item, None
@@ -52,9 +52,9 @@ def text_encoder(options: InputOptions, model: object) -> Callable[[object], Enc
             texts, labels = item
         elif isinstance(item, Mapping) and options.tokenizer and not parameters.holds_inputs(item):
             columns = [key for key in item if isinstance(key, str)]
-            texts = item.get(find_column(columns, text_names(options), "A batch"))
-            labels = item.get(find_column(columns, label_names(options), "A batch"))
-            if is_text(texts) and labels is None and options.label_column and label_names(options):
+            texts = item.get(find_column(columns, wanted.text, "A batch"))
+            labels = item.get(find_column(columns, wanted.labels, "A batch"))
+            if is_text(texts) and labels is None and options.label_column and wanted.labels:
                 raise InputError(
                     f"The inputs have no column `{options.label_column}`. Check `--label-column`."
                 )

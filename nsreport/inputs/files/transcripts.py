@@ -10,7 +10,7 @@ from nsreport.config.options import InputOptions
 from nsreport.config.text_file import read_text_file
 from nsreport.errors import InputError
 from nsreport.inputs.files.tables.reading import READERS, cell_text
-from nsreport.inputs.files.tables.table import find_column, matching
+from nsreport.inputs.files.tables.table import Wanted, find_column, matching
 from nsreport.wording import counted, listed
 
 _FILE_COLUMNS = ("file_name", "filename", "file", "path", "audio_filepath", "audio", "id")
@@ -73,12 +73,9 @@ def _entries(file: str, text: str, options: InputOptions) -> Iterator[tuple[str,
         yield from ((words[0], " ".join(words[1:])) for line in text.split("\n") if (words := line.split()))
         return
     wanted = (named,) if (named := options.label_column or options.column) else _TEXT_COLUMNS
-    # A reader tells the header and the separator by the column of text.
-    column = next((name for name in wanted if name.casefold() in text[:2000].casefold()), wanted[0])
     is_meant = PurePosixPath(file).stem.lower().startswith(("metadata", "transcript", "manifest"))
     try:
-        reader = READERS[PurePosixPath(file).suffix.lower()]
-        table = reader(text, f"`{file}`", options.model_copy(update={"column": column, "labels": "none"}))
+        table = READERS[PurePosixPath(file).suffix.lower()](text, f"`{file}`", Wanted(wanted))
         if not (matching(table.columns, _FILE_COLUMNS) and matching(table.columns, wanted)):
             raise InputError(
                 f"`{file}` needs a header with `file_name` and `{wanted[0]}`; its columns are "

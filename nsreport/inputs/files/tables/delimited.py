@@ -4,19 +4,11 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
-from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
-from nsreport.inputs.files.tables.table import (
-    Table,
-    TableRow,
-    label_names,
-    matching,
-    no_text_column,
-    text_names,
-)
+from nsreport.inputs.files.tables.table import Table, TableRow, Wanted, matching
 from nsreport.wording import counted
 
 _DELIMITERS = ",;\t|"
@@ -25,32 +17,31 @@ _NO_DELIMITER = "\ufeff"
 _MOST_ROWS_ABOVE_HEADER = 30
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     line: int
     cells: list[str]
 
 
-def read_delimited(text: str, where: str, options: InputOptions) -> Table:
+def read_delimited(text: str, where: str, wanted: Wanted) -> Table:
     lines = [f"{line}\n" for line in text.split("\n")]
     delimiters = _DELIMITERS
     if declared := re.match(r'"?sep=(.)"?[,;\t]*$', lines[0], re.IGNORECASE):
         delimiters, lines[0] = declared[1], "\n"
     with _cells_of_any_length(len(text)):
-        delimiter, header = _find_header(lines, delimiters, where, options)
+        delimiter, header = _find_header(lines, delimiters, where, wanted)
         if len(header.cells) == 1:
             delimiter = _NO_DELIMITER
         rows, notes = _read_body(lines, delimiter, header, where)
     if any(line.strip(f"{_DELIMITERS} \n") for line in lines[: header.line - 1]):
         notes.append(f"The header of {where} is on line {header.line}. The lines above it were left out.")
-    used = matching(header.cells, [*text_names(options), *label_names(options)])
+    used = matching(header.cells, [*wanted.text, *wanted.labels])
     least_cells = max((header.cells.index(name) + 1 for name in used), default=0)
     # Files that were joined repeat their header.
     records = [_record(row, header, least_cells, where) for row in rows if row.cells != header.cells]
     return Table([name for name in header.cells if name], records, notes)
 
 
-def _find_header(lines: list[str], delimiters: str, where: str, options: InputOptions) -> tuple[str, _Row]:
+def _find_header(lines: list[str], delimiters: str, where: str, wanted: Wanted) -> tuple[str, _Row]:
     """The first row that names the text and the labels, or else the text."""
     candidates = []
     for delimiter in delimiters:
@@ -60,15 +51,17 @@ def _find_header(lines: list[str], delimiters: str, where: str, options: InputOp
 
     def rank(candidate: tuple[str, _Row]) -> tuple[int, ...]:
         row = candidate[1]
-        if not matching(row.cells, text_names(options)):
-            return 0, -row.line, len(row.cells)
-        return 2 if matching(row.cells, label_names(options)) else 1, -row.line, len(row.cells)
+        has_text = bool(matching(row.cells, wanted.text))
+        return has_text, has_text and bool(matching(row.cells, wanted.labels)), -row.line, len(row.cells)
 
     if not candidates:
         raise InputError(f"{where} has no rows. Expected a header, then a row for each sample.")
     delimiter, header = max(candidates, key=rank)
-    if not matching(header.cells, text_names(options)):
-        raise no_text_column(header.cells, where, options)
+    wanted.text_column(header.cells, where)
+    # A record holds a repeated name only once.
+    for name in matching(header.cells, [*wanted.text, *wanted.labels]):
+        if header.cells.count(name) > 1:
+            raise InputError(f"{where} is ambiguous: two columns are named `{name}`. Rename one.")
     return delimiter, header
 
 

@@ -5,22 +5,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nsreport.config.options import InputOptions
 from nsreport.errors import InputError
 from nsreport.inputs.files.tables.chats import is_chat
-from nsreport.inputs.files.tables.table import Table, TableRow, label_names, matching, text_names
+from nsreport.inputs.files.tables.table import Table, TableRow, Wanted, matching
 from nsreport.wording import listed
 
 _NEXT_VALUE = re.compile(r"\S")
 
 
-def read_json(text: str, where: str, options: InputOptions) -> Table:
+def read_json(text: str, where: str, wanted: Wanted) -> Table:
     """The content tells the two formats apart: `datasets` writes JSON Lines under `.json`."""
     placed = [(f"Line {line} of {where}", value) for line, value in _values(text, where)]
     if len(placed) == 1:
-        items = _unwrap(placed[0][1], where, options)
+        items = _unwrap(placed[0][1], where, wanted)
         placed = [(f"Record {number} of {where}", item) for number, item in enumerate(items, 1)]
-    records = [_record(place, item, options) for place, item in placed]
+    records = [_record(place, item, wanted) for place, item in placed]
     return Table(list(dict.fromkeys(key for record in records for key in record.values)), records)
 
 
@@ -53,13 +52,13 @@ def _values(text: str, where: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _unwrap(document: Any, where: str, options: InputOptions) -> list[Any]:
+def _unwrap(document: Any, where: str, wanted: Wanted) -> list[Any]:
     """The items of a list, of an object around one list, or of an object with an entry for each column."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) and not is_chat(document) else [document]
-    if texts := matching(document, text_names(options)):
+    if texts := matching(document, wanted.text):
         is_by_column = isinstance(document[texts[0]], list | dict) and not is_chat(document[texts[0]])
-        return _transpose(document, texts[0], where, options) if is_by_column else [document]
+        return _transpose(document, texts[0], where, wanted) if is_by_column else [document]
     if isinstance(names := document.get("columns"), list) and isinstance(rows := document.get("data"), list):
         # pandas' `orient="split"`.
         return [
@@ -72,7 +71,7 @@ def _unwrap(document: Any, where: str, options: InputOptions) -> list[Any]:
     return list(document[tables[0]]) if tables else [document]
 
 
-def _transpose(document: dict[str, Any], text_column: str, where: str, options: InputOptions) -> list[Any]:
+def _transpose(document: dict[str, Any], text_column: str, where: str, wanted: Wanted) -> list[Any]:
     """A column is a list, or an object by row as pandas writes it."""
     columns = {
         name: dict(enumerate(column)) if isinstance(column, list) else column
@@ -80,7 +79,7 @@ def _transpose(document: dict[str, Any], text_column: str, where: str, options: 
         if isinstance(column, list | dict)
     }
     rows = columns[text_column].keys()
-    for name in matching(columns, label_names(options)):
+    for name in matching(columns, wanted.labels):
         if columns[name].keys() != rows:
             raise InputError(
                 f"`{name}` and `{text_column}` in {where} differ in their rows. Give each text a label."
@@ -88,9 +87,9 @@ def _transpose(document: dict[str, Any], text_column: str, where: str, options: 
     return [{name: column.get(row) for name, column in columns.items()} for row in rows]
 
 
-def _record(place: str, item: Any, options: InputOptions) -> TableRow:
+def _record(place: str, item: Any, wanted: Wanted) -> TableRow:
     if isinstance(item, str) or is_chat(item):
-        return TableRow(place, {text_names(options)[0]: item})
+        return TableRow(place, {wanted.text[0]: item})
     if not isinstance(item, dict):
         raise InputError(
             f'{place} is `{json.dumps(item)[:40]}`. Expected a string or a record such as {{"text": "..."}}. '

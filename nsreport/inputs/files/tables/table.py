@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from nsreport.config.options import InputOptions
 from nsreport.errors import InputError, did_you_mean
@@ -26,12 +27,26 @@ class Table:
     notes: Sequence[str] = ()
 
 
-def text_names(options: InputOptions) -> Sequence[str]:
-    return (options.column,) if options.column else TEXT_COLUMNS
+class Wanted(NamedTuple):
+    """The names that the columns may have, from the likeliest."""
 
+    text: Sequence[str]
+    labels: Sequence[str] = ()
 
-def label_names(options: InputOptions) -> Sequence[str]:
-    return () if options.labels == "none" else (options.label_column or "label",)
+    @classmethod
+    def by(cls, options: InputOptions) -> "Wanted":
+        labels = () if options.labels == "none" else (options.label_column or "label",)
+        return cls((options.column,) if options.column else TEXT_COLUMNS, labels)
+
+    def text_column(self, columns: Sequence[str], where: str) -> str:
+        if found := [name for name in self.text if matching(columns, [name])]:
+            return found[0]
+        own = listed([column[:40] for column in columns if column], 8) or "none"
+        raise InputError(
+            f"{where} has no column {' or '.join(f'`{name}`' for name in self.text)}; its columns are {own}."
+            f"{did_you_mean(self.text[0], columns)} Name the column of text with `--column`. A table needs a "
+            "header; a file with one text on each line needs the extension `.txt`."
+        )
 
 
 def matching(columns: Iterable[str], wanted: Sequence[str]) -> list[str]:
@@ -49,16 +64,6 @@ def find_column(columns: Iterable[str], wanted: Sequence[str], where: str) -> st
         if len(alike) != 1:
             raise InputError(f"{where} is ambiguous: two columns are named `{found[0]}`. Rename one.")
     return alike[0] if alike else None
-
-
-def no_text_column(columns: Sequence[str], where: str, options: InputOptions) -> InputError:
-    wanted = text_names(options)
-    found = listed([column[:40] for column in columns if column], 8) or "none"
-    return InputError(
-        f"{where} has no column {' or '.join(f'`{name}`' for name in wanted)}; its columns are {found}."
-        f"{did_you_mean(wanted[0], columns)} Name the column of text with `--column`. A table needs a "
-        "header; a file with one text on each line needs the extension `.txt`."
-    )
 
 
 @lru_cache(maxsize=1024)  # Every row of a table asks for the same few.
