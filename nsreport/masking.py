@@ -54,9 +54,11 @@ class Secrets:
             if len(secret) > _FRAGMENT:
                 text = _without_fragments(text, secret[:_FRAGMENT], secret[-_FRAGMENT:])
         places = [*_placed(text), *(match for secret in self._short for match in _after_a_name(secret, text))]
-        for start, end in sorted(_joined(match.span("secret") for match in places), reverse=True):
-            text = f"{text[:start]}{MASK}{text[end:]}"
-        return text
+        hidden = {at for match in places for at in range(*match.span("secret"))}
+        if not hidden:
+            return text
+        # Places may overlap, and each run of hidden letters gets one mask.
+        return "".join(c if at not in hidden else MASK * (at - 1 not in hidden) for at, c in enumerate(text))
 
 
 def mask(text: str) -> str:
@@ -130,15 +132,6 @@ def _placed(text: str) -> Iterator[re.Match[str]]:
 
 def _placed_values(text: str) -> list[str]:
     return [form for match in _placed(text) for form in (match["secret"], unquote(match["secret"]))]
-
-
-def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    joined: list[tuple[int, int]] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            start, end = joined[-1][0], max(end, joined.pop()[1])
-        joined.append((start, end))
-    return joined
 
 
 def _without_fragments(text: str, start: str, end: str) -> str:

@@ -56,9 +56,9 @@ def command(
 
 def _expected_backends(config: Path | None, backends: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     """By model. A backend whose jobs all died has left nothing that could be missed."""
-    from nsreport.config.file import load_file_options
+    from nsreport.config.file import load_configuration
 
-    configuration = load_file_options(config, {"backends": backends})
+    configuration = load_configuration(config, {"backends": backends}, is_alone=True)
     return {"".join(each.model): each.backends for each in configuration.usable}
 
 

@@ -7,13 +7,11 @@ ENGINES = ("x86", "fbgemm", "onednn", "qnnpack")
 # Stands in for torch's own choice where no worker lived to name it.
 UNNAMED = "default"
 
-_VARIABLES = {
-    "avx2": {
-        "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
-        "ONEDNN_MAX_CPU_ISA": "AVX2",
-        "ATEN_CPU_CAPABILITY": "avx2",
-        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    }
+_AVX2 = {
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 
 
@@ -22,8 +20,7 @@ def engine_of(backend: str) -> str:
 
 
 def variables_for(backend: str) -> dict[str, str]:
-    limit = backend.partition(":")[2]
-    return _VARIABLES[limit] if limit else {}
+    return _AVX2 if backend.endswith(":avx2") else {}
 
 
 def in_usual_order(backends: Iterable[str]) -> list[str]:

@@ -24,6 +24,10 @@ _SPELLINGS = {
 }
 _LIMIT_MB = 1
 _FLAGS = "the flags"
+_IN_A_TABLE = (
+    " Options go at the top of nsreport.toml, directly under `[tool.nsreport]`, or in `[models.NAME]`."
+)
+_KEEP_FLOAT = " That list is Python: make it the default of that parameter in the candidate's factory."
 
 
 def load_options(config: Path | None, flags: Mapping[str, object], folder: Path = Path()) -> Options:
@@ -33,9 +37,12 @@ def load_options(config: Path | None, flags: Mapping[str, object], folder: Path 
 
 
 def load_configuration(
-    config: Path | None, flags: Mapping[str, object], folder: Path = Path()
+    config: Path | None, flags: Mapping[str, object], folder: Path = Path(), *, is_alone: bool = False
 ) -> Configuration:
-    """The options of a run in `folder`, to which all paths are relative. None or () is no flag."""
+    """The options of a run in `folder`, to which all paths are relative. None or () is no flag.
+
+    With `is_alone` the run's flags are not at hand, and the file's limits may be for a metric that they name.
+    """
     path = folder / config if config else find_config(folder)
     top = _read_table(path) if path else {}
     tables, where = top.pop("models", {}), f"`{relative(path, folder)}`" if path else ""
@@ -47,39 +54,27 @@ def load_configuration(
     from_file = read(top, where)
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
     from_flags = _by_field(given, _FLAGS)
-    of_the_run = [
-        {k: v for k, v in each.items() if k in RUN_KEYS or not tables} for each in (from_file, from_flags)
-    ]
-    run = _validated(of_the_run[0], of_the_run[1], where)
+
+    def of_the_run(values: Values) -> Values:
+        return {key: value for key, value in values.items() if key in RUN_KEYS or not tables}
+
+    run = _validated(of_the_run(from_file), of_the_run(from_flags), where, is_alone)
     models: dict[str, Options | ConfigError] = {}
     for name, table in choose_tables(tables, run.model).items():
         try:
             own = read(table, f"`[models.{name}]` of {where}")
-            models[name] = _validated(*for_model(name, from_file, own, from_flags, run), where)
+            models[name] = _validated(*for_model(name, from_file, own, from_flags, run), where, is_alone)
         except ConfigError as error:
             models[name] = error
     return Configuration(run, models)
 
 
-def load_file_options(
-    config: Path | None, flags: Mapping[str, object], folder: Path = Path()
-) -> Configuration:
-    """What the file says apart from a run's flags. Its limits may be for a metric that only a flag names."""
-    with_metric = {**flags, "metric": "--metric"}
+def _validated(from_file: Values, from_flags: Values, where: str, is_alone: bool) -> Options:
+    values = {**from_file, **from_flags}
+    if is_alone and values.keys() & {"min_metric", "max_metric_drop"}:
+        values["metric"] = values.get("metric") or "--metric"
     try:
-        plain = load_configuration(config, flags, folder)
-    except ConfigError:
-        return load_configuration(config, with_metric, folder)
-    if len(plain.usable) == len(plain.by_name):
-        return plain
-    retried = load_configuration(config, with_metric, folder).models
-    usable = {name: each for name, each in plain.models.items() if isinstance(each, Options)}
-    return Configuration(plain.run, {**retried, **usable})
-
-
-def _validated(from_file: Values, from_flags: Values, where: str) -> Options:
-    try:
-        options = Options.model_validate({**from_file, **from_flags})
+        options = Options.model_validate(values)
     except OptionError as error:
         if (from_file.keys() - from_flags.keys()) & set(error.keys):
             raise ConfigError(f"{error}\nThe options were read from {where}.") from None
@@ -149,14 +144,9 @@ def _by_field(table: Mapping[str, object], where: str) -> dict[str, object]:
     for key, value in table.items():
         field = _SPELLINGS.get(key.replace("_", "-"))
         if field is None:
-            hint = did_you_mean(key.lower().replace("_", "-"), _SPELLINGS)
-            if isinstance(value, dict):
-                hint = " Options go at the top of nsreport.toml, directly under `[tool.nsreport]`, "
-                hint += "or in `[models.NAME]`."
-            elif key.replace("-", "_") == "keep_float":
-                hint = (
-                    " That list is Python: make it the default of that parameter in the candidate's factory."
-                )
+            word = key.lower().replace("_", "-")
+            hint = _IN_A_TABLE if isinstance(value, dict) else did_you_mean(word, _SPELLINGS)
+            hint = _KEEP_FLOAT if word == "keep-float" else hint
             raise ConfigError(f"Unknown key `{key}` in {where}.{hint}")
         if field == "base_options" and where != _FLAGS:
             raise ConfigError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nsreport import git
-from nsreport.config.file import find_config, load_file_options
+from nsreport.config.file import find_config, load_configuration
 from nsreport.config.options import Mark, Options, marked
 from nsreport.config.stored import stored_paths
 from nsreport.config.withheld import withheld
@@ -129,7 +129,8 @@ def _configurations(checkout: Checkout, options: Options, config: Path | None) -
         base_config, usual = find_config(folder), find_config(Path())
         if config and base_config and usual and usual.resolve() != config.resolve():
             return None  # a second configuration is a gate of its own, and the first still stands
-    after, before = load_file_options(config, {}).by_name, load_file_options(base_config, {}, folder).by_name
+    after = load_configuration(config, {}, is_alone=True).by_name
+    before = load_configuration(base_config, {}, folder, is_alone=True).by_name
     head = _in_the_heads_file(options, config)
     base = before.get(_earlier_name("".join(options.model), head, before, after))
     if isinstance(base, ConfigError):
@@ -141,7 +142,7 @@ def _configurations(checkout: Checkout, options: Options, config: Path | None) -
 
 
 def _in_the_heads_file(options: Options, config: Path | None) -> Options:
-    configuration = load_file_options(config, {"model": options.model})
+    configuration = load_configuration(config, {"model": options.model}, is_alone=True)
     return configuration.only_model() if options.model else configuration.run
 
 

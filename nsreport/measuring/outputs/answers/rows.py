@@ -29,7 +29,8 @@ def assign(costs: Tensor) -> Paired:
 
 
 def distances(reference: Tensor, candidate: Tensor) -> Tensor:
-    return torch.cdist(*(each.detach().unsqueeze(-1).flatten(1).double() for each in (reference, candidate)))
+    rows = [each.detach().unsqueeze(-1).flatten(1).double() for each in (reference, candidate)]
+    return torch.cdist(rows[0], rows[1])
 
 
 def rows_of(leaf: Leaf, sample: int) -> Tensor:
