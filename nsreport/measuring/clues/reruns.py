@@ -35,7 +35,7 @@ def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> Ba
     """The batch's error, and what it is with each sample run alone. None if it cannot be taken apart."""
     batch, size = run.batch, run.batch.size
     has_sparse = any(map(is_sparse, tensors_in((batch.args, batch.kwargs, run.results))))
-    if size < 2 or has_sparse or not meter.weights:
+    if size < 2 or batch.is_listed or has_sparse or not meter.weights:
         return None
     probed = range(0, size, max(size // _PROBED, 1))[:_PROBED]
     errors = [_errors(candidate, run, meter, index) for index in probed]

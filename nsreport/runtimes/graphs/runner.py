@@ -19,10 +19,10 @@ from nsreport.errors import (
     first_line,
     is_out_of_memory,
 )
-from nsreport.graph.nests import map_tensors
 from nsreport.graph.ops import Graph, Key
 from nsreport.graph.trace import Trace
 from nsreport.inputs.batch import Batch
+from nsreport.inputs.cutting import take_rows
 from nsreport.inputs.parameters import Parameters
 from nsreport.matching.backend_rules import BackendRules
 from nsreport.matching.by_values.describing import description_of
@@ -141,9 +141,10 @@ class GraphRunner(Runner, Generic[File, Lifted]):
             probe = self.lifted({each.count for weights in ours.weights.values() for each in weights}).probe()
         linker = None
         if batch.size > _PAIRING_SAMPLES:
+            start = take_rows(batch, slice(_PAIRING_SAMPLES))
             # The file may fix the batch size, or the first axis may not be the samples.
             with suppress(NsreportError, NoLayers):
-                linker = self._link(reference, ours, probe, _start_of(batch), index, is_whole=False)
+                linker = self._link(reference, ours, probe, start, index, is_whole=False)
         linker = linker or self._link(reference, ours, probe, batch, index, is_whole=True)
         assert linker is not None
         theirs = self.with_result(self.named.trace, batch, index)
@@ -251,9 +252,3 @@ def _untappable() -> Iterator[None]:
         yield
     except (SpecError, InputError) as error:
         raise NoLayers(f"The file's tensors cannot be tapped. {first_line(error)}") from error
-
-
-def _start_of(batch: Batch) -> Batch:
-    size = batch.size
-    given = batch.args, dict(batch.kwargs)
-    return Batch(*map_tensors(lambda t: t[:_PAIRING_SAMPLES] if t.ndim and len(t) == size else t, given))
