@@ -1,4 +1,4 @@
-"""Finds and runs templates: the user's first, then ours."""
+"""Finds and runs templates: the user's first, then the built-in ones."""
 
 import traceback
 from collections.abc import Callable, Mapping
@@ -26,9 +26,9 @@ class Templates:
         self._filters, self._finalize = filters, finalize
         if overrides and not Path(overrides).is_dir():
             raise ReportError(f"There is no folder `{overrides}`. Give --templates a folder of templates.")
-        ours = jinja2.FileSystemLoader(templates_folder())
-        theirs = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
-        self._loader = jinja2.ChoiceLoader([*theirs, jinja2.PrefixLoader({"nsreport": ours}), ours])
+        built_in = jinja2.FileSystemLoader(templates_folder())
+        users = [jinja2.FileSystemLoader(overrides, encoding="utf-8-sig")] if overrides else []
+        self._loader = jinja2.ChoiceLoader([*users, jinja2.PrefixLoader({"nsreport": built_in}), built_in])
         self._environment = jinja2.Environment(
             loader=self._loader,
             autoescape=True,

@@ -4,13 +4,16 @@ import shlex
 from dataclasses import dataclass
 
 from nsreport.judging.figures.line import Line
-from nsreport.rendering.sections import diagnosis, language, overview, results
+from nsreport.rendering.sections import diagnosis, overview
+from nsreport.rendering.sections.coverage import coverage, gaps
 from nsreport.rendering.sections.diagnosis import Advice
-from nsreport.rendering.sections.examples import worst_examples
 from nsreport.rendering.sections.figures import figure_lines, figure_table, in_one_line
 from nsreport.rendering.sections.headline import VERDICT_WORDS, Headline, headline
 from nsreport.rendering.sections.leading import worst_first
-from nsreport.rendering.sections.outputs import outputs
+from nsreport.rendering.sections.outputs import language
+from nsreport.rendering.sections.outputs.examples import worst_examples
+from nsreport.rendering.sections.outputs.samples import samples
+from nsreport.rendering.sections.outputs.tables import outputs
 from nsreport.rendering.sections.recipes import recipes
 from nsreport.rendering.sections.section import Section, cut_all, listing
 from nsreport.rendering.sections.speed import speed
@@ -106,7 +109,7 @@ def _run_view(report: Report, run: Run, top: Headline, advice: Advice | None, mo
         figures=cut_all(figure_table(lines), most and most + 5),
         key_figures=in_one_line([line for line in lines[:8] if line not in top.figures]),
         changed=_changed(run),
-        coverage=results.coverage(run),
+        coverage=coverage(run),
         examples=cut_all(worst_examples(run), most if most is None or most > 10 else _EXAMPLES),
         culprits=cut_all(diagnosis.culprits(run), most),
         leaders=[] if diagnosis.change_of_layers(run) else cut_all(diagnosis.blame(current), _LEADERS),
@@ -120,8 +123,8 @@ def _run_view(report: Report, run: Run, top: Headline, advice: Advice | None, mo
         blame=cut_all(diagnosis.blame(current), min(most or 10, 10)),
         tradeoffs=cut_all(asked, most and 2 * most),
         outputs=cut_all(outputs(run), most),
-        samples=cut_all(results.samples(current), most),
-        gaps=cut_all(results.gaps(run), most),
+        samples=cut_all(samples(current), most),
+        gaps=cut_all(gaps(run), most),
     )
 
 

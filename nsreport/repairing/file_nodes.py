@@ -32,17 +32,17 @@ def keep_float_nodes(model: object, file: object, batch: object, names: Iterable
     if first is None:
         raise InputError("`keep_float_nodes` needs one batch of the model's inputs.")
     with (
-        runner_for(reference, "model", options) as ours,
-        runner_for(exported, "float file", options, read_parameters(reference)) as theirs,
+        runner_for(reference, "model", options) as of_model,
+        runner_for(exported, "float file", options, read_parameters(reference)) as of_file,
     ):
-        ours.start(first)
+        of_model.start(first)
         try:
-            matching = theirs.describe(ours, first, 0, Patterns(), BackendRules()).matching
+            matching = of_file.describe(of_model, first, 0, Patterns(), BackendRules()).matching
         except NoLayers as why:
             raise ConfigError(f"`keep_float_nodes` finds no layers. {why}") from None
         nodes_of = {stray.name: list[str]() for stray in matching.strays}
         for pair in matching.pairs:
-            nodes_of |= dict.fromkeys([pair.name, *pair.op_names], theirs.node_names(pair))
+            nodes_of |= dict.fromkeys([pair.name, *pair.op_names], of_file.node_names(pair))
             if pair.name in wanted and pair.candidate.ops and not nodes_of[pair.name]:
                 raise ConfigError(
                     f"The nodes of `{pair.name}` have no names in the float file, so no quantizer can be "
@@ -53,4 +53,4 @@ def keep_float_nodes(model: object, file: object, batch: object, names: Iterable
             raise ConfigError(
                 f"`keep_float` names `{name}`, which is no layer.{did_you_mean(name, nodes_of)}"
             )
-    return theirs.names_to_exclude(list(dict.fromkeys(node for name in wanted for node in nodes_of[name])))
+    return of_file.names_to_exclude(list(dict.fromkeys(node for name in wanted for node in nodes_of[name])))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from nsreport.errors import ComparisonError
 from nsreport.judging.figures.measurement import judge_measurement
+from nsreport.judging.figures.sizes import has_quantized_weights
 from nsreport.measuring.comparison import Detail, Models, measure_models
 from nsreport.measuring.loop import Loop
 from nsreport.report.schema import Measurement
@@ -48,5 +49,4 @@ def gated_db(measurement: Measurement) -> float:
 
 def still_quantized(measurement: Measurement, names: Sequence[str]) -> list[str]:
     """Those of `names` that the rebuild did not turn to float. A layer's new input step does not count."""
-    layers = (layer for layer in measurement.layers if layer.name in names and layer.quantized)
-    return [layer.name for layer in layers if layer.settings.weight or not layer.weights]
+    return [k.name for k in measurement.layers if k.name in names and has_quantized_weights(k)]

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from nsreport.config.model_tables import MOST_MODELS, check_model_name
 from nsreport.config.values import check_name
@@ -17,23 +18,18 @@ INDEX_FILE = "nsreport-index.json"
 _MAX_INDEX_BYTES = 2**16
 
 
-class ReportIndex(Record):
-    name: str
-    models: list[str] = Field(min_length=1, max_length=MOST_MODELS)
-
-    @field_validator("name")
-    @classmethod
-    def _check_name(cls, name: str) -> str:
-        check_name(name)
+def _checked_by(check: Callable[[str], object]) -> AfterValidator:
+    def checked(name: str) -> str:
+        check(name)
         return name
 
-    @field_validator("models")
-    @classmethod
-    def _check_models(cls, names: list[str]) -> list[str]:
-        """They become paths, and the index may be a fork's."""
-        for name in names:
-            check_model_name(name)
-        return names
+    return AfterValidator(checked)
+
+
+class ReportIndex(Record):
+    name: Annotated[str, _checked_by(check_name)]
+    # They become paths, and the index may be a fork's.
+    models: list[Annotated[str, _checked_by(check_model_name)]] = Field(min_length=1, max_length=MOST_MODELS)
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,12 @@ def task_scores(outputs: Sequence[MeasuredOutput]) -> Iterator[Score]:
     """WER against the inputs' transcripts, and mAP against the reference's confident boxes."""
     for sums in filter(None, (output.sums.answers for output in outputs if output.reading.is_gated)):
         if sums.labelled:
-            ours, theirs = (
+            reference, candidate = (
                 round(k / sums.labelled, 6) for k in (sums.reference_errors, sums.candidate_errors)
             )
-            yield Score(name="WER", reference=ours, candidate=theirs, higher_is_better=False, is_of_task=True)
+            yield Score(
+                name="WER", reference=reference, candidate=candidate, higher_is_better=False, is_of_task=True
+            )
         elif sums.kind == "detections" and sums.classes:
             yield Score(name="mAP", reference=1, candidate=_mean_average_precision(sums), is_of_task=True)
 

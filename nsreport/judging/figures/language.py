@@ -20,14 +20,14 @@ def kl_percentiles(sums: OutputSums) -> dict[str, float]:
 def perplexity(sums: TokenSums | None) -> Perplexity | None:
     if sums is None or not sums.count:
         return None
-    ours, theirs = sums.reference_loss / sums.count, sums.candidate_loss / sums.count
+    reference, candidate = sums.reference_loss / sums.count, sums.candidate_loss / sums.count
     interval = None
     if sums.count >= _FEWEST_FOR_AN_INTERVAL:
-        variance = max(sums.squared_difference / sums.count - (theirs - ours) ** 2, 0)
+        variance = max(sums.squared_difference / sums.count - (candidate - reference) ** 2, 0)
         reach = 1.96 * math.sqrt(variance / (sums.count - 1))
-        interval = Interval(low=_exp(theirs - ours - reach), high=_exp(theirs - ours + reach))
+        interval = Interval(low=_exp(candidate - reference - reach), high=_exp(candidate - reference + reach))
     return Perplexity(
-        reference=_exp(ours), candidate=_exp(theirs), tokens=sums.count, ratio_interval=interval
+        reference=_exp(reference), candidate=_exp(candidate), tokens=sums.count, ratio_interval=interval
     )
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nsreport.judging.causes import find_causes
@@ -13,11 +13,11 @@ from nsreport.judging.figures.doubts import doubts_about
 from nsreport.judging.figures.loops import fold_loops
 from nsreport.judging.figures.outputs import judge_output
 from nsreport.judging.figures.recipes import judge_recipes
+from nsreport.judging.figures.sizes import coverage
 from nsreport.report.ranking import with_sources
 from nsreport.report.schema import (
     Accuracy,
     Blame,
-    Coverage,
     Layer,
     LayerInput,
     Measured,
@@ -58,7 +58,7 @@ def judge_measurement(measured: Measured, seed: int) -> Measurement:
         outputs=outputs,
         layers=layers,
         blame=blame,
-        coverage=_coverage(measured),
+        coverage=coverage(measured),
         worst_samples=worst_samples,
         recipes=[],
         accuracy=None if measured.has_unfit_labels else _accuracy(measured.accuracy),
@@ -127,41 +127,6 @@ def _shown_names(
     # Any of a shard's samples may turn out to be a neighbour.
     keys += [f"{k.batch}:{row}" for each in sums for k in each.vectors for row in range(k.samples)]
     return {key: measured.sample_names[key] for key in keys if key in measured.sample_names}
-
-
-def _coverage(measured: Measured) -> Coverage:
-    layers = measured.layers
-    names = {layer.name for layer in layers}
-    ours = [each for each in measured.unmatched if each.side == "reference" and each.name not in names]
-    theirs = [each for each in measured.unmatched if each.side == "candidate"]
-    # A custom module's weights may be unreadable and still be known to be quantized.
-    quantized = [
-        layer for layer in layers if layer.quantized and (layer.settings.weight or not layer.weights)
-    ]
-    narrow = [
-        layer for layer in quantized if not layer.settings.weight or (layer.settings.weight.bits or 8) <= 8
-    ]
-    counts = {each.name: each.weight_count for group in (layers, ours) for each in group}
-    owners = {k.name: k.tied_to for k in layers if k.tied_to and not k.reference_weight_bytes}
-
-    def weights_of(names: Iterable[str]) -> int:
-        """A tied weight counts once, and for any layer that reads it."""
-        return sum(counts.get(owner, 0) for owner in {owners.get(name, name) for name in names})
-
-    return Coverage(
-        layers=len(layers) + len(ours),
-        compared_layers=len(layers),
-        quantized_layers=sum(layer.quantized for layer in layers),
-        weights=weights_of(counts),
-        compared_weights=weights_of(layer.name for layer in layers if layer.weights),
-        quantized_weights=weights_of(layer.name for layer in quantized),
-        narrow_weights=weights_of(layer.name for layer in narrow),
-        reference_weight_bytes=sum(k.reference_weight_bytes for k in layers)
-        + sum(k.weight_bytes for k in ours),
-        weight_bytes=sum(each.weight_bytes for each in layers) + sum(each.weight_bytes for each in theirs),
-        held_bytes=sum(k.weight_bytes if k.held_bytes is None else k.held_bytes for k in layers)
-        + sum(each.weight_bytes for each in theirs),
-    )
 
 
 def _worst_samples(outputs: Sequence[Output]) -> list[Sample]:

@@ -24,12 +24,14 @@ def with_neighbours(sums: AnswerSums) -> AnswerSums:
     empty = AnswerSums(kind="neighbours", vectors=vectors, vector_batches=sums.vector_batches)
     if len(places) <= NEAREST + 1:
         return empty
-    ours, theirs = (
+    reference, candidate = (
         _cosines([getattr(k, side) for k in sums.vectors], len(places)) for side in ("reference", "candidate")
     )
-    expected, found = (np.argsort(-each, axis=1, kind="stable")[:, :NEAREST] for each in (ours, theirs))
-    least = np.take_along_axis(ours, expected[:, -1:], 1) - _TIE
-    wrong = (np.take_along_axis(ours, found, 1) < least).sum(1).tolist()
+    expected, found = (
+        np.argsort(-each, axis=1, kind="stable")[:, :NEAREST] for each in (reference, candidate)
+    )
+    least = np.take_along_axis(reference, expected[:, -1:], 1) - _TIE
+    wrong = (np.take_along_axis(reference, found, 1) < least).sum(1).tolist()
 
     def shown(row: int, cosines: Any, own: Any, other: Any) -> list[Answer]:
         return [
@@ -45,8 +47,8 @@ def with_neighbours(sums: AnswerSums) -> AnswerSums:
             index=places[row][1],
             total=NEAREST,
             wrong=wrong[row],
-            reference=shown(row, ours, expected, found),
-            candidate=shown(row, theirs, found, expected),
+            reference=shown(row, reference, expected, found),
+            candidate=shown(row, candidate, found, expected),
         )
         for row in heapq.nlargest(MOST_EXAMPLES, range(len(wrong)), key=wrong.__getitem__)
         if wrong[row]

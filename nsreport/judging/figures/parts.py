@@ -45,11 +45,11 @@ def find_parts(output: MeasuredOutput) -> Iterator[Slices]:
 
 def sums_of(output: MeasuredOutput, part: Slices, like: MeasuredOutput) -> Sums | None:
     """None if `output` is not laid out like the output in which the part was found."""
-    ours, theirs = _axes(output).get(part.axis), _axes(like)[part.axis]
-    if ours is None or (ours.stride, len(ours.count)) != (theirs.stride, len(theirs.count)):
+    found, expected = _axes(output).get(part.axis), _axes(like)[part.axis]
+    if found is None or (found.stride, len(found.count)) != (expected.stride, len(expected.count)):
         return None
-    signal, error = (sum(row[i] for i in part.indices) for row in (ours.signal, ours.error))
-    return Sums(signal=signal, error=error, count=sum(ours.count[i] for i in part.indices))
+    signal, error = (sum(row[i] for i in part.indices) for row in (found.signal, found.error))
+    return Sums(signal=signal, error=error, count=sum(found.count[i] for i in part.indices))
 
 
 def _axes(output: MeasuredOutput) -> dict[int | None, AxisSums]:

@@ -11,11 +11,12 @@ from markupsafe import Markup
 from nsreport.errors import ReportError
 from nsreport.rendering.markdown import gfm
 from nsreport.rendering.markdown.advice import load_advice
-from nsreport.rendering.sections import results
-from nsreport.rendering.sections.section import Section, cut_all
+from nsreport.rendering.sections.section import Section, cut_all, figure, table
 from nsreport.rendering.templating import Templates
 from nsreport.rendering.view import RunView, view_of
+from nsreport.report import notation
 from nsreport.report.schema import Report
+from nsreport.wording import name
 
 # GitHub's limit, less room for the hidden marker. Counted in UTF-8 bytes, which are never fewer.
 COMMENT_LIMIT = 65_536 - 1_000
@@ -73,7 +74,19 @@ def _fit(
 
 
 def _layers(most: int | None, view: RunView) -> list[Section]:
-    return cut_all(results.layers(view.run.current), most) if view.run.current else []
+    rows = [
+        [
+            name(layer.name),
+            layer.kind,
+            notation.storage(layer),
+            notation.weight_sqnr(layer),
+            *notation.layer_sqnrs(layer),
+            *("" if part is None else notation.percent(part, 1) for part in (layer.harm, layer.share)),
+        ]
+        for layer in (view.run.current.layers if view.run.current else [])
+    ]
+    titles = ("Weights, dB", "Local, dB", "Cumulative, dB", "Harm", "Share")
+    return cut_all(table("Layers", ["Layer", "Kind", "Stored as", *map(figure, titles)], rows), most)
 
 
 def tidy(text: str) -> str:

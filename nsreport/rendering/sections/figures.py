@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nsreport.judging.figures.line import Line
-from nsreport.rendering.sections import language
 from nsreport.rendering.sections.leading import leading_output, previous_output
+from nsreport.rendering.sections.outputs import language
 from nsreport.rendering.sections.section import Section, figure, table
 from nsreport.report.schema import AnswerKind, Figure, Measurement, Output, Reason, Report, Run, Verdict
 from nsreport.wording import name

@@ -26,15 +26,16 @@ def _since_the_anchor(report: Report, run: Run, where: str) -> Iterator[str]:
     assert report.anchor and run.anchor and run.anchor.drift
     anchor, drift = run.anchor, run.anchor.drift
     start = f"Since the anchor {_named(report.anchor)}"
-    if drift.drop_db is None:
+    if drift.culprits and any(k.against == "anchor" and k.figure for k in report.reasons):
+        yield f"{start}, the added error{where} comes from {_culprits(drift)}."
+    elif drift.drop_db is None:
         yield f"{start}, no output can be compared{where}."
     elif not round(drift.drop_db, 1):
         yield f"{start}, the figure holds{where}."
     else:
         moved = f"{'fallen' if drift.drop_db > 0 else 'risen'} by {notation.number(abs(drift.drop_db))} dB"
         yield f"{start}, the figure has {moved}{where}."
-    if drift.culprits:
-        yield f"The added error comes from {_culprits(drift)}."
+        yield from [f"The added error comes from {_culprits(drift)}."] if drift.culprits else []
     if anchor.reference_drift and not is_same_reference(anchor.reference_drift):
         distance = notation.decibels(figure_db(anchor.reference_drift))
         yield f"The reference has changed too ({distance} from the anchor's)."
@@ -60,9 +61,9 @@ def _named(base: Base) -> str:
     return name(base.ref) + (f" (commit {name(base.commit[:7])})" if base.commit else "")
 
 
-def _other_packages(stored: Machine, ours: Machine) -> str:
+def _other_packages(stored: Machine, own: Machine) -> str:
     """A sentence, with a leading space; empty if no version differs."""
-    old, new = ({"Python": each.python, **each.packages} for each in (stored, ours))
+    old, new = ({"Python": each.python, **each.packages} for each in (stored, own))
     changes = [
         f"{name(package)} from {name(old[package])} to {name(version)}"
         for package, version in new.items()

@@ -1,7 +1,8 @@
 """The table of recipes: each one's size, quality and speed beside the candidate's."""
 
 from nsreport.judging.figures.recipes import Quality, contenders, quality, quality_kind
-from nsreport.rendering.sections import language, speed
+from nsreport.rendering.sections import speed
+from nsreport.rendering.sections.outputs import language
 from nsreport.rendering.sections.section import Column, Section, figure, table
 from nsreport.report import notation
 from nsreport.report.schema import Measurement, Recipe

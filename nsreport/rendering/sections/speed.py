@@ -27,26 +27,18 @@ def speed(run: Run) -> list[Section]:
         f"Medians of {counted(latency.rounds, 'interleaved round')} on the first batch, "
         f"of {counted(latency.samples, 'sample')}{threads}. Times depend on the machine, and never gate."
     )
-    titles = {
-        "slower": "The quantized model is slower than the reference",
-        "faster": "The quantized model is faster than the reference",
-        "no clear difference": "No clear difference in speed",
-    }
-    return [Section(titles[direction(latency)], paragraphs=[text], footnote=footnote)]
-
-
-def direction(latency: Latency) -> str:
-    return (
-        "slower"
-        if latency.interval.low > 1
-        else "faster"
-        if latency.interval.high < 1
-        else "no clear difference"
+    title = (
+        f"The quantized model is {direction} than the reference" if (direction := _direction(latency)) else ""
     )
+    return [Section(title or "No clear difference in speed", paragraphs=[text], footnote=footnote)]
+
+
+def _direction(latency: Latency) -> str:
+    return "slower" if latency.interval.low > 1 else "faster" if latency.interval.high < 1 else ""
 
 
 def relative_time(latency: Latency) -> str:
-    return f"{_times(latency.ratio)}, {direction(latency)}"
+    return f"{_times(latency.ratio)}, {_direction(latency) or 'no clear difference'}"
 
 
 def duration(seconds: float) -> str:

@@ -72,4 +72,4 @@ class Generation(Record):
     @property
     def shared_tokens(self) -> int:
         pairs = list(zip(self.reference_tokens, self.candidate_tokens, strict=False))
-        return next((at for at, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
+        return next((at for at, (left, right) in enumerate(pairs) if left != right), len(pairs))

@@ -5,17 +5,8 @@ from typing import Annotated, Literal
 
 from nsreport.report.schema.language import Generation
 from nsreport.report.schema.latency import Latency
-from nsreport.report.schema.layers import (
-    Layer,
-    MeasuredLayer,
-    Unmatched,
-)
-from nsreport.report.schema.outputs import (
-    MeasuredOutput,
-    Output,
-    Sample,
-    SkippedOutput,
-)
+from nsreport.report.schema.layers import Layer, MeasuredLayer, Unmatched
+from nsreport.report.schema.outputs import MeasuredOutput, Output, Sample, SkippedOutput
 from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
 from nsreport.report.schema.records import (
     ADDED,

@@ -1,0 +1,1 @@
+"""Sections about the outputs and their samples."""
