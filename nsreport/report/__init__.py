@@ -1,1 +1,1 @@
-"""report.json: its schema, its sums and its file."""
+"""report.json: its schema, its sums and its file, and how reports merge and compare."""
