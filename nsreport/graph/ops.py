@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from nsreport.graph import kinds
@@ -138,12 +139,12 @@ class Op:
     def kind(self) -> str:
         return self.kinds[0]
 
-    @property
+    @cached_property
     def result(self) -> TensorType:
         """The first real-valued result, if there is one."""
         return next((result for result in self.results if result.real), self.results[0])
 
-    @property
+    @cached_property
     def real_operands(self) -> tuple[Operand, ...]:
         return tuple(operand for operand in self.operands if operand.type.real)
 
@@ -153,7 +154,7 @@ class Op:
         chooses = self.kind in kinds.ROUTING and self.results[-1].dtype == "int64"
         return chooses and bool(self.real_operands)
 
-    @property
+    @cached_property
     def computes(self) -> bool:
         return self.kind not in kinds.GLUE and self.kind != "input" and self.result.real
 

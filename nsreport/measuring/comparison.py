@@ -61,7 +61,7 @@ class Comparison:
 
     def explain(self, batches: Sequence[int], blamed: Sequence[int]) -> list[Measured]:
         """What `gate` gave, with the layers' figures on these batches."""
-        self.spread.local, self.spread.blamed = frozenset(batches), frozenset(blamed)
+        self.spread.choose(batches, blamed)
         watched = [each for each in self.candidates if each.layers]
 
         def add(batch: Batch, index: int) -> None:

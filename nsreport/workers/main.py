@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
+from nsreport.measuring.layers.allocator import keep_freed_memory
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
 from nsreport.workers.spares import Fork, fork_spare, import_for_spares
@@ -59,6 +60,7 @@ def main() -> NoReturn:
     _hide_deprecations()
     # Importing the libraries makes millions of objects and next to no garbage.
     gc.set_threshold(100_000, 5, 20)
+    keep_freed_memory()
     request, later = _next(requests), queue.SimpleQueue[Request[Any]]()
     if isinstance(request, Fork):
         send(result=_fork(request, [requests, answers]))

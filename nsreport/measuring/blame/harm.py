@@ -25,6 +25,8 @@ _FEW = 0.1
 # Each vector is a backward pass, so a batch gets only as many as fit this many values of layers' outputs.
 _AFFORDED_VALUES = 2**31
 _ALWAYS_AFFORDED = 4
+# A layer that made a drop leads by far, and the leaders' harms are measured, so a change needs few.
+VECTORS_OF_A_CHANGE = 8
 
 Products = dict[str, Tensor]
 """By layer, <gradient, e> for each sample; or one value, where the layer's samples cannot be told apart."""
@@ -80,10 +82,10 @@ class BlamedOutput:
         return masks[0].expand(values.shape) if masks else None
 
 
-def vectors_wanted(samples: int, batches: int, shared_layers: float, values: int) -> int:
+def vectors_wanted(samples: int, batches: int, shared_layers: float, values: int, most: int | None) -> int:
     """For one of so many batches. `shared_layers` is the part of the layers that give one draw a vector."""
     vectors = _DRAWS if shared_layers > _FEW else _DRAWS / samples
-    wanted = math.ceil(max(vectors, _DRAWS_OF_A_FEW if shared_layers else 0) / batches)
+    wanted = math.ceil(min(max(vectors, _DRAWS_OF_A_FEW if shared_layers else 0), most or _DRAWS) / batches)
     return min(wanted, max(_AFFORDED_VALUES // max(values, 1), _ALWAYS_AFFORDED))
 
 

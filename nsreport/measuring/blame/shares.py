@@ -17,10 +17,11 @@ from torch import Tensor
 from nsreport.graph.differences import energy
 from nsreport.graph.ops import Key
 from nsreport.measuring.blame.checking import HarmCheck
-from nsreport.measuring.blame.harm import BlamedOutput, Probing, Products, vectors_wanted
+from nsreport.measuring.blame.harm import VECTORS_OF_A_CHANGE, BlamedOutput, Probing, Products, vectors_wanted
 from nsreport.measuring.blame.injection import LocalErrors, Place, Step
 from nsreport.measuring.blame.sample_axis import SampleAxis, find_sample_axis, products_by_sample
 from nsreport.measuring.layers.plan import Plan
+from nsreport.measuring.layers.sampling import Spread
 from nsreport.measuring.layers.store import LoggedTensor
 
 # Each grid of midpoints contains the one before, so no step is wasted.
@@ -66,9 +67,9 @@ class Blamer:
         self._axes = axes if self._samples > 1 else {}
         self._places = [(name, n) for name, held in errors.by_layer.items() for n in range(len(held))]
 
-    def attribute(self, total: float, reference: Any, rerouted: Counter[Key], batches: int) -> Attribution:
-        """`total` is the weighted |d|². The harm's draws are spread over so many `batches`."""
-        probing = self._probe(Step(self._errors, 0.5), batches)
+    def attribute(self, total: float, reference: Any, rerouted: Counter[Key], spread: Spread) -> Attribution:
+        """`total` is the weighted |d|². The harm's draws are divided among the blamed batches."""
+        probing = self._probe(Step(self._errors, 0.5), spread)
         start = own = self._errors.read_outputs(reference)
         if rerouted or any(op.result.dtype in ("float16", "bfloat16") for op in self._errors.plan.graph.ops):
             start = self._errors.outputs_with(())
@@ -97,12 +98,13 @@ class Blamer:
         groups = self._samples if self._shared_layers() < 0.5 else 1
         return Attribution(parts, harms, estimated, steps, len(probing.probes) * groups)
 
-    def _probe(self, step: Step, batches: int) -> Probing:
+    def _probe(self, step: Step, spread: Spread) -> Probing:
         if self._samples > 1 and any(place not in self._axes for place in self._places):
             self._find_axes(step)
         values = sum(math.prod(op.result.shape) for op in self._errors.plan.graph.ops)
         generator, probes, overlaps = torch.Generator().manual_seed(self._seed), [], []
-        for _ in range(vectors_wanted(self._samples, batches, self._shared_layers(), values)):
+        batches, most = len(spread.blamed), VECTORS_OF_A_CHANGE if spread.is_by_error else None
+        for _ in range(vectors_wanted(self._samples, batches, self._shared_layers(), values, most)):
             vectors = {name: output.probe(generator) for name, output in self._outputs.items()}
             overlaps.append(self._along_error(vectors))
             probes.append(self._products(step, vectors))

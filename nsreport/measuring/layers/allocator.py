@@ -1,4 +1,4 @@
-"""Makes glibc give freed tensors back to the system."""
+"""Tells glibc whether to keep freed tensors for the next ones, or to give them back to the system."""
 
 import ctypes
 import platform
@@ -6,22 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGE_BYTES = 2**20
-# Where glibc's own threshold ends up once it has seen large blocks.
-_USUAL_BYTES = 32 * 2**20
+_LARGE_BYTES, _KEPT_BYTES = 2**20, 2**28
+
+
+def keep_freed_memory() -> None:
+    """Otherwise every batch's activations are new pages, which the system must find and clear."""
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 2)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 @contextmanager
 def returning_freed_memory() -> Iterator[None]:
-    """Otherwise blocks under 32 MB stay in its heap, whose holes reach gigabytes in a backward pass."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-    libc.malloc_trim(0)
+    """For large models. The holes that freed blocks leave in the heap reach gigabytes in a backward pass."""
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        libc.malloc_trim(0)
     try:
         yield
     finally:
-        libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_BYTES)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _USUAL_BYTES)
+        keep_freed_memory()
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -145,9 +145,9 @@ class LayerMeter:
             read, store = partial(self._outputs.reader.tensors, batch=run.batch), self.watcher.store
             targets = {p.name: BlamedOutput(p, weights[p.name], store) for p, sums in blamed if sums.count}
             errors = LocalErrors(tapped.plan, tapped.log, gathered.errors, store, run.batch, read)
-            blamer, batches = Blamer(errors, targets, self._axes, run.index), len(self._spread.blamed)
+            blamer = Blamer(errors, targets, self._axes, run.index)
             try:
-                found = blamer.attribute(error, run.results[0], tapped.cumulative.rerouted, batches)
+                found = blamer.attribute(error, run.results[0], tapped.cumulative.rerouted, self._spread)
             except NsreportError:
                 raise
             except Exception as failure:  # any op of the user's may lack a derivative

@@ -41,6 +41,11 @@ class Spread:
             blamed = min(math.ceil(_BLAMED_SAMPLES / max(batch_size, 1)), _MOST_BLAMED_BATCHES, local)
         spread = evenly(range(count), max(local, blamed))
         self.local, self.blamed = frozenset(spread), frozenset(evenly(spread, blamed))
+        self.is_by_error = False
+
+    def choose(self, local: Collection[int], blamed: Collection[int]) -> None:
+        """The batches that explain a change, in place of the even spread."""
+        self.local, self.blamed, self.is_by_error = frozenset(local), frozenset(blamed), True
 
 
 class BatchErrors:

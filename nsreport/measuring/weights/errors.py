@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,8 +36,7 @@ def compare_weights(
         return same.replace(sqnr_db=None, worst_channel_sqnr_db=None), setting
     if not error:
         return same, setting
-    channels = list(map(sqnr_db, sums.signals, sums.errors))
-    run = -(-len(channels) // _SHOWN_CHANNELS)
+    channels = _worst_of_each_run(sums.signals, sums.errors)
     extra: dict[str, object] = {}
     if sums.is_unrelated:
         extra["beyond_rounding"] = 1.0
@@ -49,10 +49,19 @@ def compare_weights(
     figure = same.replace(
         sqnr_db=sqnr_db(signal, error),
         worst_channel_sqnr_db=min(channels),
-        channel_sqnr_db=[round(min(channels[i : i + run]), 1) for i in range(0, len(channels), run)],
+        channel_sqnr_db=[round(each, 1) for each in channels],
         **extra,
     )
     return figure, setting
+
+
+def _worst_of_each_run(signals: list[float], errors: list[float]) -> list[float]:
+    """The SQNR of the worst in each run of channels. There are as many runs as a report shows."""
+    run = -(-len(signals) // _SHOWN_CHANNELS)
+    with np.errstate(all="ignore"):
+        noise = np.nan_to_num(np.divide(errors, signals), nan=0)
+    worst = np.pad(noise, (0, -len(noise) % run)).reshape(-1, run).argmax(1) + np.arange(0, len(noise), run)
+    return [sqnr_db(signals[channel], errors[channel]) for channel in worst]
 
 
 def is_same_weight(ours: StoredWeight, theirs: StoredWeight) -> bool:
@@ -147,7 +156,7 @@ class _WeightSums:
         peak = torch.cat(peaks)
         return {
             "starved_channels": int(((peak > 0) & (peak * _STARVED < peak.max())).sum()),
-            "per_channel_worst_sqnr_db": min(map(sqnr_db, self.signals, errors)),
+            "per_channel_worst_sqnr_db": min(_worst_of_each_run(self.signals, errors)),
         }
 
 

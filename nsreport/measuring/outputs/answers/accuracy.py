@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from nsreport.measuring.outputs.answers.choices import batch_answers
+from nsreport.measuring.outputs.chunk import decisions
 from nsreport.measuring.outputs.leaves import Leaf, as_leaf
 from nsreport.measuring.outputs.reader import OutputPair
-from nsreport.measuring.outputs.values import as_rows, decisions
+from nsreport.measuring.outputs.values import as_rows
 from nsreport.report.schema import MOST_FLIPS, Flip, MeasuredAccuracy
 from nsreport.tasks.task import ANSWER_POSITIONS, Task
 

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections import UserDict, UserList, deque
+from collections import OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import lru_cache, partial
@@ -19,6 +19,7 @@ from nsreport.runtimes.torch.quantization.readers import rewrites_caches
 SCALARS = (bool, int, float, complex, str, bytes, type(None))
 CONTAINERS = (dict, list, set, deque)
 GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
+_PLAIN = {dict, OrderedDict, set}
 _OPEN = (*CONTAINERS, tuple, nn.Module, Tensor, SimpleNamespace, UserDict, UserList, partial)
 # Their loggers, queues, threads and graphs are no part of a model's state.
 _CLOSED_PACKAGES = (sys.stdlib_module_names | {"torch", "numpy"}) - {"__main__"}
@@ -32,6 +33,9 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any], closed: tuple[type, ..
         if type(value) in SCALARS or id(value) in seen:
             continue
         seen[id(value)] = value
+        if type(value) in _PLAIN and not value:  # most are a module's empty tables of hooks
+            yield value
+            continue
         if isinstance(value, fx.GraphModule):
             _ = value.code  # a lazy one compiles itself now, and not in a call that is then undone
         yield value
