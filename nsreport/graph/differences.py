@@ -52,13 +52,13 @@ def compare(reference: Tensor, candidate: Tensor, maskable: bool = False) -> Sum
     if not comparable(reference, candidate):
         return INCOMPARABLE
     reference, candidate = reference.detach(), candidate.detach()
-    ours = real_values(reference)
+    in_reference = real_values(reference)
     candidate = real_values(candidate) if is_sparse(candidate) or candidate.is_complex() else candidate
-    signal, error = _energies(ours, candidate)
+    signal, error = _energies(in_reference, candidate)
     low, high = _SAFE_ENERGY
     if low < signal < high and error < high and not (maskable and signal >= MASK_BELOW**2):
-        return Sums(signal=coarse(signal), error=coarse(error), count=ours.numel())
-    return _compare_carefully(ours, laid_out_like(ours, candidate), maskable)
+        return Sums(signal=coarse(signal), error=coarse(error), count=in_reference.numel())
+    return _compare_carefully(in_reference, laid_out_like(in_reference, candidate), maskable)
 
 
 def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
@@ -67,10 +67,12 @@ def _energies(reference: Tensor, candidate: Tensor) -> tuple[float, float]:
         candidate.is_quantized and candidate.qscheme() != torch.per_tensor_affine
     ):
         candidate = laid_out_like(reference, candidate)
-    ours, theirs = (in_memory_order(values, reference).reshape(-1) for values in (reference, candidate))
+    in_reference, in_candidate = (
+        in_memory_order(values, reference).reshape(-1) for values in (reference, candidate)
+    )
     signal = error = 0.0
-    for start in range(0, ours.numel(), _CHUNK):
-        left, stored = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
+    for start in range(0, in_reference.numel(), _CHUNK):
+        left, stored = in_reference[start : start + _CHUNK], in_candidate[start : start + _CHUNK]
         right = real_values(stored)
         difference = right.sub_(left) if right is not stored and right.dtype == left.dtype else right - left
         signal += float(torch.dot(left, left))
@@ -83,14 +85,16 @@ def _compare_carefully(reference: Tensor, candidate: Tensor, maskable: bool) -> 
     signal = error = 0.0
     non_finite = incomparable = 0
     flat = (reference.reshape(-1), candidate.reshape(-1), counted)
-    for ours, theirs, keep in zip(*(values.split(_CHUNK) for values in flat), strict=True):
-        is_sound, is_finite = ours.isfinite(), theirs.isfinite()
+    for in_reference, in_candidate, keep in zip(*(values.split(_CHUNK) for values in flat), strict=True):
+        is_sound, is_finite = in_reference.isfinite(), in_candidate.isfinite()
         incomparable |= bool((keep & ~is_sound).any())
         non_finite += int((keep & is_sound & ~is_finite).sum())
         keep = keep & is_sound & is_finite
-        ours, theirs = (torch.where(keep, values, 0).double() for values in (ours, theirs))
-        signal += float(ours.square().sum())
-        error += float((theirs - ours).square().sum())
+        in_reference, in_candidate = (
+            torch.where(keep, values, 0).double() for values in (in_reference, in_candidate)
+        )
+        signal += float(in_reference.square().sum())
+        error += float((in_candidate - in_reference).square().sum())
     if not math.isfinite(signal + error):
         return INCOMPARABLE
     return Sums(
@@ -104,9 +108,13 @@ def _compare_carefully(reference: Tensor, candidate: Tensor, maskable: bool) -> 
 
 def error_of(reference: Tensor, candidate: Tensor, maskable: bool) -> Tensor:
     """Candidate minus reference, zero where that does not count or is not finite."""
-    ours = real_values(reference.detach())
-    theirs = laid_out_like(ours, candidate)
-    error = torch.sub(theirs, ours, out=torch.empty_like(ours, dtype=torch.result_type(ours, theirs)))
+    in_reference = real_values(reference.detach())
+    in_candidate = laid_out_like(in_reference, candidate)
+    error = torch.sub(
+        in_candidate,
+        in_reference,
+        out=torch.empty_like(in_reference, dtype=torch.result_type(in_reference, in_candidate)),
+    )
     if maskable or not math.isfinite(energy(error)):
-        error.masked_fill_(left_out(ours, theirs, maskable) | ~error.isfinite(), 0)
+        error.masked_fill_(left_out(in_reference, in_candidate, maskable) | ~error.isfinite(), 0)
     return error

@@ -217,6 +217,10 @@ class WeightRows:
         step = max(_CHUNK // max(width, 1), 1)
         return (slice(start, start + step) for start in range(0, height, step))
 
+    def integers(self, rows: slice) -> Tensor | None:
+        """Where the weight holds one for each value."""
+        return self._matrix[rows] if self._is_coded and not self._matrix.is_floating_point() else None
+
     def stored(self, rows: slice) -> Tensor:
         """Real numbers. They may be no copy."""
         weight, coding = self.weight, self.weight.coding

@@ -151,9 +151,9 @@ def _only_at_head(command: str, options: Options, checkout: Checkout) -> list[st
     modules = [f"{word.replace('.', '/')}{end}" for word in words for end in (".py", "/__main__.py")]
     products, absent = own_files.products(options), []
     for name in dict.fromkeys([*words, *modules, *(["Makefile"] if "make" in words else [])]):
-        path, theirs = Path(os.path.abspath(name)), checkout.counterpart(name)
+        path, at_commit = Path(os.path.abspath(name)), checkout.counterpart(name)
         is_source = os.path.isfile(path) and checkout.is_heads(path) and path not in products
-        if is_source and theirs and not theirs.exists() and not checkout.ignored_files.is_new(path):
+        if is_source and at_commit and not at_commit.exists() and not checkout.ignored_files.is_new(path):
             absent.append(own_files.shown(path))
     return absent
 

@@ -44,15 +44,15 @@ class StoredReport:
     def _subject(self) -> str:
         return f"The report of `{self.flag} {self.base.ref}`"
 
-    def _check_inputs(self, stored: Inputs, ours: Inputs) -> None:
-        if stored.sha256 != ours.sha256:
-            theirs, mine = (
+    def _check_inputs(self, stored: Inputs, current: Inputs) -> None:
+        if stored.sha256 != current.sha256:
+            then, now = (
                 f"{counted(each.samples, 'sample')} in {counted(each.batches, 'batch')}"
                 f" (SHA-256 {each.sha256[:12] or 'unknown'})"
-                for each in (stored, ours)
+                for each in (stored, current)
             )
             raise ReportError(
-                f"{self._subject} was measured on other inputs: {theirs}, and now {mine}. Use the same "
+                f"{self._subject} was measured on other inputs: {then}, and now {now}. Use the same "
                 "inputs, `--max-samples`, `--batch-size` and `--seed`, or store a new report."
             )
 

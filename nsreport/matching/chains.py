@@ -109,9 +109,9 @@ def fuse(reference: FusableRun, candidate: FusableRun) -> tuple[Chain, Chain] | 
             return end
 
 
-def _is_alike(ours: str | None, theirs: str | None, is_fused: bool) -> bool:
+def _is_alike(reference: str | None, candidate: str | None, is_fused: bool) -> bool:
     """A ReLU6 is often swapped for a ReLU so that it fuses. The layer still pairs, and shows the error."""
-    return ours == theirs or (is_fused and {ours, theirs} <= {"relu", "relu6", "hardtanh"})
+    return reference == candidate or (is_fused and {reference, candidate} <= {"relu", "relu6", "hardtanh"})
 
 
 def _is_absorbed(op: Op, other: FusableRun, position: int) -> bool:

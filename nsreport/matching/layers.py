@@ -199,24 +199,24 @@ class _PairBuilder:
         return False
 
     def _inputs(self, link: Link) -> list[InputPair]:
-        ours, theirs = (self._outer_operands(link, side) for side in (REFERENCE, CANDIDATE))
-        if len(ours) != len(theirs):
+        reference, candidate = (self._outer_operands(link, side) for side in (REFERENCE, CANDIDATE))
+        if len(reference) != len(candidate):
             return []
         if (
             link.operands is None
-            and len(ours) == 2
-            and ours[0][2] is not ours[1][2]
-            and ours[0][2] is theirs[1][2]
+            and len(reference) == 2
+            and reference[0][2] is not reference[1][2]
+            and reference[0][2] is candidate[1][2]
         ):
-            theirs.reverse()  # a + b against b + a
+            candidate.reverse()  # a + b against b + a
         pairs = []
-        for (left, ours_operand, source), (right, their_operand, their_source) in zip(
-            ours, theirs, strict=True
+        for (left, reference_operand, source), (right, candidate_operand, candidate_source) in zip(
+            reference, candidate, strict=True
         ):
-            operands = (ours_operand, their_operand)
+            operands = (reference_operand, candidate_operand)
             direct = [self._unchanged_from(operand, side) for side, operand in enumerate(operands)]
             is_output = direct[0] is not None and direct[0] is direct[1]
-            producer = direct[0] if is_output else source if source is their_source else None
+            producer = direct[0] if is_output else source if source is candidate_source else None
             pairs.append(InputPair((left, right), operands, self._names.get(producer), is_output))  # type: ignore[arg-type]
         return pairs
 
@@ -241,10 +241,10 @@ class _PairBuilder:
 
 
 def _reference_operand(
-    link: Link, inputs: list[InputPair], theirs: Operand | None
+    link: Link, inputs: list[InputPair], candidate: Operand | None
 ) -> tuple[Op, Operand] | None:
     for each in inputs:
-        if each.operands[1] is theirs:
+        if each.operands[1] is candidate:
             return each.ops[0], each.operands[0]
     # Where the operands did not pair, only the input of a layer with weights is sure.
     weighted = [op for op in link.chains[REFERENCE].ops[:1] if op.kind in kinds.WEIGHTED and op.real_operands]

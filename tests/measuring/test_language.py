@@ -201,3 +201,18 @@ def test_generated_text_stays_text(tmp_path, capsys):
     assert not any(line.lstrip().startswith("::") for line in printed.splitlines())
     annotations = choose_annotations(report)
     assert annotations and "octocat" not in repr(annotations)
+
+
+@pytest.mark.parametrize(("noise", "offset"), [(1e-4, 0), (1e-4, -80), (0.3, 0), (20, 0), (60, -80)])
+def test_a_large_vocabulary_keeps_its_digits_from_the_smallest_kl_to_the_largest(noise, offset):
+    torch.manual_seed(0)
+    logits, ids = 4 * torch.randn(2, 8, 30_000) + offset, torch.randint(30_000, (2, 8))
+    results = logits, logits + noise * torch.randn_like(logits)
+    (output,) = current(compared(*(lambda ids, k=k: k for k in results), [ids], logits=True)).outputs
+    perplexities, kl, *_ = plain_figures(results, ids, torch.ones_like(ids, dtype=torch.bool))
+    signal, error = (k - k.mean(-1, True) for k in (logits.double(), results[1].double() - logits))
+    assert output.kl == approx(float(kl.mean()), rel=1e-3)
+    assert output.gated_db == approx(10 * math.log10(signal.square().sum() / error.square().sum()), abs=1e-3)
+    tokens = output.sums.tokens
+    losses = tokens.reference_loss / tokens.count, tokens.candidate_loss / tokens.count
+    assert losses == approx(tuple(map(math.log, perplexities)), rel=1e-5)

@@ -72,12 +72,18 @@ def pair_by_position(
             gaps[bisect_left(edges, op.index)][side].append(op)
     pairs: list[tuple[Op, Op]] = []
     for left, right in gaps.values():
-        ours, theirs = list(map(signature, left)), list(map(signature, right))
-        if ours == theirs:
+        in_reference, in_candidate = list(map(signature, left)), list(map(signature, right))
+        if in_reference == in_candidate:
             pairs += zip(left, right, strict=True)
             continue
-        for i, j, size in SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks():
+        for i, j, size in SequenceMatcher(
+            None, in_reference, in_candidate, autojunk=False
+        ).get_matching_blocks():
             # With a different number of like ops on each side, position cannot tell which is which.
             block = zip(left[i : i + size], right[j : j + size], strict=True)
-            pairs += [(a, b) for a, b in block if ours.count(signature(a)) == theirs.count(signature(a))]
+            pairs += [
+                (a, b)
+                for a, b in block
+                if in_reference.count(signature(a)) == in_candidate.count(signature(a))
+            ]
     return pairs

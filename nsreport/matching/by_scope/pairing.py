@@ -102,12 +102,14 @@ class Pairing:
         def anchors(side: int) -> list[Op]:
             return [op for op in self.unpaired(side) if op.kind in kinds.WEIGHTED or op.opaque]
 
-        ours, theirs = without_extra_calls(
+        in_reference, in_candidate = without_extra_calls(
             (anchors(REFERENCE), anchors(CANDIDATE)), self.wirings, self._scopes
         )
-        named = self._scopes.pair(ours, theirs)
+        named = self._scopes.pair(in_reference, in_candidate)
         # A stub at the head of a Sequential shifts every name, so that equal names are different layers.
-        if len(named) < len(ours) and list(map(signature, ours)) == list(map(signature, theirs)):
+        if len(named) < len(in_reference) and list(map(signature, in_reference)) == list(
+            map(signature, in_candidate)
+        ):
             named = []
         for reference, candidate in named:
             self._join(reference, candidate, "scope")

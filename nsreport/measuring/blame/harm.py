@@ -69,7 +69,7 @@ class BlamedOutput:
     def along_error(self, values: Tensor, samples: int) -> Tensor:
         """<values, d> for each sample."""
         pairs = zip(*(each.reshape(samples, -1) for each in (values, self.direction())), strict=True)
-        return torch.stack([torch.dot(ours, theirs) for ours, theirs in pairs]).double() / self.weight
+        return torch.stack([torch.dot(row, direction) for row, direction in pairs]).double() / self.weight
 
     def _left_out(self) -> Tensor | None:
         reference = self._pair.reference

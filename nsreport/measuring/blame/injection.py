@@ -127,13 +127,13 @@ class _Injector(Listener):
         with torch.inference_mode(False), torch.enable_grad():
             result = follow_routing(plan, self._errors.log, call, result)
             for pair in plan.outputs.get(call.key, ()):
-                errors, ours = self._errors.by_layer.get(pair.name), real_tensors(result)
-                if errors and len(errors) == len(ours):
+                errors, reference = self._errors.by_layer.get(pair.name), real_tensors(result)
+                if errors and len(errors) == len(reference):
                     moved = [
                         _AddError.apply(
                             tensor, self.anchor, error, self._alpha, (pair.name, n), self.recorders
                         )  # type: ignore[no-untyped-call]
-                        for n, (tensor, error) in enumerate(zip(ours, errors, strict=True))
+                        for n, (tensor, error) in enumerate(zip(reference, errors, strict=True))
                     ]
                     given = replace(call, args=map_tensors(self.standing_for, call.args))
                     result = substitute(given, result, moved)

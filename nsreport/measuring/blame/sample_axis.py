@@ -51,5 +51,5 @@ def products_by_sample(gradient: Tensor, error: Tensor, axis: SampleAxis | None,
 
 
 def _dot(gradient: Tensor, error: Tensor) -> Tensor:
-    ours, theirs = (in_memory_order(values, error).reshape(-1) for values in (gradient, error))
-    return torch.dot(ours, theirs)
+    left, right = (in_memory_order(values, error).reshape(-1) for values in (gradient, error))
+    return torch.dot(left, right)

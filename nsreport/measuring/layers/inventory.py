@@ -126,8 +126,8 @@ class Inventory:
 
 
 def _rounds_apart(pair: Pair) -> bool:
-    ours, theirs = (chain.values[0].result.dtype for chain in (pair.reference, pair.candidate))
-    return ours in ("float16", "bfloat16") and (pair.rescaled or ours != theirs)
+    reference, candidate = (chain.values[0].result.dtype for chain in (pair.reference, pair.candidate))
+    return reference in ("float16", "bfloat16") and (pair.rescaled or reference != candidate)
 
 
 def _is_unit_range(bounds: tuple[float, float]) -> bool:

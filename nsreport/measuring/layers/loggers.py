@@ -34,7 +34,9 @@ class Probe:
     def reference_op(self, call: Call) -> None:
         pass
 
-    def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
+    def layer(
+        self, pair: Pair, reference: Sequence[Tensor], candidate: Sequence[Tensor], local: Sums
+    ) -> None:
         pass
 
 
@@ -74,23 +76,30 @@ class CumulativeLogger(Listener):
 
     def before(self, call: Call) -> None:
         for pair, number, operand in self._plan.inputs.get(call.key, ()):
-            theirs = self._log.held_inputs.pop(operand.places[1], None)
+            candidate = self._log.held_inputs.pop(operand.places[1], None)
             wiring, producer = self._plan.matching.wirings[0], operand.operands[0].producer
-            if theirs is not None and not (self.rerouted and producer in wiring.routed):
-                for ours in _tensor_at(call, operand.operands[0].position):
+            if candidate is not None and not (self.rerouted and producer in wiring.routed):
+                for reference in _tensor_at(call, operand.operands[0].position):
                     maskable = producer in wiring.maskable
-                    self.inputs[pair.name, number] = differences.compare(ours, theirs.get(), maskable)
+                    self.inputs[pair.name, number] = differences.compare(reference, candidate.get(), maskable)
 
     def after(self, call: Call, result: Any) -> Any:
         if call.key in self._plan.routers:
-            ours, theirs = choices_of(result), self._log.held_choices.get(self._plan.routers[call.key])
-            if theirs is None or not torch.equal(ours, theirs):
-                differs = ours.ne(theirs) if theirs is not None and ours.shape == theirs.shape else None
-                self.rerouted[call.key] = ours.numel() if differs is None else int(differs.sum())
+            reference, candidate = (
+                choices_of(result),
+                self._log.held_choices.get(self._plan.routers[call.key]),
+            )
+            if candidate is None or not torch.equal(reference, candidate):
+                differs = (
+                    reference.ne(candidate)
+                    if candidate is not None and reference.shape == candidate.shape
+                    else None
+                )
+                self.rerouted[call.key] = reference.numel() if differs is None else int(differs.sum())
         for pair in self._plan.outputs.get(call.key, ()):
             if pair.name not in self.outputs and not (self.rerouted and pair.routed):
-                for ours, held in zip(real_tensors(result)[:1], self._log.of(pair), strict=False):
-                    self.outputs[pair.name] = differences.compare(ours, held.get(), pair.maskable)
+                for reference, held in zip(real_tensors(result)[:1], self._log.of(pair), strict=False):
+                    self.outputs[pair.name] = differences.compare(reference, held.get(), pair.maskable)
         return result
 
 
@@ -123,24 +132,37 @@ class LocalLogger(Listener):
     def after(self, call: Call, result: Any) -> Any:
         result = follow_routing(self._plan, self._log, call, result)
         for pair in self._plan.outputs.get(call.key, ()):
-            ours, theirs = real_tensors(result), [held.get() for held in self._log.of(pair)]
-            if not ours or len(ours) != len(theirs) or not all(map(differences.comparable, ours, theirs)):
+            reference, candidate = real_tensors(result), [held.get() for held in self._log.of(pair)]
+            if (
+                not reference
+                or len(reference) != len(candidate)
+                or not all(map(differences.comparable, reference, candidate))
+            ):
                 continue
-            originals, ours = ours, [tensor.detach() for tensor in ours]
-            theirs = [
+            originals, reference = reference, [tensor.detach() for tensor in reference]
+            candidate = [
                 t if o.is_quantized else differences.laid_out_like(o, t)
-                for o, t in zip(ours, theirs, strict=True)
+                for o, t in zip(reference, candidate, strict=True)
             ]
             # Widened once, since a copy of a language model's logits is large.
-            values = [real_values(tensor) for tensor in ours]
-            sums = differences.compare(values[0], theirs[0], pair.maskable)
+            values = [real_values(tensor) for tensor in reference]
+            sums = differences.compare(values[0], candidate[0], pair.maskable)
             if pair.name not in self.outputs:
                 self.outputs[pair.name] = sums
-                self._probe.layer(pair, values, theirs, sums)
+                self._probe.layer(pair, values, candidate, sums)
             del values
-            if sums.error or sums.non_finite or sums.incomparable or len(ours) > 1 or ours[0].is_quantized:
+            if (
+                sums.error
+                or sums.non_finite
+                or sums.incomparable
+                or len(reference) > 1
+                or reference[0].is_quantized
+            ):
                 is_spare = self._plan.logged_outputs[pair.candidate.values[0].key] == 1
-                new = [_stand_in(o, t, pair.maskable, is_spare) for o, t in zip(ours, theirs, strict=True)]
+                new = [
+                    _stand_in(o, t, pair.maskable, is_spare)
+                    for o, t in zip(reference, candidate, strict=True)
+                ]
                 result = substitute(
                     call, result, list(map(_with_history_of, originals, new)), keep_history=True
                 )
@@ -183,22 +205,24 @@ def _with_history_of(original: Tensor, values: Tensor) -> Tensor:
     return joined
 
 
-def _stand_in(ours: Tensor, theirs: Tensor, maskable: bool, is_spare: bool) -> Tensor:
+def _stand_in(reference: Tensor, candidate: Tensor, maskable: bool, is_spare: bool) -> Tensor:
     """The candidate's values in the reference's type and layout; `is_spare` if the log can give them up."""
-    if ours.is_quantized:
-        if theirs.dtype == ours.dtype:
-            return theirs.reshape(ours.shape).clone()
-        values = differences.laid_out_like(ours, theirs).float()
-        return torch.quantize_per_tensor(values, ours.q_scale(), ours.q_zero_point(), ours.dtype)
+    if reference.is_quantized:
+        if candidate.dtype == reference.dtype:
+            return candidate.reshape(reference.shape).clone()
+        values = differences.laid_out_like(reference, candidate).float()
+        return torch.quantize_per_tensor(
+            values, reference.q_scale(), reference.q_zero_point(), reference.dtype
+        )
     if maskable:
-        theirs = torch.where(left_out(ours, theirs, maskable), ours, theirs)
+        candidate = torch.where(left_out(reference, candidate, maskable), reference, candidate)
     if (
         is_spare
-        and (theirs.dtype, theirs.stride()) == (ours.dtype, ours.stride())
-        and not theirs.is_inference()
+        and (candidate.dtype, candidate.stride()) == (reference.dtype, reference.stride())
+        and not candidate.is_inference()
     ):
-        return theirs
-    return torch.empty_like(ours).copy_(theirs)
+        return candidate
+    return torch.empty_like(reference).copy_(candidate)
 
 
 def miscounted(graph: Graph, path: Sequence[Key]) -> set[tuple[str, str]]:

@@ -30,9 +30,11 @@ class Plan:
                 if not operand.is_producers_output:
                     self.logged_inputs[operand.ops[1].key].add(operand.operands[1].position)
                     self.inputs[operand.ops[0].key].append((pair, number, operand))
-        ours, theirs = ([op.key for op in traced.graph.ops if op.routes] for traced in description.traces)
-        self.routers = dict(zip(ours, theirs, strict=False))
-        self.logged_routers = set(theirs)
+        in_reference, in_candidate = (
+            [op.key for op in traced.graph.ops if op.routes] for traced in description.traces
+        )
+        self.routers = dict(zip(in_reference, in_candidate, strict=False))
+        self.logged_routers = set(in_candidate)
 
     @property
     def subject(self) -> TorchModel:

@@ -85,6 +85,8 @@ class _ShadowKeeper(Probe):
     def __init__(self, names: Collection[str], kept: Kept) -> None:
         self._names, self._kept = names, kept
 
-    def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
+    def layer(
+        self, pair: Pair, reference: Sequence[Tensor], candidate: Sequence[Tensor], local: Sums
+    ) -> None:
         if pair.name in self._names:
-            self._kept[Slot(pair.name, "node_output", 0, 0)].append(_copy(ours[0]))
+            self._kept[Slot(pair.name, "node_output", 0, 0)].append(_copy(reference[0]))

@@ -143,9 +143,9 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
 
 
-def _is_absent_precision(name: str, ours: float | None, theirs: float | None) -> bool:
+def _is_absent_precision(name: str, reference: float | None, candidate: float | None) -> bool:
     """COCO's mean average precision and recall are -1 for a kind of object that the labels lack."""
-    return ours == theirs == -1 and not {"map", "mar"}.isdisjoint(name.lower().split("_"))
+    return reference == candidate == -1 and not {"map", "mar"}.isdisjoint(name.lower().split("_"))
 
 
 def _is_from_torchmetrics(metric: object) -> bool:

@@ -49,8 +49,11 @@ class Generator:
             self._progress("Generating", number, len(self._prompts))
             if (number, is_own) not in self._references:
                 self._references[number, is_own] = self._tokens(self._reference, prompt, is_own)
-            ours, theirs = self._references[number, is_own], self._tokens(candidate, prompt, is_own)
-            generations.append(self._generation(prompt, ours, theirs))
+            in_reference, in_candidate = (
+                self._references[number, is_own],
+                self._tokens(candidate, prompt, is_own),
+            )
+            generations.append(self._generation(prompt, in_reference, in_candidate))
         return generations
 
     def _tokens(self, runner: Runner, prompt: Prompt, is_own: bool) -> list[int]:
@@ -70,18 +73,21 @@ class Generator:
             raise ComparisonError(f"The {role} returns no logits of the shape [batch, positions, tokens].")
         return found.get(self._next_token or "logits", next(iter(found.values())))
 
-    def _generation(self, prompt: Prompt, ours: list[int], theirs: list[int]) -> Generation:
+    def _generation(self, prompt: Prompt, reference: list[int], candidate: list[int]) -> Generation:
         end = prompt.tokens[-CONTEXT_TOKENS:]
         generation = Generation(
             batch=prompt.batch,
             index=prompt.index,
-            reference_tokens=ours,
-            candidate_tokens=theirs,
+            reference_tokens=reference,
+            candidate_tokens=candidate,
             prompt_tokens=end,
             prompt_text=self._text.of(end),
         )
         before = [] if prompt.has_decoder else end
-        texts = [self._text.of(each, before) for each in (ours, theirs, ours[: generation.shared_tokens])]
+        texts = [
+            self._text.of(each, before)
+            for each in (reference, candidate, reference[: generation.shared_tokens])
+        ]
         if None in texts:
             return generation
         # A character may be split over the last shared token and the next.
@@ -92,8 +98,8 @@ class Generator:
 
 def _has_generate(runner: Runner) -> bool:
     """A compiled model's `generate` would run the model inside it, uncompiled."""
-    is_theirs = any(cls.__name__ == "GenerationMixin" for cls in type(runner.model).__mro__)
-    return is_theirs and not runner.keeps_state and not runner.taps_change_results
+    is_transformers = any(cls.__name__ == "GenerationMixin" for cls in type(runner.model).__mro__)
+    return is_transformers and not runner.keeps_state and not runner.taps_change_results
 
 
 def _by_generate(runner: Runner, prompt: Prompt, count: int) -> list[int]:

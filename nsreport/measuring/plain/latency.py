@@ -41,7 +41,9 @@ def time_calls(
 
 def summarize(reference: Sequence[float], candidate: Sequence[float], samples: int) -> Latency:
     """From each round's seconds."""
-    ratios = sorted(theirs / ours for ours, theirs in zip(reference, candidate, strict=True))
+    ratios = sorted(
+        of_candidate / of_reference for of_reference, of_candidate in zip(reference, candidate, strict=True)
+    )
     count, trimmed = len(ratios), 0
     while sum(math.comb(count, below) for below in range(trimmed + 2)) <= 0.025 * 2**count:
         trimmed += 1

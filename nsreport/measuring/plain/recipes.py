@@ -26,10 +26,12 @@ class RecipeMeter:
         self._inventory = Inventory(loop.rules, runner)
         self._layers_weighed = self._candidates_layers()
         first = loop.batches[0]
-        theirs = runner.start(first)
-        ours = self._weigh(first, 0)
-        ours = reference.run_plain(first, 0) if ours is None else ours
-        self._outputs = OutputMeter(reference, (ours, theirs), loop.batches, loop.options, decoder=runner)
+        in_candidate = runner.start(first)
+        in_reference = self._weigh(first, 0)
+        in_reference = reference.run_plain(first, 0) if in_reference is None else in_reference
+        self._outputs = OutputMeter(
+            reference, (in_reference, in_candidate), loop.batches, loop.options, decoder=runner
+        )
         self._outputs.token_text = candidate.outputs.token_text
 
     def add(self, reference_result: Any, batch: Batch, index: int) -> None:

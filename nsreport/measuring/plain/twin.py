@@ -16,20 +16,20 @@ class TwinMeter:
         self._gaps: defaultdict[str, Sums] = defaultdict(Sums)
 
     def add_gaps(self, twin: Sequence[OutputPair], shipped: Sequence[OutputPair]) -> None:
-        theirs = {pair.name: pair for pair in shipped}
+        plain = {pair.name: pair for pair in shipped}
         for pair in twin:
-            if pair.reading.role != "labels" and pair.name in theirs:
-                self._gaps[pair.name] = add(self._gaps[pair.name], _gap(pair, theirs[pair.name]))
+            if pair.reading.role != "labels" and pair.name in plain:
+                self._gaps[pair.name] = add(self._gaps[pair.name], _gap(pair, plain[pair.name]))
 
     def measured(self) -> MeasuredTwin:
         return MeasuredTwin(outputs=self.outputs.outputs(), gaps=dict(self._gaps))
 
 
 def _gap(twin: OutputPair, shipped: OutputPair) -> Sums:
-    ours, theirs = twin.candidate.values, shipped.candidate.values
-    if ours.shape != theirs.shape:
+    watched, plain = twin.candidate.values, shipped.candidate.values
+    if watched.shape != plain.shape:
         return INCOMPARABLE
     if twin.kept is not None and twin.is_alike:
-        kept = twin.kept.expand_as(ours)
-        ours, theirs = ours[kept], theirs[kept]
-    return compare(ours, theirs, maskable=twin.reading.role == "logits")
+        kept = twin.kept.expand_as(watched)
+        watched, plain = watched[kept], plain[kept]
+    return compare(watched, plain, maskable=twin.reading.role == "logits")

@@ -24,13 +24,15 @@ _NEIGHBOURS = 32
 
 
 def compare_weights(
-    name: str, ours: StoredWeight, theirs: StoredWeight
+    name: str, reference: StoredWeight, candidate: StoredWeight
 ) -> tuple[Weight, Quantization | None]:
-    same = Weight(name=name, sqnr_db=IDENTICAL_DB, worst_channel_sqnr_db=IDENTICAL_DB, shape=list(ours.shape))
-    if is_same_weight(ours, theirs):
-        return same, _describe(theirs, None)
-    sums = _WeightSums(WeightRows(ours), WeightRows(theirs))
-    setting = _describe(theirs, sums.level_range)
+    same = Weight(
+        name=name, sqnr_db=IDENTICAL_DB, worst_channel_sqnr_db=IDENTICAL_DB, shape=list(reference.shape)
+    )
+    if is_same_weight(reference, candidate):
+        return same, _describe(candidate, None)
+    sums = _WeightSums(WeightRows(reference), WeightRows(candidate))
+    setting = _describe(candidate, sums.level_range)
     signal, error = sum(sums.signals), sum(sums.errors)
     if not math.isfinite(signal + error):
         return same.replace(sqnr_db=None, worst_channel_sqnr_db=None), setting
@@ -40,7 +42,7 @@ def compare_weights(
     extra: dict[str, object] = {}
     if sums.is_unrelated:
         extra["beyond_rounding"] = 1.0
-    elif not (theirs.coding and theirs.coding.is_narrow) and sums.lies_on_a_grid():
+    elif not (candidate.coding and candidate.coding.is_narrow) and sums.lies_on_a_grid():
         setting = Quantization(dtype=UNKNOWN, granularity="unknown")
     else:
         extra |= {name: round(energy / error, 4) for name, energy in sums.over_a_step().items()}
@@ -64,26 +66,26 @@ def _worst_of_each_run(signals: list[float], errors: list[float]) -> list[float]
     return [sqnr_db(signals[channel], errors[channel]) for channel in worst]
 
 
-def is_same_weight(ours: StoredWeight, theirs: StoredWeight) -> bool:
+def is_same_weight(reference: StoredWeight, candidate: StoredWeight) -> bool:
     """Told from the stored tensors, with no copy, and for one tensor without reading it."""
-    if not ours.is_plain or not theirs.is_plain or ours.layout != theirs.layout:
+    if not reference.is_plain or not candidate.is_plain or reference.layout != candidate.layout:
         return False
-    left, right = ours.tensor, theirs.tensor
+    left, right = reference.tensor, candidate.tensor
     if (left.dtype, left.shape) != (right.dtype, right.shape):
         return False
     return (left.data_ptr(), left.stride()) == (right.data_ptr(), right.stride()) or torch.equal(left, right)
 
 
 class _WeightSums:
-    def __init__(self, ours: WeightRows, theirs: WeightRows) -> None:
-        self._ours, self._theirs = ours, theirs
+    def __init__(self, reference: WeightRows, candidate: WeightRows) -> None:
+        self._reference, self._candidate = reference, candidate
         self.signals: list[float] = []
         self.errors: list[float] = []
         self.level_range: tuple[float, float] | None = None
         self._candidate_energy = 0.0
         self._has_steps = True
         self._over_a_step: list[slice] = []
-        for rows in ours.chunks():
+        for rows in reference.chunks():
             self._add(rows)
 
     def _add(self, rows: slice) -> None:
@@ -91,7 +93,7 @@ class _WeightSums:
         self.signals += _row_energies(reference)
         self.errors += _row_energies(error)
         self._candidate_energy += sum(_row_energies(candidate))
-        if (levels := _levels(self._theirs.weight, stored, rows)) is not None:
+        if (levels := _levels(self._candidate, stored, rows)) is not None:
             ends = [*map(float, levels.aminmax()), *(self.level_range or ())]
             self.level_range = min(ends), max(ends)
         if step is None:
@@ -101,13 +103,15 @@ class _WeightSums:
 
     def _read(self, rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
         """The candidate as it is stored, both as they are applied, the error's size, and the step."""
-        sides = self._ours, self._theirs
+        sides = self._reference, self._candidate
         stored = [side.stored(rows) for side in sides]
         reference, candidate = (
             side.with_factors(each, rows) for side, each in zip(sides, stored, strict=True)
         )
-        ours, theirs = (_step(side, each, rows) for side, each in zip(sides, stored, strict=True))
-        step = None if ours is None or theirs is None else ours + theirs
+        in_reference, in_candidate = (
+            _step(side, each, rows) for side, each in zip(sides, stored, strict=True)
+        )
+        step = None if in_reference is None or in_candidate is None else in_reference + in_candidate
         return stored[1], reference, candidate, (candidate - reference).abs_(), step
 
     @property
@@ -128,7 +132,7 @@ class _WeightSums:
             stored, reference, candidate, error, step = self._read(rows)
             assert step is not None
             energy += sum(_row_energies(error.masked_fill_(error <= step, 0)))
-            levels = _levels(self._theirs.weight, stored, rows)
+            levels = _levels(self._candidate, stored, rows)
             if levels is not None and self.level_range:
                 low, high = self.level_range
                 slack = (high - low) / 1000
@@ -140,15 +144,17 @@ class _WeightSums:
     def lies_on_a_grid(self) -> bool:
         """Whether float weights were rounded before they were stored, which makes neighbours repeat."""
         rows = slice(0, None, len(self.signals) // _SHOWN_CHANNELS + 1)
-        ours, theirs = (_chance_of_a_repeat(side.stored(rows)) for side in (self._ours, self._theirs))
-        return theirs > max(_ON_A_GRID, 3 * ours)
+        reference, candidate = (
+            _chance_of_a_repeat(side.stored(rows)) for side in (self._reference, self._candidate)
+        )
+        return candidate > max(_ON_A_GRID, 3 * reference)
 
     def per_channel_alternative(self, bits: int) -> dict[str, object]:
         peaks, errors = [], []
-        for rows in self._ours.chunks():
-            reference = self._ours.applied(rows)
+        for rows in self._reference.chunks():
+            reference = self._reference.applied(rows)
             # The quantizer gets the weight as it is stored, with any factor that was moved into it.
-            factor = self._theirs.with_factors(torch.ones(1, 1), rows)
+            factor = self._candidate.with_factors(torch.ones(1, 1), rows)
             stored = (reference / factor).nan_to_num_(0, 0, 0)
             peaks.append(_peaks(stored))
             scales = (peaks[-1] / (2 ** max(bits - 1, 1) - 1)).clamp_min(torch.finfo(torch.float32).tiny)
@@ -206,11 +212,13 @@ def _step(side: WeightRows, stored: Tensor, rows: slice) -> Tensor | None:
     return side.with_factors(step, rows).abs()
 
 
-def _levels(weight: StoredWeight, stored: Tensor, rows: slice) -> Tensor | None:
+def _levels(side: WeightRows, stored: Tensor, rows: slice) -> Tensor | None:
     """The stored integers; for other codes, the values without their scale."""
-    coding = weight.coding
+    weight, coding = side.weight, side.weight.coding
     if coding is None or coding.scale is None:
         return None
+    if (integers := side.integers(rows)) is not None:
+        return integers
     levels = (stored / weight.per_element(coding.scale, rows)).nan_to_num_(0, 0, 0)
     if coding.zero_point is not None:
         levels += weight.per_element(coding.zero_point, rows).nan_to_num(0, 0, 0)

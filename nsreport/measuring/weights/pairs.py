@@ -47,21 +47,23 @@ def weights_of(chain: Chain, traced: Trace) -> list[StoredWeight]:
 
 
 def pair_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> WeightPairs:
-    ours, theirs = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
-    theirs, stored_bytes = candidate.applied_weights(pair, ours, theirs)
-    ours = _split_to_fit(ours, theirs)
-    if theirs and (factors := traces[1].rescaled.get(pair.candidate.ops[0].index)):
-        theirs = [_rescaled(theirs[0], *factors), *theirs[1:]]
+    in_reference, in_candidate = weights_of(pair.reference, traces[0]), weights_of(pair.candidate, traces[1])
+    in_candidate, stored_bytes = candidate.applied_weights(pair, in_reference, in_candidate)
+    in_reference = _split_to_fit(in_reference, in_candidate)
+    if in_candidate and (factors := traces[1].rescaled.get(pair.candidate.ops[0].index)):
+        in_candidate = [_rescaled(in_candidate[0], *factors), *in_candidate[1:]]
     return WeightPairs(
-        _folded(ours, pair.reference, traces[0]), _folded(theirs, pair.candidate, traces[1]), stored_bytes
+        _folded(in_reference, pair.reference, traces[0]),
+        _folded(in_candidate, pair.candidate, traces[1]),
+        stored_bytes,
     )
 
 
 def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed:
     weights = pair_weights(pair, traces, candidate)
     compared = [
-        compare_weights(ours.name or f"{pair.name}.weight{number or ''}", ours, theirs)
-        for number, (ours, theirs) in enumerate(weights.matched)
+        compare_weights(in_reference.name or f"{pair.name}.weight{number or ''}", in_reference, in_candidate)
+        for number, (in_reference, in_candidate) in enumerate(weights.matched)
     ]
     setting = next((setting for _, setting in compared if setting), None)
     figures = [
@@ -73,17 +75,24 @@ def weigh(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> Weighed
 def paired_weights(pair: Pair, traces: tuple[Trace, Trace], candidate: Runner) -> list[list[Tensor]]:
     """Both sides' real values, as they are compared, in the shape of the reference's."""
     return [
-        [ours.as_stored(weight.values()).clone() for weight in (ours, theirs)]
-        for ours, theirs in pair_weights(pair, traces, candidate).matched
+        [in_reference.as_stored(weight.values()).clone() for weight in (in_reference, in_candidate)]
+        for in_reference, in_candidate in pair_weights(pair, traces, candidate).matched
     ]
 
 
-def _split_to_fit(ours: list[StoredWeight], theirs: list[StoredWeight]) -> list[StoredWeight]:
+def _split_to_fit(reference: list[StoredWeight], candidate: list[StoredWeight]) -> list[StoredWeight]:
     """Attention keeps query, key and value in one matrix, and its quantized form in three."""
-    if len(theirs) != len(ours) + 2 or not ours or ours[0].count != sum(w.count for w in theirs[:3]):
-        return ours
-    parts = zip("qkv", ours[0].tensor.chunk(3), strict=True)
-    return [*(replace(ours[0], name=f"{ours[0].name}.{n}", tensor=part) for n, part in parts), *ours[1:]]
+    if (
+        len(candidate) != len(reference) + 2
+        or not reference
+        or reference[0].count != sum(w.count for w in candidate[:3])
+    ):
+        return reference
+    parts = zip("qkv", reference[0].tensor.chunk(3), strict=True)
+    return [
+        *(replace(reference[0], name=f"{reference[0].name}.{n}", tensor=part) for n, part in parts),
+        *reference[1:],
+    ]
 
 
 def _rescaled(weight: StoredWeight, outputs: Tensor | None, columns: Tensor | None) -> StoredWeight:

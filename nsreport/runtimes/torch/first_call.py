@@ -108,10 +108,10 @@ def first_difference(left: Any, right: Any) -> tuple[str, str] | None:
     """The first output on which two calls of one model disagree, and by how much."""
     pairs = list(zip(named_tensors(left), named_tensors(right), strict=False))
     # Rounding may flip a label, so labels speak only where there are no scores.
-    for (name, ours), (_, theirs) in [pair for pair in pairs if is_real(pair[0][1])] or pairs:
-        if type_of(ours).shape != type_of(theirs).shape:
-            return name, f"{type_of(ours)} and {type_of(theirs)}"
-        figure = figure_db(compare(ours, theirs))
+    for (name, first), (_, second) in [pair for pair in pairs if is_real(pair[0][1])] or pairs:
+        if type_of(first).shape != type_of(second).shape:
+            return name, f"{type_of(first)} and {type_of(second)}"
+        figure = figure_db(compare(first, second))
         if figure is not None and figure < SAME_RESULT_DB:
             return name, f"{figure:.1f} dB"
     return None

@@ -89,11 +89,11 @@ class TorchRunner(CallableRunner):
         if reconciled != hidden:
             self._reference_opaque, self.opaque = reconciled
             traces = self._trace_both(reference, batch, index, reconciled)
-        ours, theirs = (traced.graph for traced in traces)
-        matching = match(ours, theirs, patterns, rules, _idle_modules(subjects[0], traces[0]))
+        in_reference, in_candidate = (traced.graph for traced in traces)
+        matching = match(in_reference, in_candidate, patterns, rules, _idle_modules(subjects[0], traces[0]))
         if why := why_nothing_pairs(matching):
             raise NoLayers(why)
-        self._path = theirs.path
+        self._path = in_candidate.path
         flow = flow_of(self.subject, traces[1], matching)
         self.notes |= {
             each.note.format(role=self.role): None for each in READERS if each.note and each.flow == flow

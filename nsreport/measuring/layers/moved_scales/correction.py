@@ -84,25 +84,27 @@ class MovedScales:
     def _corrected(self, description: Description, factors: Factors) -> Description:
         if not factors.rows and not factors.inputs:
             return description
-        ours, theirs = description.traces
-        rescaled = dict(theirs.rescaled)
+        reference, candidate = description.traces
+        rescaled = dict(candidate.rescaled)
         for pair in (pair for pair in {*factors.rows, *factors.inputs} if pair.candidate.ops):
             index = pair.candidate.ops[0].index
             rows, columns = rescaled.get(index, (None, None))
             if pair in factors.inputs:
-                weight = ours.weights[pair.base.index][0]
+                weight = reference.weights[pair.base.index][0]
                 by_weight = per_weight(factors.inputs[pair], weight, inputs_and_groups(pair, weight)[1])
                 columns = by_weight if columns is None else columns * by_weight
             rescaled[index] = 1 / factors.rows[pair] if pair in factors.rows else rows, columns
         pairs = tuple(self._corrected_pair(pair, factors) for pair in description.matching.pairs)
-        traces = ours, replace(_with_constants_corrected(theirs, factors), rescaled=rescaled)
+        traces = reference, replace(_with_constants_corrected(candidate, factors), rescaled=rescaled)
         return replace(description, traces=traces, matching=replace(description.matching, pairs=pairs))
 
     def _corrected_pair(self, pair: Pair, factors: Factors) -> Pair:
         for each in pair.inputs:
-            (ours, theirs), key = each.operands, (each.ops[1].key, each.operands[1].position)
-            if (factor := factors.operands.get((each.ops[0].key, ours.position))) is not None:
-                self._inputs[key] = self._inputs.get(key, 1) * _reshaped(factor, ours.type, theirs.type)
+            (reference, candidate), key = each.operands, (each.ops[1].key, each.operands[1].position)
+            if (factor := factors.operands.get((each.ops[0].key, reference.position))) is not None:
+                self._inputs[key] = self._inputs.get(key, 1) * _reshaped(
+                    factor, reference.type, candidate.type
+                )
         input_grid, chain = pair.input_grid, pair.candidate
         if input_grid and pair.grid_operand:
             factor = factors.operands.get((pair.grid_operand[0].key, pair.grid_operand[1].position))
@@ -182,11 +184,11 @@ def _read_by(pair: Pair, follower: ChannelFollower) -> Tensor | None:
     return follower.merged[numbers.flatten()].expand(operand.type.shape[axis]) if is_by_channel else None
 
 
-def _reshaped(factor: Tensor, ours: TensorType, theirs: TensorType) -> Tensor:
+def _reshaped(factor: Tensor, reference: TensorType, candidate: TensorType) -> Tensor:
     """For a candidate whose batch and positions may be one axis."""
-    if ours.shape == theirs.shape:
+    if reference.shape == candidate.shape:
         return factor
-    return compacted(factor.expand(ours.shape).reshape(theirs.shape))
+    return compacted(factor.expand(reference.shape).reshape(candidate.shape))
 
 
 def _scaled(grid: Grid, factor: Tensor) -> Grid:

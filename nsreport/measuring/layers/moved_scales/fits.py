@@ -16,16 +16,16 @@ class Fit:
     """Least squares on some rows. A factor that is not given is fitted."""
 
     def __init__(
-        self, ours: StoredWeight, theirs: StoredWeight, inputs: int, groups: int, most_rows: int
+        self, reference: StoredWeight, candidate: StoredWeight, inputs: int, groups: int, most_rows: int
     ) -> None:
         """`inputs` is the number of the layer's input channels."""
-        self._weights, self._groups = (ours, theirs), groups
-        rows = slice(0, None, -(-ours.matrix_shape[0] // most_rows) if groups == 1 else 1)
+        self._weights, self._groups = (reference, candidate), groups
+        rows = slice(0, None, -(-reference.matrix_shape[0] // most_rows) if groups == 1 else 1)
         left, right = (WeightRows(weight).applied(rows).double() for weight in self._weights)
         self._count = left.numel()
         shape = groups, len(left) // groups, inputs // groups, -1
         # Each is [group, row, input], summed over a convolution's kernel.
-        self._products, self._ours, self._theirs = (
+        self._products, self._reference, self._candidate = (
             (a * b).nan_to_num_(0, 0, 0).reshape(shape).sum(-1)
             for a, b in ((left, right), (left, left), (right, right))
         )
@@ -39,26 +39,26 @@ class Fit:
     def keep_inputs(self, kept: Tensor) -> None:
         """Leaves the others out of all later errors."""
         kept = self._by_group(kept)
-        self._products, self._ours, self._theirs = (
-            x * kept for x in (self._products, self._ours, self._theirs)
+        self._products, self._reference, self._candidate = (
+            x * kept for x in (self._products, self._reference, self._candidate)
         )
 
     def fitted_rows(self, columns: Tensor) -> Tensor:
         columns = self._by_group(columns)
-        return _ratio((self._products * columns).sum(2, True), (self._ours * columns**2).sum(2, True))
+        return _ratio((self._products * columns).sum(2, True), (self._reference * columns**2).sum(2, True))
 
     def fitted_columns(self, rows: Tensor | float = 1.0) -> Tensor:
-        return _ratio((self._products * rows).sum(1), (self._ours * rows**2).sum(1)).flatten()
+        return _ratio((self._products * rows).sum(1), (self._reference * rows**2).sum(1)).flatten()
 
     def error(self, columns: Tensor, rows: Tensor | float | None = None) -> float:
         factors = self._by_group(columns) * (self.fitted_rows(columns) if rows is None else rows)
-        error = (self._theirs - 2 * factors * self._products + factors**2 * self._ours).sum()
-        return max(float(error), _ROUNDING * float(self._theirs.sum()))
+        error = (self._candidate - 2 * factors * self._products + factors**2 * self._reference).sum()
+        return max(float(error), _ROUNDING * float(self._candidate.sum()))
 
     @property
     def is_related(self) -> bool:
         """Whether any factors make it the reference's weight."""
-        return self.error(self.columns) < float(self._theirs.sum()) / 2
+        return self.error(self.columns) < float(self._candidate.sum()) / 2
 
     def is_as_good_as_any(self, error: float) -> bool:
         _, rows, inputs = self._products.shape
@@ -67,15 +67,15 @@ class Fit:
 
     def is_better(self, error: float, than: float) -> bool:
         """By more than chance: four standard deviations of one weight's rounding."""
-        return than - error > max(16 * error / self._count, _ROUNDING * float(self._theirs.sum()))
+        return than - error > max(16 * error / self._count, _ROUNDING * float(self._candidate.sum()))
 
     def all_rows(self, columns: Tensor) -> Tensor:
         """The factor of every row, given those of the inputs."""
-        ours, theirs = (WeightRows(weight) for weight in self._weights)
-        by_element, found = per_weight(columns.float(), ours.weight, self._groups), []
-        for rows in ours.chunks():
-            left = ours.applied(rows) * (by_element[rows] if len(by_element) > 1 else by_element)
-            found.append(_ratio((left * theirs.applied(rows)).sum(1), left.square().sum(1)))
+        reference, candidate = (WeightRows(weight) for weight in self._weights)
+        by_element, found = per_weight(columns.float(), reference.weight, self._groups), []
+        for rows in reference.chunks():
+            left = reference.applied(rows) * (by_element[rows] if len(by_element) > 1 else by_element)
+            found.append(_ratio((left * candidate.applied(rows)).sum(1), left.square().sum(1)))
         return torch.cat(found).double()
 
     def _by_group(self, columns: Tensor) -> Tensor:

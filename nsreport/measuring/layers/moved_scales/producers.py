@@ -95,15 +95,15 @@ def as_producer(pair: Pair, matrices: Matrices) -> Producer | None:
 
 def _gain_ratio(pair: Pair, matrices: Matrices) -> Tensor | None:
     if pair.kind in kinds.NORMS - {"prelu"} and (weights := matrices.weights(pair)):
-        ours, theirs = (weight.values().flatten() for weight in weights)
+        reference, candidate = (weight.values().flatten() for weight in weights)
     elif pair.kind in ("mul", "div") and pair.candidate.ops:
         gains = map(_constant_gain, (pair.reference, pair.candidate), matrices.traces)
-        ours, theirs = gains  # type: ignore[assignment]
-        if ours is None or theirs is None or len({len(ours), len(theirs)} - {1}) > 1:
+        reference, candidate = gains  # type: ignore[assignment]
+        if reference is None or candidate is None or len({len(reference), len(candidate)} - {1}) > 1:
             return None
     else:
         return None
-    return usable(theirs.double() / ours.double())
+    return usable(candidate.double() / reference.double())
 
 
 def _constant_gain(chain: Chain, traced: Trace) -> Tensor | None:

@@ -44,20 +44,20 @@ class Vote:
         proposal = table.index_put((numbers,), proposed)
         decided, fallback = None, None
         for pair, read in self._readers.items():
-            is_ours = torch.isin(read, numbers)
-            fit = self._matrices.fit(pair) if is_ours.any() else None
+            is_read = torch.isin(read, numbers)
+            fit = self._matrices.fit(pair) if is_read.any() else None
             if fit is None:
                 continue
-            fit.keep_inputs(is_ours)
+            fit.keep_inputs(is_read)
             if not fit.is_related:
                 continue
             if self._undoes(pair, fit, proposal):
                 decided = (table if decided is None else decided).index_put(
-                    (read[is_ours],), proposal[read[is_ours]]
+                    (read[is_read],), proposal[read[is_read]]
                 )
             elif fallback is None and fit.error(fit.columns) < fit.error(fit.ones) / 2:
-                expected = _expected(fit, proposal[read], is_ours)
-                fallback = table.index_put((read[is_ours],), expected[is_ours])
+                expected = _expected(fit, proposal[read], is_read)
+                fallback = table.index_put((read[is_read],), expected[is_read])
         # If the readers expect another factor than the one that is given, the producer is the odd one.
         return fallback if decided is None else decided
 
@@ -85,11 +85,11 @@ class Vote:
         return pair in self._proposers and self._decide(self._proposers[pair], proposal) is not None
 
 
-def _expected(fit: Fit, proposed: Tensor, is_ours: Tensor) -> Tensor:
+def _expected(fit: Fit, proposed: Tensor, is_read: Tensor) -> Tensor:
     """The factors that a reader's weights undo."""
     columns = fit.fitted_columns()
     if fit.is_as_good_as_any(fit.error(columns, 1)):
         return usable(1 / columns)
     # Its rows have factors too, which leaves a common one open.
     expected = usable(1 / fit.columns)
-    return expected * (proposed / expected)[is_ours].median()
+    return expected * (proposed / expected)[is_read].median()

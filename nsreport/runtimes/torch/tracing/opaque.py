@@ -46,13 +46,13 @@ def reconcile(subjects: tuple[TorchModel, TorchModel], graphs: tuple[Graph, Grap
     A custom int8 linear that scales its result afterwards has no inner op equal to the float linear.
     """
     reference, candidate = subjects
-    ours, theirs = (_ops_below(graph) for graph in graphs)
+    in_reference, in_candidate = (_ops_below(graph) for graph in graphs)
     scopes = ScopeMatcher(*([op for op in graph.ops if op.computes] for graph in graphs))
     left, right = dict(opaque[0]), dict(opaque[1])
     for path, module in reference.modules.items():
         other_path = scopes.candidate_path(path)
         other = candidate.modules.get(other_path)
-        inner, other_inner = ours.get(path), theirs.get(other_path)
+        inner, other_inner = in_reference.get(path), in_candidate.get(other_path)
         if other is None or not inner or not other_inner or type(other) is nn.Module:
             continue
         is_whole = any(
@@ -87,9 +87,9 @@ def _is_replaced(module: nn.Module, other: nn.Module, inner: list[Op], other_inn
         return False
     if not modules.is_leaf(module) or (_is_known(module) and _is_known(other)):
         return False
-    ours, theirs = ([kind for op in ops for kind in op.kinds] for ops in (inner, other_inner))
-    is_fused = len(other_inner) == 1 and theirs[: len(ours)] == ours
-    return ours != theirs and not is_fused and not _is_scripted(module, other)
+    reference, candidate = ([kind for op in ops for kind in op.kinds] for ops in (inner, other_inner))
+    is_fused = len(other_inner) == 1 and candidate[: len(reference)] == reference
+    return reference != candidate and not is_fused and not _is_scripted(module, other)
 
 
 def _ops_below(graph: Graph) -> dict[str, list[Op]]:
