@@ -150,3 +150,16 @@ def test_lost_words_are_marked_on_the_wer_and_not_again_as_accuracy():
 def test_the_pages_heading_keeps_the_capitals_of_a_metric():
     assert '"sentence">mAP fell' in render_html(CASES["detection"])
     assert '"sentence">Top-1 agreement fell' in render_html(CASES["classes"])
+
+
+def test_a_slow_decay_is_headed_by_the_loss_since_the_anchor_and_not_by_this_change():
+    figure = s.Figure(kind="sqnr", name="logits", value=24, before=28, change=4, limit=3)
+    reason = breach("drifted", figure, against="anchor").replace(backend="x86")
+    report = s.Report(verdict="fail", runs=[reports.steady_run()], reasons=[reason], options=OPTIONS)
+    first, *rest = render_comment(report).partition("<details>")[0].splitlines()
+    assert first == "### ❌ Fail: since the anchor, SQNR of `logits` fell by 4.0 dB, from 28.0 dB to 24.0 dB"
+    assert "| Figure | Reference | Anchor | Base | Head | Change | Limit |" in rest
+    assert (
+        "| Since the anchor, SQNR of `logits` |  | 28.0 dB |  | 24.0 dB | −4.0 dB | at most 3 dB worse ❌ |"
+        in rest
+    )

@@ -31,6 +31,8 @@ class Line:
     verdict: Verdict = "pass"
     shortfall: str = ""
     """What a headline adds to the clause, where that does not show which limit is broken."""
+    is_since_anchor: bool = False
+    """`before` is the anchor's, and not the previous model's."""
     digits: int = 1
     """Decimals. A figure that is written by its significant digits has two or three more."""
 

@@ -51,10 +51,7 @@ def agreement(current: Measurement, limits: Limits) -> Iterator[Reason]:
         if limits.min_agreement is not None:
             yield from [breach("below-minimum", figure)] if found < least else []
         elif _is_surely_under_the_floor(output, found) or (output.reading.role == "text" and found < least):
-            remedy = (
-                "The floor is halfway from a constant answer's agreement with the reference to all. "
-                "`--min-agreement` lowers it."
-            )
+            remedy = "A model under this floor counts as ruined. To allow it, set `--min-agreement` lower."
             is_guess = output.is_labels and output.reading.guessed
             if is_guess and (figure_db(output.sums.raw) or 0) > _NEAR_DB:
                 remedy = f"If they are quantities, declare `--read {output.name}=values`, and else `labels`."

@@ -32,32 +32,33 @@ _OPTIONS: dict[str, tuple[str, str]] = {
 }
 
 
-def is_in_table(reason: Reason, run: Run) -> bool:
-    return reason.figure is not None and reason.backend in (None, run.backend) and reason.against != "anchor"
-
-
 def figure_lines(report: Report, run: Run) -> list[Line]:
     """The task's own come first. A figure that breaks a limit is always among them."""
     lines = {(k.kind, k.of): _with_limits(k, report, run) for k in _measured(run)}
+    drifts: list[Line] = []
     for reason in reversed(report.reasons):
-        if is_in_table(reason, run) and (found := reason.figure):
-            key: tuple[str, tuple[str, str]] = (found.kind, (found.name, found.part))
-            if found.kind == "accuracy" or (
-                found.kind == "metric" and run.current and not run.current.metrics
-            ):
-                # The accuracy of words is shown as their WER.
-                key = next((each for each in lines if each[0] in ("accuracy", "task")), key)
+        if (found := reason.figure) is None or reason.backend not in (None, run.backend):
+            continue
+        key: tuple[str, tuple[str, str]] = (found.kind, (found.name, found.part))
+        if found.kind == "accuracy" or (found.kind == "metric" and run.current and not run.current.metrics):
+            # The accuracy of words is shown as their WER.
+            key = next((each for each in lines if each[0] in ("accuracy", "task")), key)
+        if reason.against == "anchor":
+            line = _breached(None, found, reason)
+            drifts.insert(0, replace(line, label=f"since the anchor, {line.label}", is_since_anchor=True))
+        else:
             lines[key] = _breached(lines.get(key), found, reason)
-    return list(lines.values())
+    return [*lines.values(), *drifts]
 
 
 def figure_table(lines: list[Line]) -> list[Section]:
-    rows = [
-        [k.title, k.written(k.reference), k.was, k.now, k.change, ", ".join(k.limits) + _MARKS[k.verdict]]
-        for k in lines
-    ]
-    own = "Head" if any(line.was for line in lines) else "Candidate"
-    return table("Figures", ["Figure", *map(figure, ("Reference", "Base", own, "Change")), "Limit"], rows)
+    rows = []
+    for k in lines:
+        earlier = [k.was, ""] if k.is_since_anchor else ["", k.was]
+        limit = ", ".join(k.limits) + _MARKS[k.verdict]
+        rows.append([k.title, k.written(k.reference), *earlier, k.now, k.change, limit])
+    titles = ("Reference", "Anchor", "Base", "Head" if any(k.was for k in lines) else "Candidate", "Change")
+    return table("Figures", ["Figure", *map(figure, titles), "Limit"], rows)
 
 
 def in_one_line(lines: list[Line]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nsreport.judging.figures.line import Line
-from nsreport.rendering.sections.figures import figure_lines, is_in_table
+from nsreport.rendering.sections.figures import figure_lines
 from nsreport.rendering.sections.leading import worst_first
 from nsreport.report.schema import WORST_FIRST, Reason, ReasonCode, Report, Run, Verdict
 from nsreport.wording import capitalised, listed, name
@@ -74,7 +74,7 @@ def headline(report: Report) -> Headline:
     runs = worst_first(report)
     deciding = [each for each in report.reasons if each.verdict == report.verdict]
     # A broken limit is told by its figure, and any other reason by its tag.
-    told = {k.code for k in deciding if runs and is_in_table(k, runs[0])}
+    told = {k.code for k in deciding if k.figure and runs and k.backend in (None, runs[0].backend)}
     told |= {each.code for each in deciding if each.code == "non-finite"}
     told -= {"accepted", "reference-changed", "left-out"}
     others, figures = tags(each for each in report.reasons if each.code not in told), list[Line]()
@@ -99,6 +99,8 @@ def _leading(lines: list[Line], is_by_sqnr: bool) -> list[Line]:
     if not quality:
         return []
     first = min(quality, key=lambda k: (WORST_FIRST.index(k.verdict), is_by_sqnr and k.kind != "sqnr"))
+    if first.is_since_anchor:
+        return [first]
     if first.kind == "agreement" and first.verdict != "pass" and first.was and not first.of[1]:
         # Users know lost answers by their task's own figure, which comes first.
         first = quality[0] if quality[0].kind == "task" and quality[0].was != quality[0].now else first

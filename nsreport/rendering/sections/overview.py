@@ -20,7 +20,7 @@ _LONGEST_CULPRIT = 60
 
 def breaches(report: Report) -> list[str]:
     """The figures that are past a limit, in full sentences."""
-    found = (each for each in report.reasons if each.figure and each.against != "anchor")
+    found = (each for each in report.reasons if each.figure)
     return list(dict.fromkeys(_on(report, reason.backend) + reason.text for reason in found))
 
 
@@ -32,7 +32,7 @@ def reasons(report: Report) -> list[str]:
     fails_anyway = any(k.verdict == "fail" and k.code != "below-floor" for k in report.reasons)
     lines = []
     for reason in report.reasons:
-        if reason.figure is None or reason.against == "anchor":
+        if reason.figure is None:
             is_quote = reason.code == "not-measured" and reason.text.startswith(starts)
             lines += [] if is_quote else [_on(report, reason.backend) + reason.text]
         elif reason.remedy and not (reason.code == "below-floor" and fails_anyway):
@@ -84,7 +84,7 @@ def backends(report: Report) -> list[Section]:
 
 def summary_cells(report: Report, run: Run | None) -> list[Cell]:
     """One run in a row of `SUMMARY_COLUMNS`."""
-    lines = figure_lines(report, run) if run else []
+    lines = [k for k in figure_lines(report, run) if not k.is_since_anchor] if run else []
     worst = min(
         (k for k in lines if k.is_sqnr),
         key=lambda k: WORST_FIRST.index(k.verdict),
