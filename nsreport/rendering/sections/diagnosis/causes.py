@@ -38,7 +38,7 @@ _CAUSES: dict[Cause, tuple[str, str]] = {
     "scale-floor": ("The scale is at a floor", "Lower the observer's `eps` for {}"),
     "reused-observer": ("One range serves unlike calls", "Give each call of {} a module of its own"),
     "constants-differ": ("A constant or a mode differs", "Give {} the reference's constants and mode"),
-    "weight-rounding": ("The weights are too coarse", "Give the weights of {} more bits or smaller groups"),
+    "weight-rounding": ("The weights are too coarse", "Use more bits or smaller groups for {}"),
     "input-rounding": ("The input is too coarse", "Leave the input of {} in float, or give it a finer grid"),
     "output-rounding": (
         "The output is too coarse",
