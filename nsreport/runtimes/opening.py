@@ -1,6 +1,7 @@
 """Opens a runner for a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,8 @@ def runner_for(
 ) -> Runner:
     """Whether a callable has layers shows only when it is traced. Without any, it is just run plain."""
     if isinstance(model, Exported):
-        return model.runtime.open(model, role, parameters or Parameters())
+        runner_class: Callable[..., Runner] = resolve_name(model.runtime.runner)
+        return runner_class(model, role, parameters or Parameters())
     runner = TorchRunner(model, role, options.seed, options.skip)
     # A reference is stepped through, which only PyTorch can do with a GGUF file's weights.
     if (file := gguf_file_of(model)) and role != "reference" and not options.gguf_weights_only:

@@ -26,12 +26,7 @@ def explaining_rejection(role: str, batch: Batch, index: int) -> Iterator[None]:
         raise
     except Exception as error:
         types = ", ".join(str(type_of(tensor)) for tensor in tensors_in((batch.args, batch.kwargs)))
-        if is_out_of_memory(error):
-            raise ComparisonError(
-                f"Out of memory while the {role} ran batch {index} ({types or 'no tensors'}). "
-                "Lower `--batch-size` or set `--max-memory`."
-            ) from error
-        if not is_from_the_model(error):
+        if not is_from_the_model(error) and not is_out_of_memory(error):
             raise ComparisonError(
                 f"nsreport itself failed{place_in_nsreport(error)} while it watched the {role} run "
                 f"batch {index}:\n{describe_user_error(error)[:1500]}\nThis is a bug in nsreport, and no "
@@ -48,7 +43,14 @@ def explaining_rejection(role: str, batch: Batch, index: int) -> Iterator[None]:
                 "The backend has no kernel for that op on these tensors (unsupported-on-backend). Put a "
                 "DeQuantStub before a float op, or a QuantStub before a quantized one."
             )
-        raise InputError(
-            f"The {role} fails on batch {index} ({types or 'no tensors'}):\n"
-            f"{describe_user_error(error)[:1500]}\n{advice}"
-        ) from error
+        why = f"\n{describe_user_error(error)[:1500]}\n{advice}"
+        raise rejection(error, role, index, types, why) from error
+
+
+def rejection(error: Exception, role: str, index: int, types: str, why: str) -> NsreportError:
+    """For any runtime's exception. `types` are those of the batch."""
+    batch = f"batch {index} ({types or 'no tensors'})"
+    if is_out_of_memory(error) or "bad_alloc" in str(error):
+        advice = "Lower `--batch-size` or set `--max-memory`."
+        return ComparisonError(f"Out of memory while the {role} ran {batch}. {advice}")
+    return InputError(f"The {role} fails on {batch}:{why}")

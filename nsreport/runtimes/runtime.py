@@ -1,18 +1,14 @@
 """What a runtime other than PyTorch says of its models before they run. Imports no torch."""
 
 import mmap
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nsreport.errors import SpecError, first_line
 from nsreport.runtimes.graphs.parts import Parts, parts_at
-
-if TYPE_CHECKING:
-    from nsreport.inputs.parameters import Parameters
-    from nsreport.runtimes.interface import Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +25,9 @@ class Exported:
 Model = Callable[..., Any] | Exported
 
 
-class Runtime(ABC):
+class Runtime:
+    runner: str
+    """Its `Runner`, as `module:Class`, which takes the model, its role and the reference's `Parameters`."""
     suffixes: tuple[str, ...] = ()
 
     def watch(self) -> None:
@@ -52,10 +50,6 @@ class Runtime(ABC):
         files = [path for path in paths if path.suffix.lower() in self.suffixes and not path.is_dir()]
         return parts_at(source, files) if files else None
 
-    @abstractmethod
-    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
-        """`parameters` are the reference's, which give a batch's arguments their names and their order."""
-
     def is_built(self, path: Path) -> bool:
         """Whether the file is finished, and no float model that a factory goes on to quantize."""
         return True
@@ -73,3 +67,25 @@ class Runtime(ABC):
 def mapped(path: Path) -> Iterator[mmap.mmap]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         yield content
+
+
+@contextmanager
+def needing_extra(what: str, extra: str, advice: str) -> Iterator[None]:
+    """Around a runtime's imports. `what` says which model is of which kind."""
+    try:
+        yield
+    except ImportError as error:
+        raise SpecError(
+            f"{what}, which needs nsreport's extra `{extra}` ({first_line(error)}). {advice}"
+        ) from error
+
+
+def require_weights(model: str, folder: Path, name: str, size: int = 0) -> None:
+    """That the file of a model's weights is there, with so many bytes at least."""
+    where = f"{model} keeps its weights in `{name}`, which is"
+    if not (folder / name).is_file():
+        raise SpecError(f"{where} missing. Keep that file beside the model, under that name.")
+    if (found := (folder / name).stat().st_size) < size:
+        raise SpecError(
+            f"{where} cut short: it has {found:,} of {size:,} bytes. Save or copy both files again."
+        )

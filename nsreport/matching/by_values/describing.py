@@ -71,11 +71,20 @@ def description_of(
         matching, pairs=tuple(_with_input_grid(pair, linker, theirs) for pair in matching.pairs)
     )
     _require_common_ground(matching, ops)
-    return Description(
-        (ours, replace(theirs, graph=graph, weights=weights, factors=factors)),
-        matching,
-        file.flow_of(matching, ops),
-    )
+    traces = ours, replace(theirs, graph=graph, weights=weights, factors=factors)
+    return Description(traces, matching, file.flows.get(_what_is_rounded(matching, ops), "float"))
+
+
+def _what_is_rounded(matching: Matching, ops: Sequence[Op]) -> str:
+    if not any(pair.quantized for pair in matching.pairs):
+        return "nothing"
+    if any(
+        op.grid and (op.grid.scale is not None or op.grid.per_channel) for op in ops if op.kind != "embedding"
+    ):
+        return "static"
+    if any(op.input_grid or op.grid for op in ops):
+        return "dynamic"
+    return "weights" if any(op.quantized_weights for op in ops) else "float16"
 
 
 def _with_input_grid(pair: Pair, linker: Linker, traced: Trace) -> Pair:

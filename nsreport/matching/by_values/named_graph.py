@@ -1,17 +1,18 @@
 """All that the linker asks of a runtime's file, beside its trace."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from nsreport.graph.ops import Op
 from nsreport.graph.weights import StoredWeight
-from nsreport.matching.layers import Matching
 from nsreport.report.schema import Flow
 
 
 class NamedGraph(Protocol):
+    flows: Mapping[str, Flow]
+
     def inputs_of(self, op: Op) -> Sequence[str]:
         """The tensors' names, by their operands' positions."""
 
@@ -22,5 +23,3 @@ class NamedGraph(Protocol):
 
     def as_tensor(self, name: str, array: Any) -> Tensor:
         """The real numbers that a run's array of this tensor stands for."""
-
-    def flow_of(self, matching: Matching, ops: Sequence[Op]) -> Flow: ...

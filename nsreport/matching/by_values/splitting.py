@@ -22,7 +22,7 @@ class SplitGraph:
 
     def __init__(self, file: NamedGraph, reference: Trace, whole: Trace) -> None:
         self._file, self._whole = file, whole
-        self.constants_of, self.flow_of = file.constants_of, file.flow_of
+        self.constants_of, self.flows = file.constants_of, file.flows
         self._channels: dict[str, tuple[str, slice]] = {}
         self._outputs: dict[Key, list[str]] = {}
         self._inputs: dict[Key, list[str]] = {}

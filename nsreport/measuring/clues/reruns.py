@@ -1,9 +1,7 @@
 """Runs the candidate again in another way: without its runtime's optimiser, or one sample at a time."""
 
-from typing import Any
-
 from nsreport.errors import NsreportError
-from nsreport.graph.nests import map_tensors, tensors_in
+from nsreport.graph.nests import samples_of, tensors_in
 from nsreport.graph.tensors import is_sparse
 from nsreport.inputs.batch import Batch
 from nsreport.measuring.layers.passes import BatchRun
@@ -57,7 +55,7 @@ def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> Ba
 def _errors(candidate: Runner, run: BatchRun, meter: OutputMeter, index: int) -> tuple[float, float] | None:
     """One sample's, inside its batch and alone."""
     everything = run.batch.args, run.batch.kwargs, *run.results
-    args, kwargs, ours, together = _sample(everything, index, run.batch.size)
+    args, kwargs, ours, together = samples_of(everything, slice(index, index + 1), run.batch.size)
     single = Batch(args, kwargs)
     try:
         alone = candidate.run_plain(single, run.index)
@@ -67,7 +65,3 @@ def _errors(candidate: Runner, run: BatchRun, meter: OutputMeter, index: int) ->
     return (
         None if any(each.incomparable or each.non_finite for each in sums) else (sums[0].error, sums[1].error)
     )
-
-
-def _sample(value: Any, index: int, size: int) -> Any:
-    return map_tensors(lambda t: t[index : index + 1] if t.ndim and len(t) == size else t, value)

@@ -1,14 +1,15 @@
 """A file's constant as real numbers, with how it was stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nsreport.graph.weights import Coding
+from nsreport.graph.weights import Coding, StoredWeight
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Decoded:
 
     values: Tensor
     coding: Coding | None = None
+
+    def named(self, name: str) -> StoredWeight:
+        """Weights of one name are taken to share their bytes."""
+        return StoredWeight(name, self.values, self.coding)
 
     def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Decoded":
         """`change` must take the scales as well as it takes the values."""
@@ -51,11 +56,18 @@ def floats(array: Any) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=np.float32))
 
 
-def one_direction(whole: Decoded, direction: int, gates: list[int]) -> Decoded:
-    """Of a recurrent layer's matrix. `gates` has the place of each of PyTorch's among its rows."""
+def by_direction(matrices: Sequence[tuple[str, Decoded]], gates: list[int]) -> list[StoredWeight]:
+    """For each direction of a recurrent layer, the matrix of the input and then that of the state.
 
-    def in_order(stacked: Tensor) -> Tensor:
+    `gates` has the place of each of PyTorch's among the rows.
+    """
+
+    def in_order(direction: int, stacked: Tensor) -> Tensor:
         rows = stacked[direction % len(stacked)]
         return rows if len(rows) == 1 else rows.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
 
-    return whole.rearranged(in_order)
+    return [
+        whole.rearranged(partial(in_order, direction)).named(f"{name}.{direction}")
+        for direction in range(len(matrices[0][1].values))
+        for name, whole in matrices
+    ]

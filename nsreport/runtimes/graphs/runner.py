@@ -11,14 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsreport.errors import (
-    ComparisonError,
-    InputError,
-    NsreportError,
-    SpecError,
-    first_line,
-    is_out_of_memory,
-)
+from nsreport.errors import InputError, NsreportError, SpecError, first_line
 from nsreport.graph.ops import Graph, Key
 from nsreport.graph.trace import Trace
 from nsreport.inputs.batch import Batch
@@ -34,25 +27,29 @@ from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.graphs.decoders import Assembly, Decoding, is_cache
 from nsreport.runtimes.graphs.feeds import Feed, Feeder
+from nsreport.runtimes.graphs.lifting import LiftedGraph
 from nsreport.runtimes.graphs.parts import Parts
-from nsreport.runtimes.graphs.session import Arrays, Session, TappableGraph
+from nsreport.runtimes.graphs.session import Arrays, Session
 from nsreport.runtimes.interface import Runner, Taps
+from nsreport.runtimes.rejection import rejection
 from nsreport.runtimes.runtime import Exported
 
 File = TypeVar("File")
-Lifted = TypeVar("Lifted", bound=TappableGraph)
+Lifted = TypeVar("Lifted", bound=LiftedGraph)
 
 # Pairing holds every tensor of the file at once, so it takes only the start of a batch.
 _PAIRING_SAMPLES = 4
 
 
 class GraphRunner(Runner, Generic[File, Lifted]):
-    """A runtime writes `open`, `lift` and `plain_words`.
+    """A runtime gives `open`, `lift` and `plain_words`.
 
     The model's `content` is the `Parts` of its files.
     """
 
     taps_change_results = True
+    plain_words: Callable[[Exception], str]
+    """The runtime's message, without the places in its source."""
 
     def __init__(self, model: Exported, role: str, parameters: Parameters) -> None:
         super().__init__(model, role)
@@ -78,10 +75,6 @@ class GraphRunner(Runner, Generic[File, Lifted]):
 
         `weight_counts` are the sizes of the reference's weights.
         """
-
-    @abstractmethod
-    def plain_words(self, error: Exception) -> str:
-        """The runtime's message, without the places in its source."""
 
     def reviewed(self, described: Description, arrays: Arrays) -> Description:
         """With what only this runtime knows of the pairs. `arrays` are the probe's."""
@@ -224,14 +217,12 @@ class GraphRunner(Runner, Generic[File, Lifted]):
             yield
         except Exception as error:  # a runtime's errors share no base class
             types = ", ".join(f"{array.dtype}{list(array.shape)}" for array in feed.values() if array.size)
-            if is_out_of_memory(error) or "bad_alloc" in str(error):
-                raise ComparisonError(
-                    f"Out of memory while the {self.role} ran batch {index} ({types}). Lower `--batch-size`."
-                ) from error
-            raise InputError(
-                f"The {self.role} fails on batch {index} ({types}): {self.plain_words(error)}\nCheck the "
-                "inputs' order and their values. "
+            advice = (
+                "Check the inputs' order and their values. "
                 "An export may also have fixed a shape that it declares as dynamic."
+            )
+            raise rejection(
+                error, self.role, index, types, f" {self.plain_words(error)}\n{advice}"
             ) from error
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nsreport.errors import InputError, SpecError, first_line
+from nsreport.errors import InputError, SpecError
 from nsreport.graph.weights import StoredWeight
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import Parameters
@@ -22,7 +22,7 @@ from nsreport.matching.layers import Pair
 from nsreport.matching.patterns import Patterns
 from nsreport.runtimes.interface import Runner, Taps
 from nsreport.runtimes.llamacpp.file import GgufFile
-from nsreport.runtimes.runtime import mapped
+from nsreport.runtimes.runtime import mapped, needing_extra
 
 # A build with BLAS multiplies larger batches in float, which decoding never does.
 _BATCH_TOKENS = 16
@@ -120,14 +120,9 @@ class LlamaCppRunner(Runner):
 
 
 def _open(file: GgufFile, context: int, cache_type: str) -> Any:
-    try:
+    advice = f"Install that, or run `pip install llama-cpp-python`. {_WEIGHTS_ONLY}"
+    with needing_extra(f"`{file.path}` is a GGUF file for llama.cpp", "gguf", advice):
         import llama_cpp
-    except ImportError as error:
-        raise SpecError(
-            f"`{file.path}` is a GGUF file, and llama.cpp runs those. "
-            "Install nsreport's extra `gguf`, or run "
-            f"`pip install llama-cpp-python` ({first_line(error)}). {_WEIGHTS_ONLY}"
-        ) from error
     if GgufFile.at(file.path).written != file.written:
         raise SpecError(f"`{file.path}` was written again during the run. Give each model a file of its own.")
     kind, threads = getattr(llama_cpp, f"GGML_TYPE_{cache_type.upper()}"), torch.get_num_threads()

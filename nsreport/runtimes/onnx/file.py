@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nsreport.errors import SpecError, first_line
+from nsreport.errors import SpecError
+from nsreport.runtimes.runtime import needing_extra, require_weights
 
 # Protobuf holds 2 GiB at most, so larger weights stay in their files.
 _MOST_INLINE_BYTES = 3 * 2**29
@@ -65,16 +66,10 @@ def read_onnx(source: Any) -> OnnxFile:
     """`source` is a path or a `ModelProto`, which is copied."""
     is_file = isinstance(source, Path)
     name = f"`{source}`" if is_file else "The `ModelProto`"
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
+    with needing_extra(f"{name} is an ONNX model", "onnx", "Install `onnx` and `onnxruntime`."):
         import onnx
         import onnxruntime  # noqa: F401
         from google.protobuf.message import DecodeError
-    except ImportError as error:
-        raise SpecError(
-            f"{name} is an ONNX model, which needs nsreport's extra `onnx` ({first_line(error)}). "
-            "Install `onnx` and `onnxruntime`."
-        ) from error
     proto = onnx.ModelProto()
     try:
         proto.ParseFromString(source.read_bytes()) if is_file else proto.CopyFrom(source)
@@ -153,15 +148,7 @@ def _checked_length(name: str, tensor: Any, folder: Path) -> int:
             f"{name} keeps its weights in `{location}`, outside its own folder, which ONNX does not allow. "
             "Save it again with the data beside it."
         )
-    if not (folder / location).is_file():
-        raise SpecError(
-            f"{name} keeps its weights in `{location}`, which is missing. Keep that file beside the model, "
-            "under that name."
-        )
-    path, start, length = _place(tensor, folder)
-    if length < 0 or start + length > path.stat().st_size:
-        raise SpecError(
-            f"{name} keeps its weights in `{location}`, which is cut short: it ends before those of "
-            f"`{tensor.name}`. Export or copy both files again."
-        )
+    require_weights(name, folder, location)
+    _, start, length = _place(tensor, folder)
+    require_weights(name, folder, location, start + max(length, 0))
     return length

@@ -33,8 +33,8 @@ def is_quantized_on_load(pair: Pair, wiring: Wiring, file: FileGraph, arrays: Ma
     before = wiring.ops[op.operands[0].producer] if op.operands else op
     if step is None or before.kind != "dequantize":
         return False
-    source = file.operations[before.key.call].inputs[0]
-    outputs = [file.operations[each.key.call].outputs[0] for each in (op, step)]
+    source = file.inputs_of(before)[0]
+    outputs = [file.outputs_of(each)[0] for each in (op, step)]
     if not all(name in arrays for name in (source, *outputs)):
         return False
     given = {source: arrays[source]}

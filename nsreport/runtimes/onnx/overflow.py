@@ -46,10 +46,10 @@ def risky_kernel(pair: Pair, traced: Trace, wiring: Wiring, file: FileGraph) -> 
         producer = wiring.ops[base.operands[0].producer]
         # The integers are tapped, since a tap on their real values would take the kernel apart.
         reader = producer if producer.kind == "dequantize" and not base.input_grid else base
-        name = file.operations[reader.key.call].inputs[0]
+        name = file.inputs_of(reader)[0]
         if (base.input_grid or name in file.read) and chain.values[0].kind not in kinds.RESHAPES:
             inner = frozenset(node.output[0] for node in file.operations[base.key.call].nodes)
-            output = file.operations[chain.values[0].key.call].outputs[0]
+            output = file.outputs_of(chain.values[0])[0]
             return RiskyKernel(name, output, inner, chain.grid.scale if chain.grid else None)
     return None
 

@@ -24,6 +24,7 @@ from nsreport.runtimes.onnx.twin import TappedFile
 
 
 class OnnxRunner(GraphRunner[OnnxFile, TappedFile]):
+    plain_words = staticmethod(plain_words)
     _risky: Mapping[Key, overflow.RiskyKernel] = {}
     _stepper: Stepper | None = None
 
@@ -34,9 +35,6 @@ class OnnxRunner(GraphRunner[OnnxFile, TappedFile]):
         builder = SessionBuilder(first_step(self.files.main, self.files.encoder, wires))
         unfuse(builder, weight_counts)
         return TappedFile(builder, list(self.files))
-
-    def plain_words(self, error: Exception) -> str:
-        return plain_words(error)
 
     def feed(self, batch: Batch, index: int) -> Feed:
         feed = super().feed(batch, index)

@@ -5,15 +5,10 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nsreport.runtimes.graphs.parts import Parts
 from nsreport.runtimes.onnx.file import read_onnx
 from nsreport.runtimes.runtime import Exported, Runtime, mapped
-
-if TYPE_CHECKING:
-    from nsreport.inputs.parameters import Parameters
-    from nsreport.runtimes.interface import Runner
 
 _QUANTIZED = rb"uantizeLinear|QLinear|DynamicQuantize|(MatMul|Conv)Integer|MatMulNBits|MatMulBnb4"
 # A file's nodes come before its weights.
@@ -23,16 +18,12 @@ _LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f])")
 
 
 class Onnx(Runtime):
+    runner = "nsreport.runtimes.onnx.runner:OnnxRunner"
     suffixes = (".onnx",)
 
     def recognise(self, source: object) -> Exported | None:
         parts = Parts(source) if type(source).__name__ == "ModelProto" else self.parts_at(source)
         return None if parts is None else Exported(self, source, parts.map(read_onnx))
-
-    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
-        from nsreport.runtimes.onnx.runner import OnnxRunner
-
-        return OnnxRunner(model, role, parameters)
 
     def is_built(self, path: Path) -> bool:
         with mapped(path) as content:

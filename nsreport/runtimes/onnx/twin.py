@@ -11,7 +11,6 @@ from nsreport.graph.trace import Trace
 from nsreport.runtimes.graphs.session import Session
 from nsreport.runtimes.onnx.file import OnnxFile
 from nsreport.runtimes.onnx.graph.lifting import FileGraph
-from nsreport.runtimes.onnx.graph.node_biases import channel_offsets
 from nsreport.runtimes.onnx.sessions import OnnxSession, SessionBuilder
 from nsreport.runtimes.onnx.signedness import with_unsigned_activations
 
@@ -29,9 +28,9 @@ class TappedFile(FileGraph):
         return b"".join(each.digest() for each in self._sources)
 
     def trace(self, arrays: Mapping[str, Any]) -> Trace:
-        graph, weights = self.plain(arrays)
-        self._has_halves = any(op.result.dtype == "float16" for op in graph.ops)
-        return Trace(graph, None, weights, self.channel_factors(graph), offsets=channel_offsets(self, graph))
+        traced = super().trace(arrays)
+        self._has_halves = any(op.result.dtype == "float16" for op in traced.graph.ops)
+        return traced
 
     def probe(self) -> Session:
         return self._session(self.tensors, False, ())

@@ -19,6 +19,7 @@ _NAMES = {
     "f8e5m2": "float8_e5m2",
     "f4e2m1": "float4_e2m1",
 }
+_IN_NUMPY = ("f32", "f16", "i8", "u8", "i32", "i64")
 
 
 def decoded(port: Any) -> Decoded:
@@ -59,14 +60,7 @@ def decoded(port: Any) -> Decoded:
 
 def values_of(port: Any) -> Tensor:
     node = port.get_node()
-    if node.get_type_name() == "Constant" and port.get_element_type().get_type_name() in (
-        "f32",
-        "f16",
-        "i8",
-        "u8",
-        "i32",
-        "i64",
-    ):
+    if node.get_type_name() == "Constant" and port.get_element_type().get_type_name() in _IN_NUMPY:
         return floats(node.data)
     result = openvino.Tensor(openvino.Type.f32, port.get_shape())
     openvino.Model([opset.convert(port, "f32")], []).evaluate([result], [])

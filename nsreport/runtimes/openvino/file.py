@@ -3,13 +3,14 @@
 import re
 import tempfile
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 from xml.etree import ElementTree
 
-from nsreport.errors import SpecError, first_line
+from nsreport.errors import SpecError
 from nsreport.runtimes.openvino.sources import SOURCE
+from nsreport.runtimes.runtime import needing_extra, require_weights
 
 _PLACE = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
 
@@ -42,9 +43,8 @@ def read_openvino(source: Any) -> OpenVinoFile:
         return (
             replace(read_openvino(origin), compiled=source) if is_known else OpenVinoFile(name, None, source)
         )
-    model = (
-        source if isinstance(source, openvino.Model) else openvino.Model(source)
-    )  # NNCF gives its base class
+    # NNCF gives its base class.
+    model = source if isinstance(source, openvino.Model) else openvino.Model(source)
     # A clone would share its constants, which may be mapped from a file.
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(model, path := Path(folder, "model.xml"), compress_to_fp16=False)
@@ -61,31 +61,14 @@ def _read(path: Path) -> Any:
         raise SpecError(f"`{path}` is cut short, or is no OpenVINO model. Save or copy it again.")
     stored = [each.attrib for each in root.iter("data") if {"offset", "size"} <= each.attrib.keys()]
     needed = max((int(each["offset"]) + int(each["size"]) for each in stored), default=0)
-    if needed and not data.is_file():
-        raise SpecError(
-            f"`{path}` keeps its weights in `{data.name}`, which is missing. "
-            "Keep that file beside the model, "
-            "under that name."
-        )
-    weights = data.read_bytes() if needed else b""
-    if len(weights) < needed:
-        raise SpecError(
-            f"`{path}` keeps its weights in `{data.name}`, which is cut short: it has {len(weights):,} of "
-            f"{needed:,} bytes. Save or copy both files again."
-        )
+    if needed:
+        require_weights(f"`{path}`", path.parent, data.name, needed)
     try:
-        return openvino.Core().read_model(text, weights)
+        return openvino.Core().read_model(text, data.read_bytes() if needed else b"")
     except RuntimeError as error:
         raise SpecError(f"`{path}` is refused by OpenVINO: {plain_words(error)}") from error
 
 
-def _import(name: str) -> ModuleType:
-    try:
-        import openvino
-    except ImportError as error:
-        raise SpecError(
-            f"{name} is an OpenVINO model, which needs nsreport's extra `openvino` ({first_line(error)}). "
-            "Install `openvino`."
-        ) from error
-    module: ModuleType = openvino
-    return module
+def _import(name: str) -> Any:
+    with needing_extra(f"{name} is an OpenVINO model", "openvino", "Install `openvino`."):
+        return import_module("openvino")

@@ -14,6 +14,8 @@ from nsreport.runtimes.openvino.sessions import OpenVinoSession, compile_model, 
 
 
 class OpenVinoRunner(GraphRunner[OpenVinoFile, ModelGraph]):
+    plain_words = staticmethod(plain_words)
+
     def open(self, file: OpenVinoFile, optimised: bool = True) -> Session:
         if file.model is None:
             return OpenVinoSession(file.compiled)
@@ -39,9 +41,6 @@ class OpenVinoRunner(GraphRunner[OpenVinoFile, ModelGraph]):
                     _redirect(port, source)
             inputs = own
         return ModelGraph(self.files.main.name, inputs, outputs)
-
-    def plain_words(self, error: Exception) -> str:
-        return plain_words(error)
 
 
 def _first_step(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:

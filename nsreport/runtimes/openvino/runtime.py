@@ -3,17 +3,13 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.runtimes.graphs.parts import Parts
 from nsreport.runtimes.openvino import sources
 from nsreport.runtimes.openvino.file import read_openvino
 from nsreport.runtimes.runtime import Exported, Runtime, mapped
-
-if TYPE_CHECKING:
-    from nsreport.inputs.parameters import Parameters
-    from nsreport.runtimes.interface import Runner
 
 _START = re.compile(rb"<net\s")
 _QUANTIZED = re.compile(
@@ -22,6 +18,7 @@ _QUANTIZED = re.compile(
 
 
 class OpenVino(Runtime):
+    runner = "nsreport.runtimes.openvino.runner:OpenVinoRunner"
     suffixes = (".xml",)
 
     def watch(self) -> None:
@@ -41,11 +38,6 @@ class OpenVino(Runtime):
         if is_own and isinstance(origin, Path) and not _has_levels(files.main.model):
             sys.audit(LOAD_EVENT, origin)
         return Exported(self, source, files)
-
-    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
-        from nsreport.runtimes.openvino.runner import OpenVinoRunner
-
-        return OpenVinoRunner(model, role, parameters)
 
     def is_built(self, path: Path) -> bool:
         with mapped(path) as content:

@@ -14,7 +14,7 @@ from nsreport.graph.nests import map_tensors
 from nsreport.inputs.parameters import Parameters
 from nsreport.runtimes.programs.pte_signature import InputTensor, read_signature
 from nsreport.runtimes.programs.runner import ProgramRunner, nested
-from nsreport.runtimes.runtime import Exported
+from nsreport.runtimes.runtime import Exported, needing_extra
 from nsreport.wording import listed
 
 # By their ops' namespace, the kernels that ExecuTorch ships and registers only when these are imported.
@@ -35,13 +35,9 @@ class ExecuTorchRunner(ProgramRunner):
         super().__init__(model, role, parameters)
         is_file = isinstance(model.source, Path)
         self._name = f"`{model.source}`" if is_file else f"The {role}"
-        try:
+        advice = "Install the release of executorch that fits your torch."
+        with needing_extra(f"{self._name} is an ExecuTorch program", "executorch", advice):
             from executorch.runtime import Runtime
-        except ImportError as error:
-            raise SpecError(
-                f"{self._name} is an ExecuTorch program, which needs nsreport's extra `executorch` "
-                f"({first_line(error)}). Install the release of executorch that fits your torch."
-            ) from error
         self._bytes: bytes = model.source.read_bytes() if is_file else model.source
         self._runtime = Runtime.get()
         for module in (module for namespace, module in _KERNELS.items() if namespace in self._bytes):

@@ -13,6 +13,7 @@ from nsreport.graph.tensors import type_of
 from nsreport.inputs.batch import Batch
 from nsreport.inputs.parameters import Parameters
 from nsreport.runtimes.interface import Runner
+from nsreport.runtimes.rejection import rejection
 from nsreport.runtimes.runtime import Exported
 from nsreport.wording import counted, listed
 
@@ -57,10 +58,8 @@ class ProgramRunner(Runner):
             raise
         except RuntimeError as error:
             types = ", ".join(str(type_of(tensor)) for tensor in tensors_in(inputs))
-            raise InputError(
-                f"The {self.role} fails on batch {index} ({types}): {first_line(error)}\n"
-                f"{self.explain(inputs)}"
-            ) from error
+            why = f" {first_line(error)}\n{self.explain(inputs)}"
+            raise rejection(error, self.role, index, types, why) from error
 
     def start(self, first: Batch) -> Any:
         result, again = self.run_plain(first, 0), self.run_plain(first, 0)

@@ -2,18 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nsreport.runtimes.runtime import Exported, Runtime
-
-if TYPE_CHECKING:
-    from nsreport.inputs.parameters import Parameters
-    from nsreport.runtimes.interface import Runner
 
 _EXECUTORCH_HEADER = re.compile(rb"(?s).{4}ET\d\d")
 
 
 class ExecuTorch(Runtime):
+    runner = "nsreport.runtimes.programs.executorch:ExecuTorchRunner"
     suffixes = (".pte",)
 
     def recognise(self, source: object) -> Exported | None:
@@ -26,16 +22,8 @@ class ExecuTorch(Runtime):
         is_program = isinstance(head, bytes) and _EXECUTORCH_HEADER.match(head)
         return Exported(self, source) if is_program else super().recognise(source)
 
-    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
-        from nsreport.runtimes.programs.executorch import ExecuTorchRunner
-
-        return ExecuTorchRunner(model, role, parameters)
-
 
 class AotInductor(Runtime):
     """Its packages are torch's archives, so the loader of those tells them apart."""
 
-    def open(self, model: Exported, role: str, parameters: "Parameters") -> "Runner":
-        from nsreport.runtimes.programs.aotinductor import AotInductorRunner
-
-        return AotInductorRunner(model, role, parameters)
+    runner = "nsreport.runtimes.programs.aotinductor:AotInductorRunner"

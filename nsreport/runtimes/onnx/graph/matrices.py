@@ -8,7 +8,7 @@ from onnx import NodeProto
 from torch import Tensor
 
 from nsreport.graph.weights import Coding, StoredWeight
-from nsreport.runtimes.graphs.decoded import Decoded, floats, one_direction
+from nsreport.runtimes.graphs.decoded import Decoded, by_direction, floats
 from nsreport.runtimes.onnx.graph.constants import Constants, from_levels
 from nsreport.runtimes.onnx.graph.nodes import attribute, input_at
 from nsreport.runtimes.onnx.graph.operators import kind_of, weight_position
@@ -26,11 +26,6 @@ _SCALES = {
 }
 
 
-def stored(name: str, decoded: Decoded) -> StoredWeight:
-    """Weights of one name are taken to share their bytes."""
-    return StoredWeight(name, decoded.values, decoded.coding)
-
-
 class WeightReader:
     def __init__(self, builder: SessionBuilder, constants: Constants) -> None:
         self._builder, self._constants = builder, constants
@@ -42,7 +37,7 @@ class WeightReader:
             return None
         origin = constants.origin(name)
         if node.op_type == "MatMulNBits":
-            return stored(origin, self._unpacked(node))
+            return self._unpacked(node).named(origin)
         if node.op_type == "MatMulBnb4":
             rows = self._probed(node, np.eye(attribute(node, "K"), dtype=np.float32))
             dtype = "nf4" if attribute(node, "quant_type") else "fp4"
@@ -63,7 +58,22 @@ class WeightReader:
         if not is_conv and decoded.values.ndim != 2:
             return None
         decoded = decoded.times(attribute(node, "alpha", 1))
-        return stored(origin, decoded if is_out_first else decoded.rearranged(torch.t))
+        return (decoded if is_out_first else decoded.rearranged(torch.t)).named(origin)
+
+    def bias(self, node: NodeProto, name: str) -> Tensor | None:
+        """Zero for a node without one, and None if it cannot be read."""
+        constants, is_int32 = self._constants, node.op_type in ("QLinearConv", "QGemm")
+        if not name:
+            return torch.zeros(1)
+        parts = (name, node.input[1], node.input[4]) if is_int32 else (name,)
+        is_plain = attribute(node, "beta", 1) == 1 and not node.op_type.endswith("Integer")
+        if not is_plain or not all(part in constants for part in parts):
+            return None
+        if not is_int32:
+            return constants.decoded(name).values.float()
+        # Its unit is the input's scale times the weight's, and QGemm's `alpha` scales it too.
+        bias, input_scale, weight_scale = (floats(constants.array(part)).flatten() for part in parts)
+        return bias * input_scale * weight_scale * float(attribute(node, "alpha", 1))
 
     def table(self, node: NodeProto, scale: str, zero_point: str) -> StoredWeight | None:
         """An embedding's. A table of integers has the scale with which its rows are read."""
@@ -71,23 +81,18 @@ class WeightReader:
         if name not in constants or attribute(node, "axis", 0) or attribute(node, "gather_axis", 0):
             return None
         if node.op_type == "GatherBlockQuantized":
-            return stored(constants.origin(name), self._gathered(node))
+            return self._gathered(node).named(constants.origin(name))
         is_integer = not constants.is_coded(name) and constants.array(name).dtype.kind in "iub"
         if is_integer and not scale:
             return None
         decoded = constants.dequantized(name, scale, zero_point, 0) if is_integer else constants.decoded(name)
-        return stored(constants.origin(name), decoded) if decoded.values.ndim == 2 else None
+        return decoded.named(constants.origin(name)) if decoded.values.ndim == 2 else None
 
     def recurrent(self, node: NodeProto) -> list[StoredWeight]:
-        """For each direction, the matrix of the input and then that of the state."""
         if not all(name in self._constants for name in node.input[1:3]):
             return []
-        gates, both = _GATES[kind_of(node)], [self._gate_matrices(node, number) for number in (0, 1)]
-        return [
-            stored(f"{name}.{at}", one_direction(whole, at, gates))
-            for at in range(len(both[0].values))
-            for name, whole in zip(node.input[1:3], both, strict=True)
-        ]
+        both = [(node.input[1 + number], self._gate_matrices(node, number)) for number in (0, 1)]
+        return by_direction(both, _GATES[kind_of(node)])
 
     def _gate_matrices(self, node: NodeProto, number: int) -> Decoded:
         """By direction, gate and input."""

@@ -1,9 +1,9 @@
 """Small questions about ONNX nodes."""
 
-import heapq
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
 from typing import Any
 
 from onnx import NodeProto, TensorProto, helper
@@ -49,18 +49,11 @@ def readers_in(nodes: Iterable[NodeProto]) -> defaultdict[str, list[NodeProto]]:
 
 def in_dataflow_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """As near to the file's order as can be. Converters append nodes wherever they like."""
-    made = {name for node in nodes for name in outputs_of(node)}
-    waiting = [made.intersection(inputs_of(node)) for node in nodes]
-    readers = defaultdict(list)
-    for index, names in enumerate(waiting):
-        for name in names:
-            readers[name].append(index)
-    ready, ordered = [index for index, names in enumerate(waiting) if not names], []
-    while ready:
-        ordered.append(nodes[heapq.heappop(ready)])
-        for name in outputs_of(ordered[-1]):
-            for index in readers[name]:
-                waiting[index].discard(name)
-                if not waiting[index]:
-                    heapq.heappush(ready, index)
+    producers = {name: index for index, node in enumerate(nodes) for name in outputs_of(node)}
+    sources = ([producers[name] for name in inputs_of(node) if name in producers] for node in nodes)
+    sorter, ready, ordered = TopologicalSorter(dict(enumerate(sources))), list[int](), []
+    sorter.prepare()
+    while ready := sorted([*ready, *sorter.get_ready()]):
+        ordered.append(nodes[ready[0]])
+        sorter.done(ready.pop(0))
     return ordered

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from onnx import NodeProto
 
 from nsreport.graph.ops import Grid
+from nsreport.runtimes.graphs.lifting import Node
 from nsreport.runtimes.onnx.graph import operators
 from nsreport.runtimes.onnx.graph.constants import Constants
 from nsreport.runtimes.onnx.graph.nodes import input_at, inputs_of, outputs_of, readers_in
@@ -17,11 +18,7 @@ _DYNAMIC_KERNELS = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 
 
 @dataclass(frozen=True)
-class Operation:
-    name: str
-    kind: str
-    inputs: list[str]  # those that are not constant
-    outputs: list[str]
+class Operation(Node):
     node: NodeProto | None = None  # None for an input of the model
     nodes: list[NodeProto] = field(default_factory=list)
     input_grid: Grid | None = None
@@ -53,6 +50,7 @@ class Grouper:
     def _single(self, node: NodeProto) -> Operation:
         return Operation(
             name=node.name or outputs_of(node)[0],
+            function=node.op_type,
             kind=operators.kind_of(node),
             inputs=[name for name in inputs_of(node) if name not in self._constants],
             outputs=outputs_of(node),

@@ -1,12 +1,10 @@
 """The table of ONNX's operators and ONNX Runtime's own: their kinds, and where their scales are."""
 
-import re
-
 from onnx import NodeProto
 
+from nsreport.runtimes.graphs.lifting import kind_in
 from nsreport.runtimes.onnx.graph.nodes import attribute, input_at
 
-# An operator that is not here has its own name in snake case, as `LeakyRelu` has `leaky_relu`.
 _OPERATORS = {
     "conv": "Conv ConvTranspose ConvInteger",
     "matmul": "MatMul Gemm QGemm MatMulInteger MatMulIntegerToFloat DynamicQuantizeMatMul FusedMatMul "
@@ -45,7 +43,6 @@ _OPERATORS = {
     # They read no values, as the choice of a scale is taken not to.
     "qparams": "Shape Size",
 }
-_KIND_OF = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}
 _BINARY = ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
 _PADDINGS = {"edge": "replicate", "wrap": "circular"}
 
@@ -54,8 +51,7 @@ Triple = tuple[str, str, str]
 
 
 def kind_of(node: NodeProto) -> str:
-    name = node.op_type.removeprefix("QLinear")
-    return _KIND_OF.get(name) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return kind_in(_OPERATORS, node.op_type.removeprefix("QLinear"))
 
 
 def settings_of(node: NodeProto) -> dict[str, object]:
