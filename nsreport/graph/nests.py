@@ -67,8 +67,3 @@ def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     for key, item in items:
         if key != "past_key_values":
             yield from named_tensors(item, f"{name}.{key}" if name else str(key))
-
-
-def samples_of(value: Any, rows: slice, batch_size: int) -> Any:
-    """These rows of each tensor that has one for every sample."""
-    return map_tensors(lambda t: t[rows] if t.ndim and len(t) == batch_size else t, value)

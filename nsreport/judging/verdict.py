@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from nsreport.config.options import Options
-from nsreport.judging.change.culprits import describe_change, with_causes
+from nsreport.judging.change.description import describe_change
+from nsreport.judging.change.findings import with_causes
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.judging.gates.limits import Limits
 from nsreport.judging.gates.run import run_reasons

@@ -8,7 +8,7 @@ from pytest import approx
 from torch import nn
 
 import nsreport
-from nsreport.judging.change.culprits import describe_change
+from nsreport.judging.change.description import describe_change
 from tests import flows
 from tests.matching.test_pairing import DATA, Formula
 from tests.oracle import layers, measured, outputs

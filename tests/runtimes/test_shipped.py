@@ -10,7 +10,7 @@ from torch import nn
 import nsreport
 from nsreport.config.options import Options
 from nsreport.inputs.batch import Batch
-from nsreport.judging.change.culprits import describe_change
+from nsreport.judging.change.description import describe_change
 from nsreport.judging.figures.measurement import judge_measurement
 from nsreport.measuring.comparison import Models, measure_models
 from nsreport.measuring.loop import Loop

@@ -43,7 +43,7 @@ def _cause(layer: Layer, source: str, measurement: Measurement) -> tuple[Cause, 
     # A file's error that stays with the optimiser off is in the file.
     is_file = measurement.optimiser is not None
     if layer.quantized and is_file:
-        return "export-differs", "", "what it computes, and not from rounding its operands"
+        return "export-differs", "", "what it computes or how its input is laid out, and not from rounding"
     if layer.quantized:
         return "runtime-differs", "kernel", "its kernel or its graph, and not from rounding its operands"
     variant = "" if is_file or layer.paired_by in ("weights", "values") else "code"

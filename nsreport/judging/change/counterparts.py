@@ -45,7 +45,7 @@ def _match(gap: Gap, key: Callable[[ReferenceOp], Hashable], names: dict[str, st
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         before, after = old[old_start:old_end], new[new_start:new_end]
         if tag == "equal":
-            names.update({ours.name: theirs.name for ours, theirs in zip(after, before, strict=True)})
+            names.update({op.name: before_op.name for op, before_op in zip(after, before, strict=True)})
         elif tag == "replace":
             rest.append((before, after))
     return rest

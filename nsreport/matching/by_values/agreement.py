@@ -20,25 +20,27 @@ OperandPair = tuple[tuple[Op, Operand], tuple[Op, Operand]]
 
 class Agreement:
     def __init__(self, sides: tuple[Frontier, Frontier], file: NamedGraph, arrays: Mapping[str, Any]) -> None:
-        self._ours, self._theirs = sides
+        self._reference, self._candidate = sides
         self._file, self._arrays = file, arrays
         self._operands: dict[tuple[int, int], Tensor] = {}
 
     def remember(self, op: Op, arguments: Sequence[Tensor]) -> None:
         """Copies the op's operands, which it may overwrite."""
-        for operand in self._ours.live_operands(op):
+        for operand in self._reference.live_operands(op):
             for tensor in real_tensors(arguments[operand.position : operand.position + 1]):
                 self._operands[op.index, operand.position] = tensor.detach().clone()
 
     def forget_settled(self) -> None:
-        ours = self._ours
-        self._operands = {key: each for key, each in self._operands.items() if ours.is_open(ours.ops[key[0]])}
+        reference = self._reference
+        self._operands = {
+            key: each for key, each in self._operands.items() if reference.is_open(reference.ops[key[0]])
+        }
 
     def input_db(self, op: Op, other: Op) -> float:
-        for ours, theirs in zip(
-            self._ours.live_operands(op), self._theirs.live_operands(other), strict=False
+        for operand, other_operand in zip(
+            self._reference.live_operands(op), self._candidate.live_operands(other), strict=False
         ):
-            return self._operand_db(op, ours, other, theirs)
+            return self._operand_db(op, operand, other, other_operand)
         return -math.inf
 
     def result_db(self, values: Tensor, other: Op, maskable: bool = False) -> float:
@@ -47,11 +49,11 @@ class Agreement:
             values = (real_values(values) / step).round_().mul_(step).clamp_(*grid.range)
         return self._db(values, self._file.outputs_of(other)[0], maskable)
 
-    def operands(self, ours: Sequence[Op], theirs: Sequence[Op]) -> tuple[OperandPair, ...]:
+    def operands(self, reference: Sequence[Op], candidate: Sequence[Op]) -> tuple[OperandPair, ...]:
         """Those of a layer's inputs that come from one layer, and hold the same values in the same order."""
         found: dict[int, OperandPair] = {}
-        others = _outer_operands(self._theirs, theirs)
-        for op, operand, source in _outer_operands(self._ours, ours):
+        others = _outer_operands(self._candidate, candidate)
+        for op, operand, source in _outer_operands(self._reference, reference):
             values = self._operands.get((op.index, operand.position))
             alike = [(other, each) for other, each, layer in others if layer == source and each.type.real]
             if values is None or not alike:
@@ -64,9 +66,9 @@ class Agreement:
                 found.setdefault(operand.producer, ((op, operand), best))
         return tuple(found.values())
 
-    def _operand_db(self, op: Op, ours: Operand, other: Op, theirs: Operand) -> float:
-        name = self._file.inputs_of(other)[theirs.position]
-        return self._db(self._operands.get((op.index, ours.position)), name)
+    def _operand_db(self, op: Op, operand: Operand, other: Op, other_operand: Operand) -> float:
+        name = self._file.inputs_of(other)[other_operand.position]
+        return self._db(self._operands.get((op.index, operand.position)), name)
 
     def _db(self, values: Tensor | None, name: str, maskable: bool = False) -> float:
         array = self._arrays.get(name)

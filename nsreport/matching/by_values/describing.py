@@ -39,8 +39,8 @@ class _Linked:
 def description_of(
     linker: Linker, traces: tuple[Trace, Trace], file: NamedGraph, rules: BackendRules
 ) -> Description:
-    ours, theirs = traces
-    ops, weights = list(theirs.graph.ops), dict(theirs.weights)
+    reference_trace, file_trace = traces
+    ops, weights = list(file_trace.graph.ops), dict(file_trace.weights)
     for link in linker.links:
         _fit_to_whole_batch(ops, link)
         reference, candidate = link.chains
@@ -48,30 +48,36 @@ def description_of(
             # Its first node says nothing of what the layer does.
             ops[candidate.ops[0].index] = replace(ops[candidate.ops[0].index], opaque=True)
         if reference.ops and reference.ops[0].kind in kinds.NORMS and len(candidate.ops) > 1:
-            weights |= _weights_of_norm(ours.weights.get(reference.ops[0].index, ()), candidate, file)
+            weights |= _weights_of_norm(
+                reference_trace.weights.get(reference.ops[0].index, ()), candidate, file
+            )
     weights |= {index: [weight] for index, (_, weight) in linker.smoothed.items()}
     in_weights = {product.index for product, _ in linker.smoothed.values()}
     # A rounded constant is no other constant.
     factors = {
-        at: k for at, k in theirs.factors.items() if not ops[at].quantized_weights and at not in in_weights
+        at: k
+        for at, k in file_trace.factors.items()
+        if not ops[at].quantized_weights and at not in in_weights
     }
-    graph = Graph(tuple(ops), theirs.graph.outputs, theirs.graph.path)
+    graph = Graph(tuple(ops), file_trace.graph.outputs, file_trace.graph.path)
     links = [_among(ops, link) for link in linker.links]
     by_op = [{op.index: link for link in links for op in link.chains[side].ops} for side in (0, 1)]
-    unreached = {op.index: _UNREACHED for op in ours.graph.ops if op.index not in linker.ours.live}
+    unreached = {
+        op.index: _UNREACHED for op in reference_trace.graph.ops if op.index not in linker.reference.live
+    }
     linked = _Linked(
-        (linker.ours.wiring, Wiring(graph)),
+        (linker.reference.wiring, Wiring(graph)),
         links,
         (by_op[0], by_op[1]),
         (unreached | linker.reasons[0], linker.reasons[1]),
-        linker.theirs.live,
+        linker.candidate.live,
     )
     matching = matching_of(linked, rules)
     matching = replace(
-        matching, pairs=tuple(_with_input_grid(pair, linker, theirs) for pair in matching.pairs)
+        matching, pairs=tuple(_with_input_grid(pair, linker, file_trace) for pair in matching.pairs)
     )
     _require_common_ground(matching, ops)
-    traces = ours, replace(theirs, graph=graph, weights=weights, factors=factors)
+    traces = reference_trace, replace(file_trace, graph=graph, weights=weights, factors=factors)
     return Description(traces, matching, file.flows.get(_what_is_rounded(matching, ops), "float"))
 
 
@@ -97,7 +103,7 @@ def _with_input_grid(pair: Pair, linker: Linker, traced: Trace) -> Pair:
         return replace(pair, input_grid=grid)
     if pair.kind != "attention":
         return pair
-    wiring = linker.theirs.wiring
+    wiring = linker.candidate.wiring
     on_the_way = (wiring.arriving_grid(operand) for op in ops for operand in op.operands)
     widest = min(filter(None, on_the_way), key=lambda grid: grid.range[0], default=None)
     has_mask = widest is not None and widest.range[0] < MASK_BELOW
@@ -107,28 +113,28 @@ def _with_input_grid(pair: Pair, linker: Linker, traced: Trace) -> Pair:
 def _fit_to_whole_batch(ops: list[Op], link: Link) -> None:
     """Gives the tensors that are tapped the shapes that they have on the reference's batch."""
 
-    def whole(theirs: TensorType, ours: TensorType) -> TensorType:
-        if len(theirs.shape) == len(ours.shape) or not theirs.shape[1:] or base in kinds.RECURRENT:
-            return replace(theirs, shape=ours.shape)
-        rest = theirs.shape[1:]
-        return replace(theirs, shape=(math.prod(ours.shape) // max(math.prod(rest), 1), *rest))
+    def whole(tapped: TensorType, wanted: TensorType) -> TensorType:
+        if len(tapped.shape) == len(wanted.shape) or not tapped.shape[1:] or base in kinds.RECURRENT:
+            return replace(tapped, shape=wanted.shape)
+        rest = tapped.shape[1:]
+        return replace(tapped, shape=(math.prod(wanted.shape) // max(math.prod(rest), 1), *rest))
 
     reference, candidate = link.chains
     base = next((op.kind for op in reference.ops), "")
     for op in (ops[value.index] for value in candidate.values):
         ops[op.index] = replace(op, results=(whole(op.result, reference.values[0].result), *op.results[1:]))
-    for (_, ours), (op, theirs) in link.operands or ():
+    for (_, wanted), (op, tapped) in link.operands or ():
         operands = list(ops[op.index].operands)
-        operands[theirs.position] = replace(theirs, type=whole(theirs.type, ours.type))
+        operands[tapped.position] = replace(tapped, type=whole(tapped.type, wanted.type))
         ops[op.index] = replace(ops[op.index], operands=tuple(operands))
 
 
 def _weights_of_norm(
-    ours: Sequence[StoredWeight], chain: Chain, file: NamedGraph
+    weights: Sequence[StoredWeight], chain: Chain, file: NamedGraph
 ) -> dict[int, list[StoredWeight]]:
     """A norm that is spelt out has its weight in the last product with a constant."""
     factors = [each for op in chain.ops if op.kind == "mul" for each in file.constants_of(op)]
-    fitting = [factor for factor in factors if [factor.count] == [weight.count for weight in ours]]
+    fitting = [factor for factor in factors if [factor.count] == [weight.count for weight in weights]]
     return {op.index: fitting[-1:] if op is chain.ops[0] else [] for op in chain.ops}
 
 
@@ -138,8 +144,8 @@ def _among(ops: Sequence[Op], link: Link) -> Link:
         tuple(ops[op.index] for op in part) for part in (chain.ops, chain.values, chain.steps)
     )
     operands = tuple(
-        (ours, (ops[op.index], ops[op.index].operands[theirs.position]))
-        for ours, (op, theirs) in link.operands or ()
+        (paired, (ops[op.index], ops[op.index].operands[operand.position]))
+        for paired, (op, operand) in link.operands or ()
     )
     return replace(
         link, chains=(reference, replace(chain, ops=own, values=values, steps=steps)), operands=operands

@@ -14,20 +14,20 @@ def chains_to(
     sides: tuple[Frontier, Frontier], ops: tuple[list[Op], list[Op]], ends: tuple[Op, Op]
 ) -> tuple[Chain, Chain]:
     """`ends` give the same values, and may be reshapes after the ops."""
-    ours, theirs = sides
-    is_rounded = theirs.rounds(ops[1])
-    chain = _chain(theirs, ops[1], ends[1], is_rounded)
-    clamp = ours.wiring.sole_reader(ends[0]) if all(end.computes for end in ends) else None
+    reference, candidate = sides
+    is_rounded = candidate.rounds(ops[1])
+    chain = _chain(candidate, ops[1], ends[1], is_rounded)
+    clamp = reference.wiring.sole_reader(ends[0]) if all(end.computes for end in ends) else None
     if clamp and clamp.kind in CLAMPS and len(clamp.operands) == 1 and ends[0].kind not in kinds.RECURRENT:
-        clamps = [reader for reader in theirs.wiring.readers(ends[1]) if reader.kind in CLAMPS]
+        clamps = [reader for reader in candidate.wiring.readers(ends[1]) if reader.kind in CLAMPS]
         longer = chain
-        if clamps and clamps[0] is theirs.wiring.sole_reader(ends[1], kinds.TRANSPARENT):
-            longer = _chain(theirs, [*ops[1], clamps[0]], clamps[0], is_rounded)
+        if clamps and clamps[0] is candidate.wiring.sole_reader(ends[1], kinds.TRANSPARENT):
+            longer = _chain(candidate, [*ops[1], clamps[0]], clamps[0], is_rounded)
         # With a symmetric range the ReLU stays, and the step before it is calibrated for the values after it.
         stays = longer is not chain and chain.grid in (None, longer.grid)
         if longer.grid and (stays or (not clamps and _stands_for(longer.grid, clamp))):
-            return _chain(ours, [*ops[0], clamp], clamp, False), longer
-    return _chain(ours, ops[0], ends[0], False), chain
+            return _chain(reference, [*ops[0], clamp], clamp, False), longer
+    return _chain(reference, ops[0], ends[0], False), chain
 
 
 def _stands_for(grid: Grid, clamp: Op) -> bool:

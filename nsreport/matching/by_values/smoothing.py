@@ -15,13 +15,13 @@ from nsreport.matching.wiring import Wiring
 _LEAST_DB, _GAIN_DB = 3, 3
 
 
-def smoothed_layers(ours: Trace, theirs: Trace) -> dict[int, tuple[Op, StoredWeight]]:
+def smoothed_layers(reference: Trace, candidate: Trace) -> dict[int, tuple[Op, StoredWeight]]:
     """By the layer's op: the product before it, and its weight with that factor taken in.
 
     A norm that is spelt out ends in the same product, so only the reference's weights can tell the two apart.
     """
-    wiring, found = Wiring(theirs.graph), {}
-    known = [weights[0] for weights in ours.weights.values() if weights]
+    wiring, found = Wiring(candidate.graph), {}
+    known = [weights[0] for weights in reference.weights.values() if weights]
     rows: dict[int, Tensor] = {}
 
     def nearest_db(weight: StoredWeight, alike: Sequence[StoredWeight]) -> float:
@@ -29,11 +29,11 @@ def smoothed_layers(ours: Trace, theirs: Trace) -> dict[int, tuple[Op, StoredWei
         rows.update({id(each): sampled_rows(each) for each in alike if id(each) not in rows})
         return max(weights_db(rows[id(each)], sample) for each in alike)
 
-    for op in theirs.graph.ops:
+    for op in candidate.graph.ops:
         if op.kind not in ("conv", "linear") or not op.has_weights or not op.operands:
             continue
-        product, weight = wiring.source(op.operands[0], kinds.TRANSPARENT), theirs.weights[op.index][0]
-        factor = theirs.factors.get(product.index) if product.kind in ("mul", "div") else None
+        product, weight = wiring.source(op.operands[0], kinds.TRANSPARENT), candidate.weights[op.index][0]
+        factor = candidate.factors.get(product.index) if product.kind in ("mul", "div") else None
         alike = [each for each in known if each.matrix_shape == weight.matrix_shape]
         if factor is None or not alike or weight.layout != "out-first" or len(factor) != weight.shape[1]:
             continue

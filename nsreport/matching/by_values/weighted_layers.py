@@ -48,17 +48,17 @@ class WeightedLayers:
 
     def claim(self, op: Op, input_db: Callable[[Op], float]) -> Op | str:
         """The counterpart, or why there is none. Dataflow says where it must be, and weights say which."""
-        ours, theirs = self._sides
+        reference, candidate = self._sides
         self._unvisited.discard(op.index)
         size = self._sizes[op.index]
         pool = [other for other in self._by_size[1][size] if other.index in self.waiting]
         if not pool:
             return f"the file has no {op.kind} with weights of this shape"
-        sources = ours.sources(op)
+        sources = reference.sources(op)
         near = [
             other
             for other in pool
-            if not theirs.waits_for(other, self.waiting) and theirs.sources(other) == sources
+            if not candidate.waits_for(other, self.waiting) and candidate.sources(other) == sources
         ]
         found: Op | str | None = self._most_alike(op, near, input_db)
         if found is None:
@@ -69,16 +69,16 @@ class WeightedLayers:
 
     def folded_after(self, op: Op, counterpart: Op, end: Op) -> list[Op]:
         """The ops after the reference's that the file has in its weights. `end` is the file's last op."""
-        ours, theirs = self._sides
+        reference, candidate = self._sides
         run: list[Op] = []
-        while op.kind in ("conv", "linear") and (reader := ours.wiring.sole_reader((run or [op])[-1])):
+        while op.kind in ("conv", "linear") and (reader := reference.wiring.sole_reader((run or [op])[-1])):
             if reader.kind not in _FOLDABLE or len(reader.operands) != 1 or not reader.computes:
                 break
             run.append(reader)
         if not run:
             return []
-        readers = [k for k in theirs.wiring.readers(end) if k.kind in _FOLDABLE]
-        follow = {reader.kind for reader in readers if len(theirs.live_operands(reader)) == 1}
+        readers = [k for k in candidate.wiring.readers(end) if k.kind in _FOLDABLE]
+        follow = {reader.kind for reader in readers if len(candidate.live_operands(reader)) == 1}
         # By the graph alone, all is folded up to the first op that the file has too.
         by_graph = next((n for n, each in enumerate(run) if _alike_kinds(each.kind) & follow), len(run))
         fits = self._fits_db(op, counterpart, run)
@@ -94,13 +94,14 @@ class WeightedLayers:
 
     def _by_place(self, op: Op, near: list[Op], pool: list[Op], far: Op | None) -> Op | str:
         """Where nothing in the layer's place has its weights."""
-        ours = self._sides[0]
+        reference = self._sides[0]
         later = [each for each in self._by_size[0][self._sizes[op.index]] if each.index in self._unvisited]
         owners = {k.index: [each for each in later if self._likeness(each, k) >= _ALIKE] for k in near}
         siblings = [
             each
             for each in later
-            if ours.sources(each) == ours.sources(op) and not any(k in self for k in ours.before(each))
+            if reference.sources(each) == reference.sources(op)
+            and not any(k in self for k in reference.before(each))
         ]
         near = [other for other in near if not any(each in siblings for each in owners[other.index])]
         if far is not None:
@@ -129,22 +130,25 @@ class WeightedLayers:
 
     def _likeness(self, op: Op, other: Op) -> float:
         """A folded norm scales each row by any factor, and a moved scale each column."""
-        ours, theirs = self._rows[0][op.index], self._rows[1][other.index]
-        by_row = _mean_cosine(ours, theirs) if ours.shape[1] > 1 else 0
+        reference, candidate = self._rows[0][op.index], self._rows[1][other.index]
+        by_row = _mean_cosine(reference, candidate) if reference.shape[1] > 1 else 0
         return max(
-            by_row, _mean_cosine(ours.T, theirs.T) if len(ours) >= _TELLING_LENGTH or not by_row else 0
+            by_row,
+            _mean_cosine(reference.T, candidate.T) if len(reference) >= _TELLING_LENGTH or not by_row else 0,
         )
 
     def _fits_db(self, op: Op, counterpart: Op, run: Sequence[Op]) -> list[float]:
         """How near the weights are with none of the run folded, with its first op, and so on."""
-        ours, theirs = self._rows[0][op.index], self._rows[1][counterpart.index]
+        reference, candidate = self._rows[0][op.index], self._rows[1][counterpart.index]
         channels = self._sizes[op.index][1]
-        fits = [weights_db(ours, theirs)]
+        fits = [weights_db(reference, candidate)]
         for each in run:
             factor = self._traces[0].factors.get(each.index)
             if factor is not None and factor.numel() in (1, channels):
-                ours = ours * factor.reshape(-1, 1).expand(channels, 1)[:: -(-channels // _SAMPLED_ROWS)]
-            fits.append(weights_db(ours, theirs))
+                reference = (
+                    reference * factor.reshape(-1, 1).expand(channels, 1)[:: -(-channels // _SAMPLED_ROWS)]
+                )
+            fits.append(weights_db(reference, candidate))
         return fits
 
 
@@ -166,15 +170,15 @@ def sampled_rows(weight: StoredWeight) -> Tensor:
     return values[:: -(-len(values) // _SAMPLED_ROWS)].float().clone()
 
 
-def are_alike(ours: StoredWeight, theirs: StoredWeight) -> bool:
-    rows = [WeightRows(each).applied(slice(_TELLING_LENGTH)).float() for each in (ours, theirs)]
+def are_alike(reference: StoredWeight, candidate: StoredWeight) -> bool:
+    rows = [WeightRows(each).applied(slice(_TELLING_LENGTH)).float() for each in (reference, candidate)]
     return max(_mean_cosine(*rows), _mean_cosine(rows[0].T, rows[1].T)) >= _ALIKE
 
 
-def _mean_cosine(ours: Tensor, theirs: Tensor) -> float:
+def _mean_cosine(reference: Tensor, candidate: Tensor) -> float:
     """Of the rows, without its sign. Rows that rounding has emptied do not count."""
-    along = (ours * theirs).sum(1).abs() / ours.norm(dim=1).clamp_min(1e-30)
-    mean = float(along.sum() / theirs.norm(dim=1).sum().clamp_min(1e-30))
+    along = (reference * candidate).sum(1).abs() / reference.norm(dim=1).clamp_min(1e-30)
+    mean = float(along.sum() / candidate.norm(dim=1).sum().clamp_min(1e-30))
     return mean if math.isfinite(mean) else 0
 
 
@@ -182,6 +186,6 @@ def _alike_kinds(kind: str) -> set[str]:
     return next((set(group) for group in (("add", "sub"), ("mul", "div")) if kind in group), {kind})
 
 
-def weights_db(ours: Tensor, theirs: Tensor) -> float:
-    ratio = ours.square().sum() / (theirs - ours).square().sum().clamp_min(1e-30)
+def weights_db(reference: Tensor, candidate: Tensor) -> float:
+    ratio = reference.square().sum() / (candidate - reference).square().sum().clamp_min(1e-30)
     return float(torch.nan_to_num(10 * ratio.log10(), -100).clamp(-100, 100))

@@ -20,18 +20,18 @@ _SAME_DB = 60
 
 def compare_biases(pair: Pair, description: Description) -> tuple[BiasEvidence | None, Tensor | None]:
     """The evidence unless they agree and fit; and what their difference adds to the first op's result."""
-    ours, theirs = map(_bias_of, (pair.reference, pair.candidate), description.traces)
-    if ours is None or theirs is None or len({1, len(ours), len(theirs)}) > 2:
+    reference, candidate = map(_bias_of, (pair.reference, pair.candidate), description.traces)
+    if reference is None or candidate is None or len({1, len(reference), len(candidate)}) > 2:
         return None, None
-    ours, theirs = (bias.float() for bias in torch.broadcast_tensors(ours, theirs))
-    error = theirs - ours
+    reference, candidate = (bias.float() for bias in torch.broadcast_tensors(reference, candidate))
+    error = candidate - reference
     # One number that is added is a constant, such as an eps.
-    if not error.isfinite().all() or (pair.kind == "add" and len(ours) == 1):
+    if not error.isfinite().all() or (pair.kind == "add" and len(reference) == 1):
         return None, None
-    figure = sqnr_db(energy(ours.double()), energy(error.double()))
-    evidence = BiasEvidence(sqnr_db=figure, is_lost=bool(ours.any() and not theirs.any()))
-    if scales := _scales(pair, description, len(ours)):
-        needed = ours.abs().double() / (scales[0] * _INT32_MAX)
+    figure = sqnr_db(energy(reference.double()), energy(error.double()))
+    evidence = BiasEvidence(sqnr_db=figure, is_lost=bool(reference.any() and not candidate.any()))
+    if scales := _scales(pair, description, len(reference)):
+        needed = reference.abs().double() / (scales[0] * _INT32_MAX)
         if overflows := int(((needed > scales[1]) & (scales[1] > 0)).sum()):
             least = significant(float(needed.max()))
             evidence = evidence.replace(overflowing_channels=overflows, least_weight_scale=least)

@@ -62,14 +62,16 @@ class Gatherer(Probe):
             masked = left_out(values, values, True) if is_maskable else None
             self._add(pair, Sampled(input=_unmasked_evidence(values, masked, grid)))
 
-    def layer(self, pair: Pair, ours: Sequence[Tensor], theirs: Sequence[Tensor], local: Sums) -> None:
-        values, masked, sources = real_values(ours[0]), None, None
+    def layer(self, pair: Pair, expected: Sequence[Tensor], actual: Sequence[Tensor], local: Sums) -> None:
+        values, masked, sources = real_values(expected[0]), None, None
         if pair.maskable:
-            masked = left_out(values, real_values(theirs[0]).reshape(values.shape), True)
+            masked = left_out(values, real_values(actual[0]).reshape(values.shape), True)
         run, errors = self._runs.pop(pair), []
         held = {each.places[0]: self._tapped.pop(each.places[1], None) for each in pair.inputs}
-        if local.error or len(ours) > 1:
-            errors = [differences.error_of(o, t, pair.maskable) for o, t in zip(ours, theirs, strict=True)]
+        if local.error or len(expected) > 1:
+            errors = [
+                differences.error_of(*both, pair.maskable) for both in zip(expected, actual, strict=True)
+            ]
         if local.error:
             parts = run.split(values, errors[0], {place: each.get() for place, each in held.items() if each})
             sources = ErrorSources(**{name: coarse(part * local.error) for name, part in parts.items()})

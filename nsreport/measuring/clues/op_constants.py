@@ -39,17 +39,17 @@ _NONLINEAR = kinds.ELEMENTWISE - kinds.AFFINE - {"clamp", "abs", "neg", "batch_n
 
 def differing_constants(pair: Pair, description: Description) -> list[Constant]:
     chains = pair.reference, pair.candidate
-    ours, theirs = ([op for op in chain.ops if op not in chain.folded] for chain in chains)
-    if any(op.opaque for op in (*ours, *theirs)):
+    reference, candidate = ([op for op in chain.ops if op not in chain.folded] for chain in chains)
+    if any(op.opaque for op in (*reference, *candidate)):
         return []
-    bases = [ops[0].kind if ops else "nothing" for ops in (ours, theirs)]
+    bases = [ops[0].kind if ops else "nothing" for ops in (reference, candidate)]
     if bases[0] != bases[1]:
         # Several ops may be the same function spelt out, as a sigmoid and a product are a SiLU.
-        is_replaced = set(bases) <= _NONLINEAR | {"nothing"} and max(len(ours), len(theirs)) == 1
+        is_replaced = set(bases) <= _NONLINEAR | {"nothing"} and max(len(reference), len(candidate)) == 1
         return [Constant(what="the op", reference=bases[0], candidate=bases[1])] if is_replaced else []
     # A fused op stands for several, and has the arguments of each.
-    left, right = ([(kind, op) for op in ops for kind in op.kinds] for ops in (ours, theirs))
-    found = _padding(ours[0], theirs[0], description) if bases[0] == "conv" else []
+    left, right = ([(kind, op) for op in ops for kind in op.kinds] for ops in (reference, candidate))
+    found = _padding(reference[0], candidate[0], description) if bases[0] == "conv" else []
     for (kind, op), (other_kind, other) in zip(left, right, strict=False):
         if kind == other_kind:
             found += [*_arguments(kind, op, other)] or _factors(kind, op, other, description.traces)
@@ -58,18 +58,18 @@ def differing_constants(pair: Pair, description: Description) -> list[Constant]:
     return found
 
 
-def _padding(ours: Op, theirs: Op, description: Description) -> list[Constant]:
+def _padding(reference: Op, candidate: Op, description: Description) -> list[Constant]:
     """Any mode but zeros is an op before the convolution, which the other side may lack."""
     modes = []
-    for op, wiring in zip((ours, theirs), description.matching.wirings, strict=True):
+    for op, wiring in zip((reference, candidate), description.matching.wirings, strict=True):
         pads = (source for each in op.real_operands if (source := wiring.source(each)).kind == "pad")
         modes.append(next((str(pad.arguments.get("mode", "constant")) for pad in pads), "constant"))
     is_missing = modes[0] != modes[1] and "constant" in modes
     return [Constant(what="the padding's mode", reference=modes[0], candidate=modes[1])] if is_missing else []
 
 
-def _arguments(kind: str, ours: Op, theirs: Op) -> Iterator[Constant]:
-    left, right = _constants_of(kind, ours), _constants_of(kind, theirs)
+def _arguments(kind: str, reference: Op, candidate: Op) -> Iterator[Constant]:
+    left, right = _constants_of(kind, reference), _constants_of(kind, candidate)
     for what, value in left.items():
         if what in right and not _is_same(value, right[what]):
             yield Constant(what=what, reference=_shown(value), candidate=_shown(right[what]))
@@ -97,10 +97,10 @@ def _constants_of(kind: str, op: Op) -> dict[str, object]:
     return found
 
 
-def _factors(kind: str, ours: Op, theirs: Op, traces: tuple[Trace, Trace]) -> list[Constant]:
+def _factors(kind: str, reference: Op, candidate: Op, traces: tuple[Trace, Trace]) -> list[Constant]:
     """A batch norm's statistics, or a constant vector that a `mul` applies."""
-    left, right = traces[0].factors.get(ours.index), traces[1].factors.get(theirs.index)
-    if kind != ours.kind or left is None or right is None or left.shape != right.shape or not len(left):
+    left, right = traces[0].factors.get(reference.index), traces[1].factors.get(candidate.index)
+    if kind != reference.kind or left is None or right is None or left.shape != right.shape or not len(left):
         return []
     channel = int((left - right).abs().nan_to_num().argmax())
     values = float(left[channel]), float(right[channel])

@@ -40,14 +40,14 @@ class LayerRun:
             (call.key, at): real_values(tensors[at].detach()).clone() for at in outer_positions
         }
 
-    def split(self, ours: Tensor, error: Tensor, tapped: Mapping[Place, Tensor]) -> dict[str, float]:
+    def split(self, result: Tensor, error: Tensor, tapped: Mapping[Place, Tensor]) -> dict[str, float]:
         """Parts of 1.
 
         `tapped` has what the candidate's layer got, where that is not the reference's operand.
         """
         pair, swaps = self._pair, self._swaps
         take, weights = self._rows(error)
-        ours, error = take(ours).float(), take(error).float()
+        result, error = take(result).float(), take(error).float()
         weights = weights.reshape(-1, *[1] * (error.ndim - 1)) * (error != 0 if pair.maskable else 1)
 
         def dot(left: Tensor, right: Tensor) -> float:
@@ -58,10 +58,10 @@ class LayerRun:
             with suppress(Exception):  # any op of the user's may refuse other operands
                 inputs = {place: take(each) for place, each in self._inputs(tapped).items()}
                 operands = {place: take(each) for place, each in self._operands.items()}
-                steps = Replay(pair, self._calls, operands, swaps).steps(ours, inputs)
+                steps = Replay(pair, self._calls, operands, swaps).steps(result, inputs)
         differing = {"weights": swaps.weights, "bias": swaps.bias is not None, "input": pair.input_grid}
         unswapped = next((name for name, differs in differing.items() if differs and name not in steps), None)
-        if (step := self._output_step(sum(steps.values(), ours), ours + error)) is not None:
+        if (step := self._output_step(sum(steps.values(), result), result + error)) is not None:
             steps["output"] = step
         rest = error - sum(steps.values())
         for name, grid in (("input", pair.input_grid), ("output", pair.candidate.grid)):
@@ -108,12 +108,12 @@ class LayerRun:
         weights = (counts * energies.max() / energies[chosen]).float()
         return lambda values: rows(values)[chosen] if len(rows(values)) == len(energies) else values, weights
 
-    def _output_step(self, values: Tensor, theirs: Tensor) -> Tensor | None:
+    def _output_step(self, values: Tensor, actual: Tensor) -> Tensor | None:
         chain = self._pair.candidate
         if chain.grid:
             inside, rounded = on_grid(values, chain.grid)
             # A value was clipped only if the candidate's is at that end of the range too.
-            is_clipped = (theirs - rounded).abs() <= (chain.grid.scale or 0) / 2
+            is_clipped = (actual - rounded).abs() <= (chain.grid.scale or 0) / 2
             return rounded - torch.where(is_clipped, values, inside)
         dtype = chain.values[0].result.dtype
         return values.to(getattr(torch, dtype)) - values if dtype in ("float16", "bfloat16") else None

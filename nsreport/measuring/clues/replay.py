@@ -67,28 +67,28 @@ class Replay:
         place = next(iter(self._operands))
         values = self._operands[place].flatten(0, -2).float()
         change = None if moved[place] is self._operands[place] else moved[place].flatten(0, -2) - values
-        ours, theirs = map(WeightRows, self._swaps.weights[0])
+        reference, candidate = map(WeightRows, self._swaps.weights[0])
         products = torch.zeros(2, len(values), shape[-1])
-        for rows in ours.chunks():
-            weight = theirs.applied(rows).float()
-            products[0, :, rows] = values @ (weight - ours.applied(rows).float()).T
+        for rows in reference.chunks():
+            weight = candidate.applied(rows).float()
+            products[0, :, rows] = values @ (weight - reference.applied(rows).float()).T
             products[1, :, rows] = 0 if change is None else change.float() @ weight.T
         return [each.reshape(shape) for each in (products / self._swaps.folded).nan_to_num_(0, 0, 0)]
 
     def _weights(self) -> dict[Place, Tensor]:
         """The candidate's, as the reference's ops take them. Nothing unless all are among their arguments."""
         found = {}
-        for ours, theirs in self._swaps.weights:
+        for reference, candidate in self._swaps.weights:
             places = (
                 (call.key, position)
                 for call in self._calls
                 for position, tensor in enumerate(call.tensors())
-                if tensor.shape == ours.tensor.shape and torch.equal(tensor, ours.tensor)
+                if tensor.shape == reference.tensor.shape and torch.equal(tensor, reference.tensor)
             )
             if (place := next((each for each in places if each not in found), None)) is None:
                 return {}
-            values = theirs.values() / (1 if ours.row_factor is None else ours.row_factor)
-            found[place] = ours.as_stored(values.float().nan_to_num(0, 0, 0))
+            values = candidate.values() / (1 if reference.row_factor is None else reference.row_factor)
+            found[place] = reference.as_stored(values.float().nan_to_num(0, 0, 0))
         return found
 
     def _finish(

@@ -1,9 +1,9 @@
 """Runs the candidate again in another way: without its runtime's optimiser, or one sample at a time."""
 
 from nsreport.errors import NsreportError
-from nsreport.graph.nests import samples_of, tensors_in
+from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.graph.tensors import is_sparse
-from nsreport.inputs.batch import Batch
+from nsreport.inputs.cutting import take_rows
 from nsreport.measuring.layers.passes import BatchRun
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.report.schema import BatchDependence, Optimiser
@@ -54,14 +54,14 @@ def batch_dependence(candidate: Runner, run: BatchRun, meter: OutputMeter) -> Ba
 
 def _errors(candidate: Runner, run: BatchRun, meter: OutputMeter, index: int) -> tuple[float, float] | None:
     """One sample's, inside its batch and alone."""
-    everything = run.batch.args, run.batch.kwargs, *run.results
-    args, kwargs, ours, together = samples_of(everything, slice(index, index + 1), run.batch.size)
-    single = Batch(args, kwargs)
+    rows, size = slice(index, index + 1), run.batch.size
+    single = take_rows(run.batch, rows)
+    expected, together = map_tensors(lambda t: t[rows] if t.ndim and len(t) == size else t, run.results)
     try:
         alone = candidate.run_plain(single, run.index)
     except NsreportError:  # a fixed batch size, or a first axis that is not the samples
         return None
-    sums = [meter.peek((ours, theirs), single) for theirs in (together, alone)]
+    sums = [meter.peek((expected, result), single) for result in (together, alone)]
     return (
         None if any(each.incomparable or each.non_finite for each in sums) else (sums[0].error, sums[1].error)
     )

@@ -19,29 +19,29 @@ _FEWEST_IN_A_CHANNEL = 3
 _ROUNDED_DB = 10
 
 
-def with_evidence(figure: Weight, ours: StoredWeight, theirs: StoredWeight) -> Weight:
+def with_evidence(figure: Weight, original: StoredWeight, stored: StoredWeight) -> Weight:
     """A sound weight is not read again."""
     if figure.sqnr_db == IDENTICAL_DB:
         return figure
     if figure.sqnr_db is None:
-        evidence = _broken_scales(ours, theirs)
+        evidence = _broken_scales(original, stored)
     else:
-        evidence = _floor(ours, theirs)
+        evidence = _floor(original, stored)
         is_off = (
             figure.sqnr_db < _ROUNDED_DB if figure.beyond_rounding is None else figure.beyond_rounding > 0.5
         )
-        if is_off and ours.matrix_shape[1] >= _FEWEST_IN_A_CHANNEL:
-            evidence = evidence.replace(**_factors(ours, theirs))
+        if is_off and original.matrix_shape[1] >= _FEWEST_IN_A_CHANNEL:
+            evidence = evidence.replace(**_factors(original, stored))
     return figure if evidence == WeightEvidence() else figure.replace(evidence=evidence)
 
 
-def _rows(ours: StoredWeight, theirs: StoredWeight) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    left, right = WeightRows(ours), WeightRows(theirs)
+def _rows(original: StoredWeight, stored: StoredWeight) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    left, right = WeightRows(original), WeightRows(stored)
     return ((rows, left.applied(rows).double(), right.applied(rows).double()) for rows in left.chunks())
 
 
-def _factors(ours: StoredWeight, theirs: StoredWeight) -> dict[str, object]:
-    sums = [torch.stack([r * r, r * c, c * c]).sum(2) for _, r, c in _rows(ours, theirs)]
+def _factors(original: StoredWeight, stored: StoredWeight) -> dict[str, object]:
+    sums = [torch.stack([r * r, r * c, c * c]).sum(2) for _, r, c in _rows(original, stored)]
     signals, products, energies = torch.cat(sums, 1)
     factors = (products / signals).nan_to_num(1, 1, 1)
     explained = float(((factors - 1).square() * signals).sum())
@@ -54,11 +54,11 @@ def _factors(ours: StoredWeight, theirs: StoredWeight) -> dict[str, object]:
     }
 
 
-def _broken_scales(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
+def _broken_scales(original: StoredWeight, stored: StoredWeight) -> WeightEvidence:
     """A scale that is no number, or zeros that were divided by their scale of zero."""
-    scale = theirs.coding.scale if theirs.coding else None
+    scale = stored.coding.scale if stored.coding else None
     channels, is_nan = 0, scale is not None and not scale.isfinite().all()
-    for _, reference, candidate in _rows(ours, theirs):
+    for _, reference, candidate in _rows(original, stored):
         is_broken = ~candidate.isfinite()
         if not is_nan and not (reference.isfinite().all() and (reference[is_broken].abs() <= 1e-4).all()):
             return WeightEvidence()
@@ -68,8 +68,8 @@ def _broken_scales(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
     )
 
 
-def _floor(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
-    coding = theirs.coding
+def _floor(original: StoredWeight, stored: StoredWeight) -> WeightEvidence:
+    coding = stored.coding
     if coding is None or coding.scale is None:
         return WeightEvidence()
     scale = coding.scale.abs()
@@ -77,8 +77,8 @@ def _floor(ours: StoredWeight, theirs: StoredWeight) -> WeightEvidence:
     if floor and not (coding.is_uniform and ((scale == floor).sum() > 1 or is_set_by_hand(floor))):
         return WeightEvidence()
     channels, floored_error, total = 0, 0.0, 0.0
-    for rows, reference, candidate in _rows(ours, theirs):
-        at_floor, errors = theirs.per_element(scale, rows) == floor, (candidate - reference).square_()
+    for rows, reference, candidate in _rows(original, stored):
+        at_floor, errors = stored.per_element(scale, rows) == floor, (candidate - reference).square_()
         peaks = (reference.abs() * at_floor).amax(1)
         floored = peaks > 0
         if floor:

@@ -129,21 +129,23 @@ class GraphRunner(Runner, Generic[File, Lifted]):
     def describe(
         self, reference: Runner, batch: Batch, index: int, patterns: Patterns, rules: BackendRules
     ) -> Description:
-        ours = reference.trace(batch, index, reference.opaque)
+        traced = reference.trace(batch, index, reference.opaque)
         with _untappable():
-            probe = self.lifted({each.count for weights in ours.weights.values() for each in weights}).probe()
+            probe = self.lifted(
+                {each.count for weights in traced.weights.values() for each in weights}
+            ).probe()
         linker = None
         if batch.size > _PAIRING_SAMPLES:
             start = take_rows(batch, slice(_PAIRING_SAMPLES))
             # The file may fix the batch size, or the first axis may not be the samples.
             with suppress(NsreportError, NoLayers):
-                linker = self._link(reference, ours, probe, start, index, is_whole=False)
-        linker = linker or self._link(reference, ours, probe, batch, index, is_whole=True)
+                linker = self._link(reference, traced, probe, start, index, is_whole=False)
+        linker = linker or self._link(reference, traced, probe, batch, index, is_whole=True)
         assert linker is not None
-        theirs = self.with_result(self.named.trace, batch, index)
-        self.graph = theirs.graph
+        lifted = self.with_result(self.named.trace, batch, index)
+        self.graph = lifted.graph
         self._taps = {self.graph.ops[at].key: tap for at, tap in linker.taps.items()}
-        described = description_of(linker, (ours, theirs), self.named, rules)
+        described = description_of(linker, (traced, lifted), self.named, rules)
         return replace(self.reviewed(described, dict(linker.arrays)), opaque=reference.opaque)
 
     def run_with_taps(self, batch: Batch, index: int, taps: Taps) -> tuple[Any, bool]:
@@ -198,18 +200,18 @@ class GraphRunner(Runner, Generic[File, Lifted]):
             return session.run(feed)
 
     def _link(
-        self, reference: Runner, ours: Trace, probe: Session, batch: Batch, index: int, is_whole: bool
+        self, reference: Runner, traced: Trace, probe: Session, batch: Batch, index: int, is_whole: bool
     ) -> Linker | None:
         """None if a part of the batch takes another path through the reference than the whole did."""
         feed = self.feed(batch, index)
         with _untappable():
             arrays = feed.arrays | self.arrays_of(probe, batch, index)
-            self.named = SplitGraph(self.lifted(), ours, self.lifted().trace(arrays))
+            self.named = SplitGraph(self.lifted(), traced, self.lifted().trace(arrays))
         linker = Linker(
-            (ours, self.named.trace), self.named, arrays | self.named.parts_in(arrays), feed.positions
+            (traced, self.named.trace), self.named, arrays | self.named.parts_in(arrays), feed.positions
         )
         _, path = reference.run(batch, index, linker, reference.opaque)
-        return linker if is_whole or path == ours.graph.path else None
+        return linker if is_whole or path == traced.graph.path else None
 
     @contextmanager
     def _explaining(self, feed: Arrays, index: int) -> Iterator[None]:

@@ -12,6 +12,9 @@ from nsreport.errors import SpecError
 from nsreport.runtimes.openvino.sources import SOURCE
 from nsreport.runtimes.runtime import needing_extra, require_weights
 
+QUANTIZED = re.compile(
+    rb'type="Fake(Quantize|Convert)"|element_type="([iu][2-8]|nf4|f[48]e\w+)" shape="\d+, '
+)
 _PLACE = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
 
 
@@ -23,6 +26,7 @@ class OpenVinoFile:
     """None for a compiled model whose source is not known."""
     compiled: Any | None = None
     """The user's own, with its settings."""
+    is_quantized: bool = False
 
 
 def plain_words(error: Exception) -> str:
@@ -32,7 +36,7 @@ def plain_words(error: Exception) -> str:
 def read_openvino(source: Any) -> OpenVinoFile:
     """`source` is a path, a `Model` or a `CompiledModel`."""
     if isinstance(source, Path):
-        return OpenVinoFile(f"`{source}`", _read(source))
+        return _read(source)
     name = f"The `{type(source).__name__}`"
     openvino = _import(name)
     if isinstance(source, openvino.CompiledModel):
@@ -48,10 +52,10 @@ def read_openvino(source: Any) -> OpenVinoFile:
     # A clone would share its constants, which may be mapped from a file.
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(model, path := Path(folder, "model.xml"), compress_to_fp16=False)
-        return OpenVinoFile(name, _read(path))
+        return replace(_read(path), name=name)
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> OpenVinoFile:
     openvino, data = _import(f"`{path}`"), path.with_suffix(".bin")
     try:
         root = ElementTree.fromstring(text := path.read_bytes())
@@ -64,9 +68,10 @@ def _read(path: Path) -> Any:
     if needed:
         require_weights(f"`{path}`", path.parent, data.name, needed)
     try:
-        return openvino.Core().read_model(text, data.read_bytes() if needed else b"")
+        model = openvino.Core().read_model(text, data.read_bytes() if needed else b"")
     except RuntimeError as error:
         raise SpecError(f"`{path}` is refused by OpenVINO: {plain_words(error)}") from error
+    return OpenVinoFile(f"`{path}`", model, is_quantized=bool(QUANTIZED.search(text)))
 
 
 def _import(name: str) -> Any:

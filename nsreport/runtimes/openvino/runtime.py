@@ -3,18 +3,14 @@
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 from nsreport.config.specs import LOAD_EVENT
 from nsreport.runtimes.graphs.parts import Parts
 from nsreport.runtimes.openvino import sources
-from nsreport.runtimes.openvino.file import read_openvino
+from nsreport.runtimes.openvino.file import QUANTIZED, read_openvino
 from nsreport.runtimes.runtime import Exported, Runtime, mapped
 
 _START = re.compile(rb"<net\s")
-_QUANTIZED = re.compile(
-    rb'type="Fake(Quantize|Convert)"|element_type="([iu][2-8]|nf4|f[48]e\w+)" shape="\d+, '
-)
 
 
 class OpenVino(Runtime):
@@ -35,13 +31,13 @@ class OpenVino(Runtime):
         while is_own and hasattr(origin, sources.SOURCE):
             origin = getattr(origin, sources.SOURCE)
         # NNCF changes a float model in place. Only one that it has not changed is that file's.
-        if is_own and isinstance(origin, Path) and not _has_levels(files.main.model):
+        if is_own and isinstance(origin, Path) and not files.main.is_quantized:
             sys.audit(LOAD_EVENT, origin)
         return Exported(self, source, files)
 
     def is_built(self, path: Path) -> bool:
         with mapped(path) as content:
-            return bool(_START.search(content[:512]) and _QUANTIZED.search(content))
+            return bool(_START.search(content[:512]) and QUANTIZED.search(content))
 
     def data_files(self, path: Path) -> list[Path]:
         with mapped(path) as content:
@@ -49,15 +45,3 @@ class OpenVino(Runtime):
 
     def files_in_use(self) -> list[str]:
         return sources.compiled_files
-
-
-def _has_levels(model: Any) -> bool:
-    return any(
-        node.get_type_name() == "FakeQuantize"
-        or (
-            1 < node.get_output_element_type(0).bitwidth <= 8
-            and node.get_type_name() == "Constant"
-            and len(node.shape) > 1
-        )
-        for node in model.get_ops()
-    )
