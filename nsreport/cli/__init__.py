@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from nsreport.cli.pipes import make_pipes_harmless
 from nsreport.errors import NsreportError, describe_failure, did_you_mean
 from nsreport.workers.interrupts import exit_code_for, termination_as_interrupt
 
+PATH = click.Path(path_type=Path)
 SUMMARIES = {
     "build": "Compare a candidate model with a baseline and write the reports.",
     "comment": "Post a report as a pull request's sticky comment.",

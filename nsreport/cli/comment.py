@@ -5,9 +5,11 @@ from pathlib import Path
 
 import click
 
+from nsreport.cli import PATH
+
 
 @click.command("comment")
-@click.argument("report_path", metavar="REPORT.json", type=Path)
+@click.argument("report_path", metavar="REPORT.json", type=PATH)
 @click.option(
     "--when",
     type=click.Choice(["always", "on-change"]),

@@ -12,7 +12,7 @@ from nsreport.report.report_set import ReportSet
 from nsreport.report.schema import EXIT_CODES, Report
 
 
-def finish(report: Report, out: Path, templates: str | Path | None) -> NoReturn:
+def finish(report: Report, out: Path, templates: str | None) -> NoReturn:
     try:
         report = publish(report, out, Path(templates) if templates else None)
     except Exception:

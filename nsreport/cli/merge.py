@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
+from nsreport.cli import PATH
 from nsreport.errors import ReportError
 
 
 @click.command("merge")
-@click.argument("paths", metavar="REPORT.json...", nargs=-1, required=True, type=Path)
-@click.option("--out", type=Path, default="nsreport-out", metavar="DIR", help="Default: nsreport-out.")
-@click.option("--templates", type=Path, metavar="DIR", help="Templates that override the built-in ones.")
-@click.option("--config", metavar="FILE", type=Path, help="Default: nsreport.toml or pyproject.toml.")
+@click.argument("paths", metavar="REPORT.json...", nargs=-1, required=True, type=PATH)
+@click.option("--out", type=PATH, default="nsreport-out", metavar="DIR", help="Default: nsreport-out.")
+@click.option("--templates", metavar="DIR", help="Templates that override the built-in ones.")
+@click.option("--config", metavar="FILE", type=PATH, help="Default: nsreport.toml or pyproject.toml.")
 @click.option(
     "--backend",
     "backends",
@@ -21,7 +22,7 @@ from nsreport.errors import ReportError
     help="One that must be there. Repeatable. Default: those configured.",
 )
 def command(
-    paths: tuple[Path, ...], out: Path, templates: Path | None, config: Path | None, backends: tuple[str, ...]
+    paths: tuple[Path, ...], out: Path, templates: str | None, config: Path | None, backends: tuple[str, ...]
 ) -> None:
     """Join the reports of shards and backends into one, and judge it.
 
@@ -49,7 +50,7 @@ def command(
             merged = merge_models(parts, indexes, expected, may_refuse=is_given)
             name = indexes[0].name if indexes else "nsreport"
             reports = ReportSet(name, {model: judge(*each) for model, each in merged.items()})
-            finish_all(publish_all(reports, out, templates), out)
+            finish_all(publish_all(reports, out, Path(templates) if templates else None), out)
         report = judge(*merge_reports(parts, expected.get("", ())))
     finish(report, out, templates)
 

@@ -1,11 +1,11 @@
 """A flag for each field of `Options`. A flag that is not given leaves the configuration's value alone."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
 
+from nsreport.cli import PATH
 from nsreport.config.file import load_configuration
 from nsreport.config.model_tables import Configuration
 from nsreport.config.options import ROWS, Mark, Options, marked
@@ -17,7 +17,7 @@ def option_flags(mark: Mark | None = None) -> Callable[[click.Command], click.Co
     def decorate(command: click.Command) -> click.Command:
         command.params += map(_flag, marked(mark) if mark else ROWS)
         text = "Default: nsreport.toml or pyproject.toml."
-        return click.option("--config", metavar="FILE", help=text, type=Path)(command)
+        return click.option("--config", metavar="FILE", help=text, type=PATH)(command)
 
     return decorate
 

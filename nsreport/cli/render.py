@@ -4,12 +4,14 @@ from pathlib import Path
 
 import click
 
+from nsreport.cli import PATH
+
 
 @click.command("render")
-@click.argument("report_path", metavar="REPORT.json", type=Path)
-@click.option("--out", type=Path, metavar="DIR", help="Default: the report's folder.")
-@click.option("--notes", type=Path, metavar="FILE.md", help="Replace the team's notes.")
-@click.option("--templates", type=Path, metavar="DIR", help="Your own templates.")
+@click.argument("report_path", metavar="REPORT.json", type=PATH)
+@click.option("--out", type=PATH, metavar="DIR", help="Default: the report's folder.")
+@click.option("--notes", type=PATH, metavar="FILE.md", help="Replace the team's notes.")
+@click.option("--templates", type=PATH, metavar="DIR", help="Your own templates.")
 def command(report_path: Path, out: Path | None, notes: Path | None, templates: Path | None) -> None:
     """Make all four files again from a report.json, or all files from the folder of several models."""
     from nsreport.publishing import publish_rest

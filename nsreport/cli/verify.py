@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
+from nsreport.cli import PATH
 from nsreport.errors import ReportError
 
 _MOST_FIGURES = 5
 
 
 @click.command("verify")
-@click.argument("path", metavar="REPORT.json", type=Path)
+@click.argument("path", metavar="REPORT.json", type=PATH)
 @click.option("--prepare", metavar="COMMAND", help="The build's command, if no configuration file has it.")
 def command(path: Path, prepare: str | None) -> None:
     """Run a report again, from the folder it was built in, and check that its figures agree.
