@@ -81,6 +81,7 @@ def headline(report: Report) -> Headline:
     if not runs or report.error:
         sentence = "the run could not be finished" if runs else "the comparison could not be made"
     else:
+        # A stored report's reasons may have no figures.
         is_by_sqnr = not told and any(k.code in ("dropped", "below-minimum") for k in deciding)
         figures = _leading(figure_lines(report, runs[0]), is_by_sqnr)
         sentence = _sentence(runs[0], figures, f" on {name(runs[0].backend)}" * (len(runs) > 1))

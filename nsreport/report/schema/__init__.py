@@ -73,7 +73,6 @@ from nsreport.report.schema.reasons import (
     WORST_FIRST,
     EarlierRole,
     Figure,
-    FigureKind,
     Reason,
     ReasonCode,
     Verdict,
