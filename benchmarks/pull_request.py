@@ -83,11 +83,15 @@ def cpu_seconds(folder, *command):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def measure(name, folder):
-    (folder / "m.py").write_text(SPECS.format(name=name, change=0))
+def commit_all(folder):
     identity = ("-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com")
     for words in (("init",), ("add", "."), (*identity, "commit", "-m", "Add a model")):
         cpu_seconds(folder, "git", *words)
+
+
+def measure(name, folder):
+    (folder / "m.py").write_text(SPECS.format(name=name, change=0))
+    commit_all(folder)
     least = cpu_seconds(folder, sys.executable, "-c", f"from benchmarks.pull_request import *; floor({name})")
     specs = ("--baseline=m.py:reference", "--candidate=m.py:candidate", "--inputs=m.py:batches", "--logits")
     for change in ("harmless", "ruinous"):
