@@ -141,7 +141,8 @@ def _as_model(value: object, role: str, allow_pickle: bool) -> Model:
 @contextmanager
 def read_batches(inputs: object, options: Options, model: object) -> Iterator[tuple[Sequence[Batch], Inputs]]:
     """What is in memory already stays there. Anything else goes to disk, so that memory stays flat."""
-    batches = as_batches(inputs, options, model)
+    is_path = isinstance(inputs, str) and os.path.exists(inputs)
+    batches = as_batches(Path(str(inputs)) if is_path else inputs, options, model)
     if isinstance(inputs, (list, tuple)) and options.batch_size is None:
         held = list(batches)
         yield held, spool.describe_batches(held)

@@ -13,20 +13,21 @@ import torch
 from torch import Tensor
 
 from nsreport.graph.masks import NEAREST_MASK
+from nsreport.measuring.layers.sampling import Spread
 from nsreport.measuring.layers.store import Store
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.values import gated_error
 
 # A draw is one random vector on one sample.
 _DRAWS = 32
+# A layer that made a drop leads by far, and the leaders' harms are measured, so a change needs fewer.
+_DRAWS_OF_A_CHANGE = 8
 # For a layer that all samples share, such as a position embedding, a whole batch is one draw.
 _DRAWS_OF_A_FEW = 8
 _FEW = 0.1
 # Each vector is a backward pass, so a batch gets only as many as fit this many values of layers' outputs.
 _AFFORDED_VALUES = 2**31
 _ALWAYS_AFFORDED = 4
-# A layer that made a drop leads by far, and the leaders' harms are measured, so a change needs few.
-VECTORS_OF_A_CHANGE = 8
 
 Products = dict[str, Tensor]
 """By layer, <gradient, e> for each sample; or one value, where the layer's samples cannot be told apart."""
@@ -82,10 +83,14 @@ class BlamedOutput:
         return masks[0].expand(values.shape) if masks else None
 
 
-def vectors_wanted(samples: int, batches: int, shared_layers: float, values: int, most: int | None) -> int:
-    """For one of so many batches. `shared_layers` is the part of the layers that give one draw a vector."""
-    vectors = _DRAWS if shared_layers > _FEW else _DRAWS / samples
-    wanted = math.ceil(min(max(vectors, _DRAWS_OF_A_FEW if shared_layers else 0), most or _DRAWS) / batches)
+def vectors_wanted(samples: int, spread: Spread, shared_layers: float, values: int) -> int:
+    """For one of the blamed batches.
+
+    `shared_layers` is the part of the layers that give one draw a vector.
+    """
+    draws, fewest = (_DRAWS_OF_A_CHANGE, 0) if spread.is_by_error else (_DRAWS, _DRAWS_OF_A_FEW)
+    vectors = draws if shared_layers > _FEW else draws / samples
+    wanted = math.ceil(max(vectors, fewest if shared_layers else 0) / len(spread.blamed))
     return min(wanted, max(_AFFORDED_VALUES // max(values, 1), _ALWAYS_AFFORDED))
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from nsreport.graph.differences import energy
 from nsreport.graph.ops import Key
 from nsreport.measuring.blame.checking import HarmCheck
-from nsreport.measuring.blame.harm import VECTORS_OF_A_CHANGE, BlamedOutput, Probing, Products, vectors_wanted
+from nsreport.measuring.blame.harm import BlamedOutput, Probing, Products, vectors_wanted
 from nsreport.measuring.blame.injection import LocalErrors, Place, Step
 from nsreport.measuring.blame.sample_axis import SampleAxis, find_sample_axis, products_by_sample
 from nsreport.measuring.layers.plan import Plan
@@ -103,8 +103,7 @@ class Blamer:
             self._find_axes(step)
         values = sum(math.prod(op.result.shape) for op in self._errors.plan.graph.ops)
         generator, probes, overlaps = torch.Generator().manual_seed(self._seed), [], []
-        batches, most = len(spread.blamed), VECTORS_OF_A_CHANGE if spread.is_by_error else None
-        for _ in range(vectors_wanted(self._samples, batches, self._shared_layers(), values, most)):
+        for _ in range(vectors_wanted(self._samples, spread, self._shared_layers(), values)):
             vectors = {name: output.probe(generator) for name, output in self._outputs.items()}
             overlaps.append(self._along_error(vectors))
             probes.append(self._products(step, vectors))
