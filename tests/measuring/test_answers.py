@@ -158,3 +158,13 @@ def test_samples_that_are_not_finite_come_first_among_the_worst(poison):
     candidate.register_forward_hook(lambda _, args, y: y.masked_fill(args[0][:, :1] == X[37, 0], poison))
     first, second, *_ = measured(MODEL, candidate, batch_size=16).worst_samples
     assert (first.batch, first.index, first.sqnr_db) == (2, 5, None) and second.sqnr_db is not None
+
+
+def test_many_guessed_logits_in_one_batch_get_their_centred_sqnr():
+    model = Heads(lambda a, b: b.log_softmax(1), 1000)
+    (output,) = measured(model, noisy(model), batch_size=128).outputs
+    expected, found = (side(X).double() for side in (model, noisy(model)))
+    assert output.reading.guessed
+    assert output.gated_db == approx(
+        sqnr(*(k - k.mean(1, keepdim=True) for k in (expected, found))), abs=0.01
+    )

@@ -26,7 +26,7 @@ class Sketches:
         units, inside = places // self._size, places % self._size
         signs = _signs(1 << (self._size - 1).bit_length())[inside]
         self._sketches.view(-1).index_add_(
-            0, units * self._width + inside % self._width, values.flatten() * signs
+            0, units * self._width + inside % self._width, values.flatten().double() * signs
         )
         self._counted[units if counted is None else units[counted.flatten()]] = True
         self._taken += values.numel()
