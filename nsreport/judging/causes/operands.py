@@ -45,7 +45,7 @@ def _cause(layer: Layer, source: str, measurement: Measurement) -> tuple[Cause, 
     if layer.quantized and is_file:
         return "export-differs", "", "what it computes or how its input is laid out, and not from rounding"
     if layer.quantized:
-        return "runtime-differs", "kernel", "its kernel or its graph, and not from rounding its operands"
+        return "runtime-differs", "kernel", "its kernel or how its input is laid out, and not from rounding"
     variant = "" if is_file or layer.paired_by in ("weights", "values") else "code"
     return (
         "export-differs",

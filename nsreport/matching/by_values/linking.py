@@ -231,7 +231,7 @@ class Linker(Listener):
         layer = self.sides[1 - side].layer_of.get((candidate_end if reference else reference_end).index)
         if layer is None or frontier.sources(end) != {layer} or end is not lone[-1]:
             return
-        if all(op.kind in kinds.ELEMENTWISE for op in lone) and all(
+        if all(
             frontier.wiring.source(operand, kinds.TRANSPARENT).computes
             or frontier.wiring.source(operand, kinds.TRANSPARENT).kind == "input"
             for op in lone

@@ -34,7 +34,7 @@ _ARGUMENTS_OF = {kind: names.split() for group, names in _ARGUMENTS.items() for 
 _WHERE_NONE = {"align_corners": False, "value": 0, "scale": "the default", "divisor_override": "the default"}
 _UPSAMPLING = re.compile(r"upsample_(\w+?)\dd")
 # Quantizers add arithmetic of their own, and never one of these.
-_NONLINEAR = kinds.ELEMENTWISE - kinds.AFFINE - {"clamp", "abs", "neg", "batch_norm"}
+_NONLINEAR = kinds.ELEMENTWISE - kinds.AFFINE - {"clamp", "abs", "neg", "batch_norm"} | {"softmax"}
 
 
 def differing_constants(pair: Pair, description: Description) -> list[Constant]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nsreport.graph import kinds
 from nsreport.graph.calls import Call
-from nsreport.graph.differences import comparable, laid_out_like
+from nsreport.graph.differences import comparable, energy, laid_out_like
 from nsreport.graph.tensors import real_values
 from nsreport.matching.layers import Pair
 from nsreport.measuring.clues.grids import on_grid
@@ -23,6 +23,8 @@ from nsreport.measuring.clues.replay import Place, Replay, Swaps
 _SMALL_VALUES, _ROWS, _SAMPLES = 1 << 16, 64, 2
 # A symmetric grid makes four times the error of an affine one, on values of one sign.
 _LIKE_A_GRID = 8
+# Values in another order put over half of their error beyond their own size.
+_MOST_BEYOND = 0.25
 
 
 class LayerRun:
@@ -84,6 +86,8 @@ class LayerRun:
             place for place in tapped if place in operands and comparable(operands[place], tapped[place])
         )
         inputs = {place: laid_out_like(operands[place], tapped[place]) for place in fitting}
+        # What a flip or a transpose on the way has changed is left to the rest.
+        inputs = {place: each for place, each in inputs.items() if _may_be_rounded(operands[place], each)}
         if pair.input_grid and pair.grid_operand:
             place = pair.grid_operand[0].key, pair.grid_operand[1].position
             if place not in inputs or pair.candidate.ops[0].input_grid:
@@ -117,3 +121,10 @@ class LayerRun:
             return rounded - torch.where(is_clipped, values, inside)
         dtype = chain.values[0].result.dtype
         return values.to(getattr(torch, dtype)) - values if dtype in ("float16", "bfloat16") else None
+
+
+def _may_be_rounded(values: Tensor, other: Tensor) -> bool:
+    """Zero is on every grid, so no rounding and no clipping moves a value by more than its size."""
+    error = (other.float() - values).nan_to_num_(0, 0, 0).abs_()
+    whole = energy(error)
+    return not energy(error.masked_fill_(error <= values.abs(), 0)) > _MOST_BEYOND * whole

@@ -106,3 +106,23 @@ def test_activations_with_a_scale_for_each_channel(exported, factor, cause):
     assert run.change.culprits == causes(run.current)[cause].layers == ["1"]
     assert layer.settings.input.granularity == "per-channel" and layer.error_sources.input > 0.95
     assert layer.sampled.input.clipped_values == int(((levels < -128) | (levels > 127.0001)).sum())
+
+
+@pytest.mark.parametrize("flow", [files.static, files.dynamic])
+def test_channels_in_another_order_are_no_rounding_of_the_input(exported, tmp_path, flow):
+    model, flipped = around(nn.ReLU()), around(nn.ReLU())
+    flipped.register_forward_pre_hook(lambda module, args: args[0].flip(1))
+    healthy, faulty = (
+        flow(exported(each), tmp_path / f"{name}.onnx", IMAGES)
+        for name, each in (("a", model), ("b", flipped))
+    )
+    assert diagnosed(model, healthy, faulty, IMAGES).found == ("0", "export-differs", "")
+
+
+def test_a_softmax_that_only_the_file_ends_in(exported, tmp_path):
+    model = around(nn.ReLU())
+    healthy, faulty = (
+        files.dynamic(exported(each), tmp_path / f"{name}.onnx", IMAGES)
+        for name, each in (("a", model), ("b", nn.Sequential(model, nn.Softmax(1))))
+    )
+    assert diagnosed(model, healthy, faulty, IMAGES).found == ("/1/Softmax", "constants-differ", "")

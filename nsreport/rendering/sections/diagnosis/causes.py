@@ -66,7 +66,10 @@ _VARIANTS = {
         "The candidate computes something else",
         "Compare the code of {} in both models",
     ),
-    ("runtime-differs", "kernel"): ("The kernel computes something else", "Keep {} in float"),
+    ("runtime-differs", "kernel"): (
+        "The layer computes something else",
+        "Check what {} reads, or keep it in float",
+    ),
 }
 
 
