@@ -115,3 +115,9 @@ def test_a_scale_of_nan_is_the_culprit_and_comes_before_the_nans_that_it_makes()
     model, others = Wired(lambda m, x: m.b(m.a(x))), {"left-float", "non-finite"}
     run = diagnosed(model, *(rounded(torch.tensor([each])) for each in (0.04, torch.nan)), DATA, others)
     assert run.found == ("b", "scale-floor", "zero") and first_step(run.run) == "Give `b` a scale above zero."
+
+
+def test_a_normalisation_that_only_the_reference_ends_in():
+    model, bare = Wired(lambda m, x: nn.functional.normalize(m.a(x))), Wired(lambda m, x: m.a(x))
+    run = diagnosed(model, flows.dynamic(model), flows.dynamic(bare), DATA)
+    assert run.found == ("normalize", "export-differs", "code")

@@ -30,6 +30,11 @@ def constants(suspects: Suspects) -> Iterator[Hit]:
             variant = "folded" if is_norm and "factor" in first.what else ""
             if first.candidate == "dropout" or first.what == "`training`":
                 variant = "training"
+            elif first.reference == "nothing":
+                variant = "extra"
+                evidence = (
+                    f"At `{layer.name}` the candidate applies {first.candidate}, and the reference nothing."
+                )
             elif first.candidate == "nothing":
                 variant = "missing"
                 evidence = (

@@ -208,4 +208,5 @@ class Pairing:
 
 
 def _is_unary(op: Op) -> bool:
-    return op.kind in kinds.ELEMENTWISE and len(op.operands) == 1 and op.result.real
+    keeps_shape = op.kind in kinds.ELEMENTWISE or op.kind in ("softmax", "log_softmax", "normalize")
+    return keeps_shape and len(op.operands) == 1 and op.result.real

@@ -125,4 +125,4 @@ def test_a_softmax_that_only_the_file_ends_in(exported, tmp_path):
         files.dynamic(exported(each), tmp_path / f"{name}.onnx", IMAGES)
         for name, each in (("a", model), ("b", nn.Sequential(model, nn.Softmax(1))))
     )
-    assert diagnosed(model, healthy, faulty, IMAGES).found == ("/1/Softmax", "constants-differ", "")
+    assert diagnosed(model, healthy, faulty, IMAGES).found == ("/1/Softmax", "constants-differ", "extra")

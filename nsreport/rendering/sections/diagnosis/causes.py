@@ -57,6 +57,7 @@ _VARIANTS = {
     ("wide-range", "fixed"): ("The range is too wide", "Keep {} in float"),
     ("clipping", "fixed"): ("Values are clipped", "Keep {} in float"),
     ("clipping", "weights"): ("The weights are clipped", "Give the weights of {} a range that covers them"),
+    ("constants-differ", "extra"): ("The candidate has an extra op", "Give {} to both models, or to neither"),
     ("constants-differ", "missing"): ("An op is missing", "Put {} back into the candidate"),
     ("constants-differ", "training"): ("A layer runs in training mode", "Call `eval()` before the export"),
     ("output-rounding", "cast"): ("The output is too coarse", "Keep {} in float32"),
