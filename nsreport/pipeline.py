@@ -56,7 +56,7 @@ def _build(workers: Workers, commits: Commits, config: Path | None) -> Report:
         report = report.replace(inputs=SharedFiles(workers.folder).read_inputs() or Inputs())
         report, runs = history.add_to(report, runs, workers, commits)
         judged = judge(report, runs, options)
-        if all(run.current is None or run.current.is_explained for run in runs) and not options.suggest:
+        if not options.suggest and not any(batches_to_explain(run, judged.reasons) for run in judged.runs):
             return judged
         runs = [
             _explain(run, judged, workers, backend)

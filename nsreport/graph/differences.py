@@ -108,13 +108,12 @@ def _compare_carefully(reference: Tensor, candidate: Tensor, maskable: bool) -> 
 
 def error_of(reference: Tensor, candidate: Tensor, maskable: bool) -> Tensor:
     """Candidate minus reference, zero where that does not count or is not finite."""
-    in_reference = real_values(reference.detach())
-    in_candidate = laid_out_like(in_reference, candidate)
-    error = torch.sub(
-        in_candidate,
-        in_reference,
-        out=torch.empty_like(in_reference, dtype=torch.result_type(in_reference, in_candidate)),
-    )
+    reference = real_values(reference.detach())
+    # Half precision is widened as it is copied.
+    if candidate.dtype not in (torch.float16, torch.bfloat16) or candidate.shape != reference.shape:
+        candidate = laid_out_like(reference, candidate)
+    error = torch.empty_like(reference, dtype=torch.result_type(reference, candidate))
+    error.copy_(candidate).sub_(reference)
     if maskable or not math.isfinite(energy(error)):
-        error.masked_fill_(left_out(in_reference, in_candidate, maskable) | ~error.isfinite(), 0)
+        error.masked_fill_(left_out(reference, real_values(candidate), maskable) | ~error.isfinite(), 0)
     return error

@@ -86,7 +86,7 @@ def _measure(loader: Loader, audit: Audit, head: Measured, results_folder: Path)
 
     def opened(detail: Detail) -> Comparison:
         return loader.keep_open(
-            open_comparison(models, loop, [saved if loader.options.metric else None], head.outputs, detail)
+            open_comparison(models, loop, [saved if loader.options.metric else None], head, detail)
         )
 
     previous, drift = measure_earlier(

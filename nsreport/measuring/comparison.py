@@ -22,7 +22,7 @@ from nsreport.measuring.outputs.tokens.decoding import with_decoding
 from nsreport.measuring.plain.extras import with_plain_runs
 from nsreport.measuring.plain.recipes import RecipeMeter, naming
 from nsreport.measuring.reference_results import ReferenceResults
-from nsreport.report.schema import Measured, MeasuredOutput, Sampling
+from nsreport.report.schema import Measured, Sampling
 from nsreport.runtimes.interface import SHIPPED, Runner
 from nsreport.runtimes.opening import reference_runner, runner_for
 from nsreport.runtimes.runtime import Model
@@ -159,7 +159,7 @@ def open_comparison(
     models: Models,
     loop: Loop,
     scorers: Sequence[Scorer | None] = (None, None),
-    head: Sequence[MeasuredOutput] | None = None,
+    head: Measured | None = None,
     detail: Detail = "layers",
 ) -> Iterator[Comparison]:
     if not loop.batches:
@@ -185,7 +185,10 @@ def open_comparison(
 
         runners = [*map(opened, compared, ("candidate", "baseline"))]
         shipped = None if models.shipped is None else opened(models.shipped, SHIPPED)
-        loop = with_decoding(loop, reference, [*runners, shipped], head)
+        for runner in (reference, *runners):
+            runner.traces_first = bool(head and head.layers and not head.observed_doubts and not options.skip)
+        head_outputs = head.outputs if head else None
+        loop = with_decoding(loop, reference, [*runners, shipped], head_outputs)
         first = loop.batches[0]
         # Only a gate needs these. Beside the passes over the layers, a language model's would be large.
         results = [reference.start(first)][: detail != "layers"]
@@ -195,7 +198,7 @@ def open_comparison(
         ]
         for each in candidates:
             watcher = Watcher(reference, each.runner, loop, store) if detail != "outputs" else None
-            results += each.start(watcher, spread, head, results[:1])
+            results += each.start(watcher, spread, head_outputs, results[:1])
         # A trace has called the reference a second time, and would have raised a doubt.
         is_steady = candidates[0].layers and not (reference.may_draw or reference.doubts)
         if not is_steady and is_random(

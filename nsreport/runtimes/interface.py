@@ -55,6 +55,11 @@ class Runner(ABC):
     """Then the plain run is gated, the tapped run is its twin, and the report shows the gap between them."""
     may_draw = True
     """Unless its first call is known to have drawn no random numbers."""
+    traces_first = False
+    """Set it where another run has shown that watching changes nothing.
+
+    The first call is then the trace too.
+    """
     why_unwatched = "The model's runtime cannot be watched."
 
     def __init__(self, model: object, role: str) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 import torch
@@ -15,12 +15,16 @@ from nsreport.inputs.batches import load_batches
 from nsreport.inputs.identity import inputs_key
 from nsreport.inputs.seeding import seed_all
 from nsreport.measuring.comparison import Comparison
+from nsreport.measuring.layers.allocator import peak_bytes, returning_freed_memory
 from nsreport.measuring.loop import Loop
 from nsreport.models import loading
 from nsreport.progress import Progress
 from nsreport.runtimes.runtime import Model
 from nsreport.runtimes.torch.engine import current_engine
 from nsreport.workers.shared_files import SharedFiles
+
+# Beside a model of this size, what a factory frees must not stay in the heap.
+_LARGE_BYTES = 2 * 10**9
 
 
 class Loader:
@@ -114,14 +118,15 @@ class Loader:
     ) -> Model:
         self.progress(f"Building the {label}", 0, 0)
         seed_all(self.options.seed)
-        model: Model = loading.load_model(
-            spec,
-            backend=self.engine,
-            keep_float=keep_float,
-            recipe_of=recipe_of,
-            allow_pickle=self.options.allow_pickle,
-        )
-        gc.collect(1)  # the factory's copies of the model
+        with returning_freed_memory() if (peak_bytes() or 0) > _LARGE_BYTES else nullcontext():
+            model: Model = loading.load_model(
+                spec,
+                backend=self.engine,
+                keep_float=keep_float,
+                recipe_of=recipe_of,
+                allow_pickle=self.options.allow_pickle,
+            )
+            gc.collect(1)  # the factory's copies of the model
         self._hold_threads()
         self._check_engine(spec)
         return model

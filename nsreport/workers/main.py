@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
-from nsreport.measuring.layers.allocator import keep_freed_memory
+from nsreport.measuring.layers.allocator import keep_freed_memory, peak_bytes
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
 from nsreport.workers.spares import Fork, fork_spare, import_for_spares
@@ -71,7 +71,7 @@ def main() -> NoReturn:
     threading.Thread(target=_listen, args=(requests, later, request.folder), daemon=True).start()
     try:
         for result in _results(request, later.get, lambda *step: send(progress=step)):
-            send(result=result, held_bytes=_held_bytes())
+            send(result=result, held_bytes=peak_bytes())
     except BaseException as error:
         send(error=describe_failure(error))
     # Tearing torch down takes longer than many jobs, and a user's thread could block it.
@@ -138,15 +138,6 @@ def _results(
             yield request.job.result_adapter().dump_python(work(loader), mode="json")
             request = next_request()
             work = request.job.load()
-
-
-def _held_bytes() -> int | None:
-    """At its peak. Unknown on Windows."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _listen(requests: IO[bytes], later: "queue.SimpleQueue[Request[Any]]", folder: Path) -> None:

@@ -23,7 +23,7 @@ def run(loader: Loader) -> str:
     if batch is None:
         raise InputError("The inputs hold no batches. Give at least one.")
     with TorchModel(model, "model", options.seed) as subject:
-        plain, doubt = first_call(subject, batch)
+        plain, doubt = first_call(subject, batch, subject.call)
         opaque.check_skipped([subject], options.skip)
         traced = trace(subject, batch, opaque.skipped(subject, options.skip))
         remarks = [*subject.notes, doubt, differs_from_plain(subject, plain, traced.result)]

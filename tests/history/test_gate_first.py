@@ -175,3 +175,34 @@ def test_a_module_that_only_the_base_has_takes_the_place_of_an_installed_one(tmp
     project.commit()
     project.git("rm", "settings.py")
     assert project.run("build", *SPECS, "--base-ref", "HEAD", PYTHONPATH=str(libraries))[0] == 1
+
+
+ENCODER = """
+import copy, torch
+
+class Encoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        self.layers = torch.nn.TransformerEncoder(layer, 1)
+
+    def forward(self, x):
+        return self.layers(x, src_key_padding_mask=(torch.arange(6) > 2).expand(len(x), 6))
+
+def float_model():
+    return Encoder().eval()
+
+def int8_model():
+    return torch.ao.quantization.quantize_dynamic(float_model(), {torch.nn.Linear})
+
+def batches():
+    return [torch.randn(8, 6, 16) for _ in range(2)]
+"""
+
+
+def test_a_fused_path_that_zeroes_the_padding_gives_no_batch_another_figure(tmp_path):
+    reports = [built(tmp_path / str(len(k)), ENCODER, ENCODER, *k)[1] for k in ([], ["--explain"])]
+    figures = [
+        k["runs"][0][side]["outputs"][0]["sqnr_db"] for k in reports for side in ("previous", "current")
+    ]
+    assert figures == approx([figures[-1]] * 4, abs=0.01) and figures[-1] > 30

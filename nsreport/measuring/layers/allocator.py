@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,15 @@ def returning_freed_memory() -> Iterator[None]:
         yield
     finally:
         keep_freed_memory()
+
+
+def peak_bytes() -> int | None:
+    """Of this process. Unknown on Windows."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _glibc() -> ctypes.CDLL | None:

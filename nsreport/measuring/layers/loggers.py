@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -132,18 +133,11 @@ class LocalLogger(Listener):
     def after(self, call: Call, result: Any) -> Any:
         result = follow_routing(self._plan, self._log, call, result)
         for pair in self._plan.outputs.get(call.key, ()):
-            reference, candidate = real_tensors(result), [held.get() for held in self._log.of(pair)]
-            if (
-                not reference
-                or len(reference) != len(candidate)
-                or not all(map(differences.comparable, reference, candidate))
-            ):
+            given, logged = real_tensors(result), [held.get() for held in self._log.of(pair)]
+            if not given or len(given) != len(logged) or not all(map(differences.comparable, given, logged)):
                 continue
-            originals, reference = reference, [tensor.detach() for tensor in reference]
-            candidate = [
-                t if o.is_quantized else differences.laid_out_like(o, t)
-                for o, t in zip(reference, candidate, strict=True)
-            ]
+            reference = [tensor.detach() for tensor in given]
+            candidate = list(map(_like, reference, logged))
             # Widened once, since a copy of a language model's logits is large.
             values = [real_values(tensor) for tensor in reference]
             sums = differences.compare(values[0], candidate[0], pair.maskable)
@@ -151,22 +145,16 @@ class LocalLogger(Listener):
                 self.outputs[pair.name] = sums
                 self._probe.layer(pair, values, candidate, sums)
             del values
-            if (
-                sums.error
-                or sums.non_finite
-                or sums.incomparable
-                or len(reference) > 1
-                or reference[0].is_quantized
-            ):
+            if sums.error or sums.non_finite or sums.incomparable or given[1:] or given[0].is_quantized:
                 is_spare = self._plan.logged_outputs[pair.candidate.values[0].key] == 1
-                new = [
-                    _stand_in(o, t, pair.maskable, is_spare)
-                    for o, t in zip(reference, candidate, strict=True)
-                ]
-                result = substitute(
-                    call, result, list(map(_with_history_of, originals, new)), keep_history=True
-                )
+                new = map(partial(_stand_in, maskable=pair.maskable, is_spare=is_spare), reference, candidate)
+                result = substitute(call, result, list(map(_with_history_of, given, new)), keep_history=True)
         return result
+
+
+def _like(reference: Tensor, logged: Tensor) -> Tensor:
+    is_alike = reference.is_quantized or (reference.dtype, reference.shape) == (logged.dtype, logged.shape)
+    return logged if is_alike else differences.laid_out_like(reference, logged)
 
 
 def follow_routing(plan: Plan, log: Log, call: Call, result: Any) -> Any:

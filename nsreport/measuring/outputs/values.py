@@ -1,6 +1,6 @@
 """The sums of an output that holds real numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from nsreport.measuring.outputs.answers.choices import choice_sums, decision_sum
 from nsreport.measuring.outputs.chunk import Chunk
 from nsreport.measuring.outputs.reader import OutputPair
 from nsreport.measuring.outputs.slices import Layout, axis_sums, sample_sums
-from nsreport.measuring.outputs.tokens.distributions import distribution_sums
+from nsreport.measuring.outputs.tokens.distributions import RowFigures, distribution_sums
 from nsreport.measuring.outputs.variation import Sketches
 from nsreport.report.schema import AnswerSums, OutputSums, Sums
 from nsreport.report.sums import add
@@ -37,26 +37,25 @@ def value_sums(pair: OutputPair, index: int, layout: Layout) -> OutputSums:
     total = OutputSums(centred=Sums() if pair.reading.role == "logits" else None)
     if not pair.reference.values.numel():
         return total
-    width = as_rows(pair, torch.zeros(())).shape[1]
-    by_row, by_column, products = [], torch.zeros(4, width, dtype=torch.float64), []
-    is_distribution, distributions = pair.reading.role == "logits" or pair.tokens is not None, []
-    has_answers, decided, broken = pair.reading.role in CLASS_ROLES or pair.tokens is not None, [], []
-    sketches = _sketches(pair, width)
-    for rows in _chunks(pair):
-        total = add(total, rows.sums())
-        decided += [rows.decisions()] if has_answers else []
-        broken.append(rows.broken)
+    height, width = as_rows(pair, torch.zeros(())).shape
+    by_row, decided, distributions = (_Filled(height) for _ in range(3))
+    by_column, sketches = torch.zeros(4, width, dtype=torch.float64), _sketches(pair, width)
+    for chunk in _chunks(pair):
+        total = add(total, chunk.sums())
+        by_row.add([chunk.moments[0].T, chunk.products.T, chunk.broken])
+        by_column += chunk.moments[1]
+        if pair.reading.role in CLASS_ROLES or pair.tokens is not None:
+            decided.add(chunk.decisions())
+        if pair.reading.role == "logits" or pair.tokens is not None:
+            distributions.add(chunk.distributions())
         if sketches:
-            sketches.add(rows.reference, rows.counted)
-        distributions += [rows.distributions()] if is_distribution else []
-        by_row.append(rows.moments[0])
-        by_column += rows.moments[1]
-        products.append(rows.products)
+            sketches.add(chunk.reference, chunk.counted)
+    moments, products, broken = by_row.tensors
     groups = pair.batch_size if pair.per_sample else 1
     shape, axis = list(pair.reference.values.shape), _class_axis(pair)
     is_column = len(shape) == 0 or (len(shape) == 1 and pair.per_sample)
     rows_shape = shape if is_column else [*shape[:axis], 1, *shape[axis + 1 :]]
-    slices = torch.cat(by_row, 1).reshape(-1, *rows_shape)
+    slices = moments.T.reshape(-1, *rows_shape)
     per_sample = pair.per_sample and (is_column or axis > 0)
     axes = [
         axis_sums(
@@ -71,21 +70,39 @@ def value_sums(pair: OutputPair, index: int, layout: Layout) -> OutputSums:
         and not (at == axis and pair.reading.role == "probabilities")
     ]
     groups = groups if per_sample else 1
-    is_broken = torch.cat(broken).reshape(groups, -1).any(1)
-    update = {
+    is_broken = broken.reshape(groups, -1).any(1)
+    update: dict[str, object] = {
         "batches": [sample_sums(index, slices.reshape(4, groups, -1).sum(2), per_sample, is_broken)],
         "axes": axes,
-        "worst_cosine": _worst_cosine(torch.cat(products, 1), groups) if per_sample else None,
-        **(distribution_sums(distributions, pair.tokens, index) if is_distribution else {}),
+        "worst_cosine": _worst_cosine(products.T, groups) if per_sample else None,
     }
-    if has_answers:
-        reference, candidate, counted = map(torch.cat, zip(*decided, strict=True))
+    if distributions.tensors:
+        update |= distribution_sums(RowFigures(*distributions.tensors), pair.tokens, index)
+    if decided.tensors:
+        reference, candidate, counted = decided.tensors
         answers = _answer_sums(pair, index, groups, reference, candidate, counted)
         update |= {"rows": int(counted.sum()), "answers": answers}
     if sketches:
         layout.origin = sketches.first() if layout.origin is None else layout.origin
         update["variation"] = sketches.around(layout.origin)
     return total.replace(**update)
+
+
+class _Filled:
+    """Tensors that get a chunk's rows at a time.
+
+    A list of small ones would pin each freed chunk in the heap.
+    """
+
+    def __init__(self, height: int) -> None:
+        self.tensors: list[Tensor] = []
+        self._height, self._done = height, 0
+
+    def add(self, parts: Sequence[Tensor]) -> None:
+        self.tensors = self.tensors or [part.new_empty(self._height, *part.shape[1:]) for part in parts]
+        for tensor, part in zip(self.tensors, parts, strict=True):
+            tensor[self._done : self._done + len(part)] = part
+        self._done += len(parts[0])
 
 
 def _answer_sums(pair: OutputPair, index: int, samples: int, *decided: Tensor) -> AnswerSums:
@@ -110,10 +127,10 @@ def _sketches(pair: OutputPair, width: int) -> Sketches | None:
 def gated_error(pair: OutputPair) -> Tensor:
     """The error that the gate counts, in the output's shape."""
     shape = pair.reference.values.shape
-    error, start = torch.empty(as_rows(pair, pair.reference.values).shape), 0
-    for rows in _chunks(pair):
-        error[start : start + len(rows.error)] = rows.error
-        start += len(rows.error)
+    errors = _Filled(len(as_rows(pair, torch.zeros(()))))
+    for chunk in _chunks(pair):
+        errors.add([chunk.error.float()])
+    (error,) = errors.tensors
     if len(shape) < 2:
         return error.reshape(shape)
     axis = _class_axis(pair)

@@ -78,7 +78,7 @@ class CallableRunner(Runner):
         return self.subject.state.was_changed
 
     def start(self, first: Batch) -> Any:
-        result, doubt = first_call(self.subject, first)
+        result, doubt = first_call(self.subject, first, self.call_first)
         self.doubts |= dict.fromkeys(filter(None, [doubt]))
         self.may_draw = has_drawn(self.subject.seed)
         # Every shard runs the first batch, so all of them know of the state that it changes.
@@ -90,6 +90,9 @@ class CallableRunner(Runner):
             note = "Its compiled outputs are gated, and its layers were watched without compilation."
             self.notes[f"The {self.role} uses `torch.compile`. {note}"] = None
         return result
+
+    def call_first(self, first: Batch) -> Any:
+        return self.subject.call(first)
 
     def before_batch(self, batches: Sequence[Batch], index: int) -> None:
         replay.seek(self.subject, batches, index)

@@ -1,5 +1,6 @@
 """The first plain call of a model: how it must be called, and whether watching it changes it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,13 +23,15 @@ from nsreport.runtimes.torch.tracing.interceptor import run_pass, without_fast_p
 
 _FEW_VALUES = 4096
 
+_Call = Callable[[Batch], Any]
 
-def first_call(subject: TorchModel, batch: Batch) -> tuple[Any, str | None]:
+
+def first_call(subject: TorchModel, batch: Batch, call: _Call) -> tuple[Any, str | None]:
     """A plain call's result, and a doubt if it works only as nsreport calls it. Settles how it is called."""
     with explaining_rejection(subject.role, batch, 0):
         traced = None if subject.scopes else _find_modules(subject, batch)
         try:
-            plain = _call_finding_needs(subject, batch)
+            plain = _call_finding_needs(subject, batch, call)
         except Exception as error:
             if not _is_rejection(error):
                 raise
@@ -42,7 +45,7 @@ def first_call(subject: TorchModel, batch: Batch) -> tuple[Any, str | None]:
             return plain, differs_from_plain(subject, plain, traced)
         subject.takes_fast_path = False
         with without_fast_path():
-            return _call_finding_needs(subject, batch), doubt
+            return _call_finding_needs(subject, batch, call), doubt
 
 
 def _is_rejection(error: Exception) -> bool:
@@ -58,33 +61,33 @@ def _find_modules(subject: TorchModel, batch: Batch) -> Any:
         return None
 
 
-def _call_finding_needs(subject: TorchModel, batch: Batch) -> Any:
+def _call_finding_needs(subject: TorchModel, batch: Batch, call: _Call) -> Any:
     try:
-        return _call_casting_inputs(subject, batch)
+        return _call_casting_inputs(subject, batch, call)
     except RuntimeError as error:
         if subject.needs_grad or not _lacks_autograd(error):
             raise
     subject.needs_grad = True
-    return _call_casting_inputs(subject, batch)
+    return _call_casting_inputs(subject, batch, call)
 
 
 def _lacks_autograd(error: Exception) -> bool:
     return "not require grad" in str(error) or "requires_grad=False" in str(error)
 
 
-def _call_casting_inputs(subject: TorchModel, batch: Batch) -> Any:
+def _call_casting_inputs(subject: TorchModel, batch: Batch, call: _Call) -> Any:
     doubles = any(tensor.dtype == torch.float64 for tensor in tensors_in((batch.args, batch.kwargs)))
     if not subject.needs_cast(batch):
-        return subject.call(batch)
+        return call(batch)
     preferred, fallback = (subject.weight_dtype, None) if doubles else (None, subject.weight_dtype)
     try:
         subject.input_dtype = preferred
-        return subject.call(batch)
+        return call(batch)
     except RuntimeError as error:
         if not _is_rejection(error) or _lacks_autograd(error):
             raise
         subject.input_dtype = fallback
-        return subject.call(batch)
+        return call(batch)
 
 
 def differs_from_plain(subject: TorchModel, plain: Any, traced: Any) -> str | None:

@@ -62,6 +62,12 @@ class TorchModel:
         return isinstance(self.model, torch.jit.ScriptModule)
 
     @property
+    def has_fast_path(self) -> bool:
+        """Whether a plain call may now take nn.Transformer's fused path."""
+        is_on = torch.backends.mha.get_fastpath_enabled()
+        return is_on and any(isinstance(module, nn.MultiheadAttention) for module in self._settled)
+
+    @property
     def weight_dtype(self) -> torch.dtype:
         """The dtype of the first floating-point parameter."""
         parameters = (p for module in self.scopes for p in module.parameters(recurse=False))
@@ -136,10 +142,7 @@ class TorchModel:
         return any(tensor.is_floating_point() and tensor.dtype != self.weight_dtype for tensor in tensors)
 
     def _watching_writes(self) -> AbstractContextManager[Any]:
-        hiding: tuple[type, ...] = (torch.jit.ScriptModule,)
-        if torch.backends.mha.get_fastpath_enabled():
-            hiding += (nn.MultiheadAttention,)
-        is_hidden = any(isinstance(module, hiding) for module in self._settled)
+        is_hidden = self.has_fast_path or any(isinstance(k, torch.jit.ScriptModule) for k in self._settled)
         return (DispatchWatch if is_hidden else FunctionWatch)(self.state.before_write)
 
     def _name(self, root: nn.Module) -> None:

@@ -41,15 +41,24 @@ class TorchRunner(CallableRunner):
         self.skip = skip
         self._reference_opaque: Opaque | None = None
         self._path: tuple[Key, ...] = ()
+        self._first_trace: Trace | None = None
 
     @property
     def in_torch(self) -> TorchModel:
         return self.subject
 
     def start(self, first: Batch) -> Any:
-        self.subject.first_result = super().start(first)
+        result = self.subject.first_result = super().start(first)
         self.opaque = opaque.skipped(self.subject, self.skip)
-        return self.subject.first_result
+        # The first call is the only one that may take the fused path, which puts zeros at padded positions.
+        is_fused = self.role != SHIPPED and self.subject.has_fast_path and not self.traces_first
+        return self.run_plain(first, 0) if is_fused else result
+
+    def call_first(self, first: Batch) -> Any:
+        if not self.traces_first:
+            return super().call_first(first)
+        self._first_trace = trace(self.subject, first, {})
+        return self._first_trace.result
 
     def run_plain(self, batch: Batch, index: int) -> Any:
         """Unless it is what ships, without the fused path, which a watched call never takes."""
@@ -63,6 +72,10 @@ class TorchRunner(CallableRunner):
             return run_pass(self.subject, batch, listener, hidden)
 
     def trace(self, batch: Batch, index: int, hidden: Opaque, like: Trace | None = None) -> Trace:
+        traced, self._first_trace = self._first_trace, None
+        if traced and not (index or hidden or (like and like.choices)):
+            self.subject.first_result = None
+            return traced
         with explaining_rejection(self.role, batch, index):
             traced = trace(self.subject, batch, hidden, like.choices if like else ())
         if self.subject.first_result is not None:
@@ -113,7 +126,10 @@ class TorchRunner(CallableRunner):
     def _trace_both(self, reference: Runner, batch: Batch, index: int, hidden: Sides) -> tuple[Trace, Trace]:
         for runner, its_hidden in zip((reference, self), hidden, strict=True):
             first = runner.in_torch and runner.in_torch.first_result
-            if sum(each.numel() for _, each in named_tensors(first)) > _MOST_VALUES_HELD:
+            if (
+                not runner.traces_first
+                and sum(each.numel() for _, each in named_tensors(first)) > _MOST_VALUES_HELD
+            ):
                 _check_first_result(runner, runner.run(batch, index, Listener(), its_hidden)[0])
             del first
         of_candidate = self.trace(batch, index, hidden[1])

@@ -1,9 +1,7 @@
 """Rows of logits as distributions: each row's KL, and for a language model its losses and likeliest token."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from nsreport.report.schema import MOST_POSITIONS, Position, Token, TokenSums
@@ -54,9 +52,8 @@ def row_figures(
     return RowFigures(counted, kl, likeliest, logs(likeliest), logs(next_tokens[:, None].expand(-1, 2)))
 
 
-def distribution_sums(chunks: Sequence[RowFigures], tokens: Tensor | None, batch: int) -> dict[str, object]:
+def distribution_sums(rows: RowFigures, tokens: Tensor | None, batch: int) -> dict[str, object]:
     """Fields of `OutputSums`. `tokens` are a language model's inputs."""
-    rows = RowFigures(*map(torch.cat, zip(*chunks, strict=True)))
     kl = rows.kl[rows.counted]
     bins, counts = (
         (kl.log2() * BINS_PER_DOUBLING).floor().clamp_min(ZERO_BIN).long().unique(return_counts=True)
