@@ -23,9 +23,9 @@ def run(loader: Loader) -> str:
     if batch is None:
         raise InputError("The inputs hold no batches. Give at least one.")
     with TorchModel(model, "model", options.seed) as subject:
-        plain, doubt = first_call(subject, batch, subject.call)
+        _, doubt = first_call(subject, batch, subject.call)
         opaque.check_skipped([subject], options.skip)
         traced = trace(subject, batch, opaque.skipped(subject, options.skip))
-        remarks = [*subject.notes, doubt, differs_from_plain(subject, plain, traced.result)]
+        remarks = [*subject.notes, doubt, differs_from_plain(subject, traced.result)]
     listing = list_graph(traced.graph, Patterns((*BUILT_IN, *options.patterns)))
     return "\n\n".join([listing, *filter(None, remarks)])

@@ -84,7 +84,6 @@ def test_a_large_first_result_is_let_go_before_the_traces(monkeypatch):
         return trace(*args)
 
     monkeypatch.setattr(runner, "trace", counting)
-    monkeypatch.setattr(runner, "_MOST_VALUES_HELD", VOCABULARY)
     assert not measured(model, candidate, flows.tokens(2, 3)).doubts
     assert alive[0] == 0
 

@@ -77,10 +77,17 @@ class _WideLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        if context.weight.dtype == torch.bfloat16 and _has_bfloat16():  # a gradient needs few digits
+            return (gradient.bfloat16() @ context.weight).to(gradient.dtype), None
         result = gradient.new_zeros(*gradient.shape[:-1], context.weight.shape[1])
         for columns, rows in _widened_rows(context.weight, gradient.dtype):
             result += gradient[..., columns] @ rows
         return result, None
+
+
+def _has_bfloat16() -> bool:
+    """Without such instructions, it is several times slower than float32."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 
 def _widened_rows(weight: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:

@@ -98,7 +98,7 @@ class _WeightSums:
             self.level_range = min(ends), max(ends)
         if step is None:
             self._has_steps = False
-        elif (error.amax(1, keepdim=True) > step.amin(1, keepdim=True)).any():
+        elif error.sub_(step).amax() > 0:
             self._over_a_step.append(rows)
 
     def _read(self, rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:

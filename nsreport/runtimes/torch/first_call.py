@@ -21,7 +21,7 @@ from nsreport.runtimes.rejection import explaining_rejection
 from nsreport.runtimes.torch.model import TorchModel
 from nsreport.runtimes.torch.tracing.interceptor import run_pass, without_fast_path
 
-_FEW_VALUES = 4096
+_FEW_VALUES = 2**18
 
 _Call = Callable[[Batch], Any]
 
@@ -42,7 +42,7 @@ def first_call(subject: TorchModel, batch: Batch, call: _Call) -> tuple[Any, str
         else:
             subject.first_values = few_values(plain)
             # State out of our reach may show only against the very first call.
-            return plain, differs_from_plain(subject, plain, traced)
+            return plain, differs_from_plain(subject, traced)
         subject.takes_fast_path = False
         with without_fast_path():
             return _call_finding_needs(subject, batch, call), doubt
@@ -90,8 +90,8 @@ def _call_casting_inputs(subject: TorchModel, batch: Batch, call: _Call) -> Any:
         return call(batch)
 
 
-def differs_from_plain(subject: TorchModel, plain: Any, traced: Any) -> str | None:
-    if difference := first_difference(plain, traced):
+def differs_from_plain(subject: TorchModel, traced: Any) -> str | None:
+    if difference := first_difference(subject.first_values, few_values(traced)):
         name, extent = difference
         return (
             f"The {subject.role}'s `{name}` differs between a plain call and a traced one ({extent}): the "
@@ -103,8 +103,12 @@ def differs_from_plain(subject: TorchModel, plain: Any, traced: Any) -> str | No
 
 def few_values(result: Any) -> dict[str, Tensor]:
     """Enough of each output to tell two calls apart, and small enough to keep."""
-    flat = ((name, real_values(t).reshape(-1)) for name, t in named_tensors(result) if not t.is_nested)
-    return {name: values[:: len(values) // _FEW_VALUES + 1].clone() for name, values in flat}
+    kept = {}
+    for name, tensor in (each for each in named_tensors(result) if not each[1].is_nested):
+        values = real_values(tensor.detach()) if is_real(tensor) else tensor
+        stride = values.numel() // _FEW_VALUES + 1
+        kept[name] = (values.reshape(-1)[::stride] if stride > 1 else values).clone()
+    return kept
 
 
 def first_difference(left: Any, right: Any) -> tuple[str, str] | None:

@@ -35,7 +35,6 @@ class TorchModel:
         self.needs_grad = False  # it takes a gradient in its forward, and does not turn autograd on itself
         self.takes_fast_path = True  # False if nn.Transformer's fused path crashes on it
         self.first_values: dict[str, Tensor] | None = None  # a few from its first plain call
-        self.first_result: Any = None  # of its first plain call, until a watched one is held against it
         self.state = State([])
         self._settled: set[nn.Module] = set()
         self._restore = ExitStack()

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from typing import Any
 
 from nsreport.graph.calls import Call, Listener, Opaque
-from nsreport.graph.nests import named_tensors
 from nsreport.graph.ops import Key
 from nsreport.graph.tensors import real_tensors, unwrapped
 from nsreport.graph.trace import Trace
@@ -31,9 +30,6 @@ from nsreport.runtimes.torch.tracing.opaque import Sides
 from nsreport.runtimes.torch.tracing.routing import choices_of
 from nsreport.runtimes.torch.tracing.tracer import trace
 
-# A larger first result is checked in a pass of its own, so that it is not held through both traces.
-_MOST_VALUES_HELD = 2**25
-
 
 class TorchRunner(CallableRunner):
     def __init__(self, model: Callable[..., Any], role: str, seed: int, skip: Sequence[str] = ()) -> None:
@@ -42,13 +38,14 @@ class TorchRunner(CallableRunner):
         self._reference_opaque: Opaque | None = None
         self._path: tuple[Key, ...] = ()
         self._first_trace: Trace | None = None
+        self._is_checked = False
 
     @property
     def in_torch(self) -> TorchModel:
         return self.subject
 
     def start(self, first: Batch) -> Any:
-        result = self.subject.first_result = super().start(first)
+        result = super().start(first)
         self.opaque = opaque.skipped(self.subject, self.skip)
         # The first call is the only one that may take the fused path, which puts zeros at padded positions.
         is_fused = self.role != SHIPPED and self.subject.has_fast_path and not self.traces_first
@@ -73,16 +70,13 @@ class TorchRunner(CallableRunner):
 
     def trace(self, batch: Batch, index: int, hidden: Opaque, like: Trace | None = None) -> Trace:
         traced, self._first_trace = self._first_trace, None
-        if traced and not (index or hidden or (like and like.choices)):
-            self.subject.first_result = None
-            return traced
-        with explaining_rejection(self.role, batch, index):
-            traced = trace(self.subject, batch, hidden, like.choices if like else ())
-        if self.subject.first_result is not None:
-            is_pinned = like is not None and bool(traced.choices)
-            _check_first_result(
-                self, self.run(batch, index, Listener(), hidden)[0] if is_pinned else traced.result
-            )
+        if not traced or index or hidden or (like and like.choices):
+            with explaining_rejection(self.role, batch, index):
+                traced = trace(self.subject, batch, hidden, like.choices if like else ())
+        if not self._is_checked:
+            self._is_checked, is_pinned = True, like is not None and bool(traced.choices)
+            watched = self.run(batch, index, Listener(), hidden)[0] if is_pinned else traced.result
+            self.doubts |= dict.fromkeys(filter(None, [differs_from_plain(self.subject, watched)]))
         return traced
 
     def describe(
@@ -124,24 +118,8 @@ class TorchRunner(CallableRunner):
         return custom or super().applied_weights(pair, reference, traced)
 
     def _trace_both(self, reference: Runner, batch: Batch, index: int, hidden: Sides) -> tuple[Trace, Trace]:
-        for runner, its_hidden in zip((reference, self), hidden, strict=True):
-            first = runner.in_torch and runner.in_torch.first_result
-            if (
-                not runner.traces_first
-                and sum(each.numel() for _, each in named_tensors(first)) > _MOST_VALUES_HELD
-            ):
-                _check_first_result(runner, runner.run(batch, index, Listener(), its_hidden)[0])
-            del first
         of_candidate = self.trace(batch, index, hidden[1])
         return reference.trace(batch, index, hidden[0], like=of_candidate), of_candidate
-
-
-def _check_first_result(runner: Runner, watched: Any) -> None:
-    subject = runner.in_torch
-    assert subject is not None
-    if doubt := differs_from_plain(subject, subject.first_result, watched):
-        runner.doubts[doubt] = None
-    subject.first_result = None
 
 
 def _idle_modules(subject: TorchModel, traced: Trace) -> set[str]:

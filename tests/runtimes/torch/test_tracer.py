@@ -99,9 +99,9 @@ def test_a_transformer_whose_plain_call_crashes_is_measured_and_the_crash_report
     assert torch.backends.mha.get_fastpath_enabled()
 
 
-@pytest.mark.parametrize("most_held", [0, 1000], ids=["large result", "small result"])
+@pytest.mark.parametrize("most_held", [5, 1000], ids=["large result", "small result"])
 def test_a_traced_result_that_differs_from_a_plain_one_is_reported(most_held, monkeypatch):
-    monkeypatch.setattr("nsreport.runtimes.torch.runner._MOST_VALUES_HELD", most_held)
+    monkeypatch.setattr("nsreport.runtimes.torch.first_call._FEW_VALUES", most_held)
     calls = []
 
     class Counting(nn.Linear):
