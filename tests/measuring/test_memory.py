@@ -54,12 +54,14 @@ def test_the_blame_keeps_no_float32_copy_of_a_weight(monkeypatch):
     assert shapes and shapes.isdisjoint({(32, 32), (32, VOCABULARY)})
 
 
-def test_a_matrix_that_is_widened_in_parts_gives_the_same_blame(monkeypatch):
+@pytest.mark.parametrize(("has_bfloat16", "within"), [(False, 1e-4), (True, 2**-9)])
+def test_a_matrix_that_is_widened_in_parts_gives_the_same_blame(monkeypatch, has_bfloat16, within):
+    monkeypatch.setattr("nsreport.measuring.blame.widening._has_bfloat16", lambda: has_bfloat16)
     model, noisy, data = half_precision_pair()
     whole = measured(model, noisy, data).layers
     monkeypatch.setattr(widening, "_CHUNK", 700)
     for ours, theirs in zip(measured(model, noisy, data).layers, whole, strict=True):
-        assert (ours.share, ours.harm) == approx((theirs.share, theirs.harm), abs=1e-4)
+        assert (ours.share, ours.harm) == approx((theirs.share, theirs.harm), abs=within)
 
 
 def test_no_call_finds_more_than_two_earlier_results_alive():
