@@ -72,14 +72,13 @@ def differing_figures(recorded: Report, found: Report) -> Iterator[Difference]:
     for old, new in zip(recorded.runs, found.runs, strict=True):
         for whose, before, after in _sides(old, new) if old.current else ():
             if before and after:
-                (local, blamed), (local_now, blamed_now) = _sample_of(before), _sample_of(after)
+                # Merged shards may have added other batches than one run, and a change takes fewer draws.
+                alike = {key for key, taken in _sample_of(before).items() if taken == _sample_of(after)[key]}
                 if _watched(before) != _watched(after):  # as when a stored report chose the batches
                     before, after = (
                         before.replace(layers=[], twin=None, runtime_gap_db=None),
                         after.replace(layers=[]),
                     )
-                # Merged shards may have added other batches than one run.
-                alike = {"all", "local" * (local == local_now), "blame" * (blamed == blamed_now)}
                 yield from _differences(f"{old.backend}, {whose} model", before, after, alike)
         for role, earlier in old.earlier.items():
             if earlier.drift and (again := new.earlier.get(role)) and again.drift:
@@ -158,14 +157,10 @@ def _watched(measurement: Measurement) -> list[int] | None:
     return sampling.batches if sampling.is_by_error or not measurement.is_explained else None
 
 
-def _sample_of(measurement: Measurement) -> tuple[dict[int, float], dict[int, float]]:
-    """The weight of each batch in the local figures, and in the blame."""
-    sampling, blamed = (
-        measurement.sampling or Sampling(),
-        measurement.blame.batches if measurement.blame else [],
-    )
+def _sample_of(measurement: Measurement) -> dict[str, object]:
+    """What the figures rest on: the weight of each batch, and for the harms the number of draws."""
+    sampling, blame = measurement.sampling or Sampling(), measurement.blame
     weights = {each.batch: each for each in sampling.weights}
-    return (
-        {i: weights[i].local if i in weights else 1 for i in sampling.batches},
-        {i: weights[i].blame if i in weights else 1 for i in blamed},
-    )
+    local = {i: weights[i].local if i in weights else 1 for i in sampling.batches}
+    blamed = {i: weights[i].blame if i in weights else 1 for i in (blame.batches if blame else ())}
+    return {"all": None, "local": local, "blame": blamed, "draws": (blamed, blame and blame.draws)}

@@ -21,7 +21,6 @@ from nsreport.report.schema.records import (
 )
 
 HISTOGRAM_BINS = 64
-_Part = Annotated[float | None, Verified(close(1e-3), rests_on="blame")]
 Granularity = Literal["per-tensor", "per-channel", "per-group", "per-token", "cast", "unknown"]
 
 
@@ -218,7 +217,7 @@ class MeasuredLayer(Record):
 class Layer(MeasuredLayer):
     cumulative_sqnr_db: Decibels
     local_sqnr_db: Annotated[float | None, Verified(close_db, rests_on="local")]
-    harm: _Part = None
+    harm: Annotated[float | None, Verified(close(1e-3), rests_on="draws")] = None
     """The outputs' error that this layer's own error makes alone, as a part of the whole; with that of the
     layers that inherit this layer's scale. Harms need not add up to 1."""
     own_harm: float | None = None
@@ -227,7 +226,7 @@ class Layer(MeasuredLayer):
     """By injecting the layer's error. Otherwise it is estimated from gradients."""
     error_sources: ErrorSources | None = None
     """As parts of 1. Null except for culprits and the three layers with the most harm."""
-    share: _Part = None
+    share: Annotated[float | None, Verified(close(1e-3), rests_on="blame")] = None
     """Of the outputs' error, with that of the layers that inherit this layer's scale."""
     own_share: float | None = None
     """The same, before inherited scales are charged to their owner."""

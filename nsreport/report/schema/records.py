@@ -58,8 +58,8 @@ class Verified:
     """`nsreport verify` compares this field."""
 
     agree: Callable[[Any, Any], bool] = operator.eq
-    rests_on: Literal["all", "local", "blame"] = "all"
-    """The batches behind it. Two runs that sampled others cannot be compared in it."""
+    rests_on: Literal["all", "local", "blame", "draws"] = "all"
+    """The batches or the random vectors behind it. Two runs that took others cannot be compared in it."""
 
 
 @cache
