@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
-from nsreport.measuring.layers.allocator import keep_freed_memory, peak_bytes
+from nsreport.measuring.layers.allocator import keep_freed_memory, peak_bytes, return_freed_memory
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
 from nsreport.workers.spares import Fork, fork_spare, import_for_spares
@@ -71,6 +71,7 @@ def main() -> NoReturn:
     threading.Thread(target=_listen, args=(requests, later, request.folder), daemon=True).start()
     try:
         for result in _results(request, later.get, lambda *step: send(progress=step)):
+            return_freed_memory()  # it may now wait while another worker runs
             send(result=result, held_bytes=peak_bytes())
     except BaseException as error:
         send(error=describe_failure(error))

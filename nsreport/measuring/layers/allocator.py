@@ -17,12 +17,17 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
+def return_freed_memory() -> None:
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
 @contextmanager
 def returning_freed_memory() -> Iterator[None]:
     """For large models. The holes that freed blocks leave in the heap reach gigabytes in a backward pass."""
     if libc := _glibc():
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-        libc.malloc_trim(0)
+    return_freed_memory()
     try:
         yield
     finally:
