@@ -22,8 +22,9 @@ from nsreport.rendering.notes import read_notes
 from nsreport.report.provenance import blank_report
 from nsreport.report.schema import Inputs, MeasuredEarlier, MeasuredRun, Report, Run
 from nsreport.workers.jobs import Explain, MeasureHead, SuggestRepair
-from nsreport.workers.processes import WorkerError, Workers, open_workers
+from nsreport.workers.processes import Workers, open_workers
 from nsreport.workers.shared_files import SharedFiles
+from nsreport.workers.worker import WorkerError
 
 
 def build(options: Options, progress: Progress = silent, *, config: Path | None = None) -> Report:

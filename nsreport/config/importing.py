@@ -67,6 +67,12 @@ def search_working_directory() -> None:
     _search_first(Path.cwd())
 
 
+def is_installed(path: str) -> bool:
+    """In the standard library or beside it, where no commit has a version of its own."""
+    is_standard = Path(path).is_relative_to(Path(os.__file__).parent)
+    return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+
+
 def installed_from_folders() -> dict[str, Path]:
     """The top-level modules that `pip install .` has copied, each with the folder of its project."""
     from importlib.metadata import distributions

@@ -21,8 +21,9 @@ from nsreport.wording import listed
 from nsreport.workers.job import Place
 from nsreport.workers.jobs import ScoreSavedResults
 from nsreport.workers.prepare import PrepareError, run_prepare
-from nsreport.workers.processes import WorkerError, Workers
+from nsreport.workers.processes import Workers
 from nsreport.workers.shared_files import SharedFiles
+from nsreport.workers.worker import WorkerError
 
 # A command, and the seed that it is given.
 _Build = tuple[str | None, int]

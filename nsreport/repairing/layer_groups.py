@@ -7,7 +7,7 @@ from nsreport.errors import ComparisonError, ConfigError
 from nsreport.repairing.trials import gated_db
 from nsreport.report.ranking import error_parts
 from nsreport.report.schema import Layer, Measurement
-from nsreport.report.schema.ordering import interleave
+from nsreport.report.schema.records import interleave
 from nsreport.wording import listed
 
 Group = tuple[str, ...]

@@ -1,10 +1,11 @@
 """What a worker is asked to do, and where."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar, get_args
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, get_args
 
 from pydantic import TypeAdapter
 
@@ -29,12 +30,15 @@ class Place:
     """What takes the place of an entry of `sys.path`."""
 
 
-class Job(ABC, Generic[Result]):
+class Job(Generic[Result]):
     """A request, as a dataclass. It is pickled for the worker, and its result comes back as JSON."""
 
-    @abstractmethod
+    work: ClassVar[str]
+    """The function under `workers/work` that gets the loader and the job's fields."""
+
     def load(self) -> Work[Result]:
         """Imports the work. The worker calls this before it imports torch or any of the user's code."""
+        return partial(resolve_name(f"nsreport.workers.work.{self.work}"), **vars(self))
 
     def place(self) -> Place:
         return Place()

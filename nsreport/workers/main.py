@@ -25,7 +25,7 @@ from nsreport.errors import describe_failure
 from nsreport.measuring.layers.allocator import keep_freed_memory, peak_bytes, return_freed_memory
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
-from nsreport.workers.spares import Fork, fork_spare, import_for_spares
+from nsreport.workers.spares.forking import Fork, fork_spare, import_for_spares
 
 MARK = b"nsreport-message "
 
@@ -91,7 +91,7 @@ def _fork(request: Fork, conversation: list[IO[bytes]]) -> list[int]:
     from nsreport.runtimes.registry import RUNTIMES
     from nsreport.runtimes.torch.avx2 import hold_to_avx2_if_asked
 
-    importlib.import_module("nsreport.workers.build_jobs")
+    importlib.import_module("nsreport.workers.work.build")
     hold_to_avx2_if_asked()
     for runtime in RUNTIMES:
         runtime.watch()

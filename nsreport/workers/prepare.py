@@ -18,9 +18,9 @@ from nsreport.errors import NsreportError
 from nsreport.masking import Secrets, named_in_command, possible_in_command
 from nsreport.workers.interrupts import uninterrupted
 from nsreport.workers.job import Place
-from nsreport.workers.processes import DRAIN_SECONDS, Workers, kill_with_children
+from nsreport.workers.processes import Workers
 from nsreport.workers.tokens import without_tokens
-from nsreport.workers.volatile import without_volatile
+from nsreport.workers.worker import DRAIN_SECONDS, kill_with_children, without_volatile
 
 _SHOWN_LINES = 30
 _SHOWN_CHARACTERS = 2500

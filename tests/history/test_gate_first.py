@@ -71,7 +71,7 @@ def test_a_pass_has_layers_when_they_are_asked_for(tmp_path, words):
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_drop_is_explained_and_keeps_the_figures_of_plain_calls(tmp_path, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr("nsreport.workers.processes._MOST_IDLE_BYTES", 0)
+        monkeypatch.setattr("nsreport.workers.processes.MOST_IDLE_BYTES", 0)
     project = Project.create(tmp_path)
     project.commit()
     project.commit({"models.py": WORSE})

@@ -2,6 +2,7 @@
 
 import json
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -116,3 +117,10 @@ def test_an_older_report_is_verified_on_the_batches_of_text_that_it_had(tmp_path
     stored.write_text(json.dumps(report.model_dump(mode="json") | {"format": 1, "options": older}))
     assert options_to_repeat(nsreport.read_report(stored)).batch_size == 16
     assert options_to_repeat(report).batch_size is None
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_the_inputs_may_be_the_path_of_a_file(tmp_path, kind):
+    torch.save(torch.randn(12, 16), tmp_path / "inputs.pt")
+    model = flows.mlp()
+    assert nsreport.compare(model, flows.dynamic(model), kind(tmp_path / "inputs.pt")).inputs.samples == 12

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from nsreport.config.options import Options
-from nsreport.workers.processes import WorkerError, open_workers
+from nsreport.workers.processes import open_workers
+from nsreport.workers.worker import WorkerError
 from tests.projects import FILES, MODELS, SPECS, Project
 from tests.workers.sample_jobs import Describe, Die
 

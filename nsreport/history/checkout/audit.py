@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from nsreport.config.importing import is_installed
 from nsreport.config.specs import IMPORT_EVENT, LOAD_EVENT
 from nsreport.history.checkout.isolation import OWN_PACKAGE
 from nsreport.history.checkout.model_files import (
@@ -21,7 +22,6 @@ from nsreport.history.checkout.model_files import (
 from nsreport.history.checkout.native_reads import NativeReads
 from nsreport.history.checkout.tree import Checkout
 from nsreport.runtimes.registry import RUNTIMES
-from nsreport.workers.libraries import is_installed
 
 _NATIVE_SOURCES = {".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".pyx", ".rs"}
 _NATIVE_LIBRARIES = {".so", ".pyd", ".dylib", ".dll"}

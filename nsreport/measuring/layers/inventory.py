@@ -17,7 +17,7 @@ from nsreport.measuring.digests import digest
 from nsreport.measuring.weights.ledger import Ledger
 from nsreport.measuring.weights.pairs import Weighed, folded_factor, weigh
 from nsreport.report.schema import Flow, MeasuredInput, MeasuredLayer, ReferenceOp, Settings, Unmatched
-from nsreport.report.schema.ordering import interleave
+from nsreport.report.schema.records import interleave
 from nsreport.runtimes.interface import Runner
 
 # Flows whose kernels are the engine's, so that its rules apply.

@@ -19,7 +19,6 @@ from nsreport.report.schema.answers import (
 from nsreport.report.schema.change import Change, Drop, LayerChange, SettingChange, SharedChange
 from nsreport.report.schema.clues import BiasEvidence, Constant, LayerEvidence, WeightEvidence
 from nsreport.report.schema.language import MOST_POSITIONS, Generation, Perplexity, Position, Token, TokenSums
-from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import (
     ErrorSources,
     Granularity,
@@ -38,6 +37,7 @@ from nsreport.report.schema.layers import (
 )
 from nsreport.report.schema.measurement import (
     BatchDependence,
+    BatchWeight,
     Blame,
     Cause,
     Coverage,
@@ -50,6 +50,7 @@ from nsreport.report.schema.measurement import (
     Measurement,
     Optimiser,
     ReferenceOp,
+    Sampling,
     Twin,
 )
 from nsreport.report.schema.outputs import (
@@ -77,7 +78,7 @@ from nsreport.report.schema.reasons import (
     ReasonCode,
     Verdict,
 )
-from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
+from nsreport.report.schema.recipes import Latency, MeasuredRecipe, Recipe
 from nsreport.report.schema.records import Interval, Record, Sums
 from nsreport.report.schema.report import (
     FORMAT,
@@ -91,5 +92,4 @@ from nsreport.report.schema.report import (
     Report,
     Run,
 )
-from nsreport.report.schema.sampling import BatchWeight, Sampling
 from nsreport.report.schema.scores import MOST_FLIPS, Accuracy, Flip, MeanSums, MeasuredAccuracy, Score

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from nsreport.report.schema.language import Generation
-from nsreport.report.schema.latency import Latency
 from nsreport.report.schema.layers import Layer, MeasuredLayer, Unmatched
 from nsreport.report.schema.outputs import MeasuredOutput, Output, Sample, SkippedOutput
-from nsreport.report.schema.recipes import MeasuredRecipe, Recipe
+from nsreport.report.schema.recipes import Latency, MeasuredRecipe, Recipe
 from nsreport.report.schema.records import (
     ADDED,
     BY_NAME,
@@ -24,8 +23,9 @@ from nsreport.report.schema.records import (
     add,
     by_key,
     each_value,
+    first_by,
+    in_batch_order,
 )
-from nsreport.report.schema.sampling import Sampling
 from nsreport.report.schema.scores import Accuracy, MeasuredAccuracy, Score
 
 DECODED = "decoded_logits"
@@ -82,6 +82,25 @@ Flow = Literal[
     "openvino-weights",
     "openvino-float16",
 ]
+
+
+class BatchWeight(Record):
+    """What a batch's sums were multiplied by, in the local figures and in the blame."""
+
+    batch: int
+    local: float = 1
+    blame: float = 1
+
+
+class Sampling(Record):
+    batches: Annotated[list[int], first_by(int)] = []
+    """Those that the local pass took. `Blame.batches` are among them."""
+    added: Annotated[list[int], first_by(int)] = []
+    """Those that were run again after the first phase, for their error or for layers that few batches run."""
+    is_by_error: bool = False
+    """The batches were chosen for their error, and the cumulative figures cover only them."""
+    weights: Annotated[list[BatchWeight], in_batch_order()] = []
+    """A batch that is not listed has the weight 1."""
 
 
 class Finding(Record):

@@ -2,14 +2,13 @@
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
-
-from nsreport.report.schema.ordering import interleave
 
 # Past this only float rounding is left, and a difference there is no drop.
 EXACT_DB = 100.0
@@ -39,6 +38,7 @@ class Record(BaseModel):
 
 R = TypeVar("R", bound=Record)
 _Rule = TypeVar("_Rule")
+_Name = TypeVar("_Name", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,19 @@ def coarse(value: float) -> float:
     """Rounded to 28 bits, so that adding such values in float64 is exact and their order cannot matter."""
     mantissa, exponent = math.frexp(value)
     return math.ldexp(round(mantissa * 2**28), exponent - 28)
+
+
+def interleave(known: Sequence[_Name], other: Sequence[_Name]) -> list[_Name]:
+    """`known`, with each name that only `other` has placed after the name that it follows there."""
+    present = set(known)
+    following: defaultdict[_Name | None, list[_Name]] = defaultdict(list)
+    last = None
+    for name in other:
+        if name in present:
+            last = name
+        else:
+            following[last].append(name)
+    return [*following[None], *(each for name in known for each in (name, *following[name]))]
 
 
 def by_key(key: Callable[[Any], Hashable]) -> Merged:

@@ -1,8 +1,4 @@
-"""Copies of a worker, forked once it has imported the libraries and before it runs any of the user's code.
-
-Another commit then needs no imports of its own, which take seconds, and still gets nothing from the head.
-Only Linux can hand such a copy over to the command's process, which must wait for it.
-"""
+"""The making of a spare in the worker, and the command's hold on it."""
 
 import ctypes
 import os
@@ -12,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 
-from nsreport.config.importing import installed_from_folders
-from nsreport.workers.libraries import Libraries, is_installed
+from nsreport.config.importing import installed_from_folders, is_installed
+from nsreport.workers.spares.libraries import Libraries
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -69,7 +65,7 @@ def import_for_spares(libraries: Libraries) -> bool:
     try:
         for name, parts in libraries.imports:
             __import__(name, fromlist=parts)
-    except Exception:  # the user's own import fails again, and is reported
+    except BaseException:  # the user's own import fails again, and is reported
         return False
     finally:
         for folder in added:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from nsreport.config.importing import importable_name
+from nsreport.config.importing import importable_name, is_installed
 from nsreport.config.specs import CodeSpec, HubSpec, parse_spec
 from nsreport.workers.job import Place
 
@@ -62,12 +62,6 @@ def leading_libraries(spec: str, place: Place) -> Libraries:
         if any(module.partition(".")[0] == _MODELLING[0] for module, _ in found):
             found[_MODELLING] = None
     return Libraries(tuple(found), shadowed, folders[0])
-
-
-def is_installed(path: str) -> bool:
-    """In the standard library or beside it, where no commit has a version of its own."""
-    is_standard = Path(path).is_relative_to(Path(os.__file__).parent)
-    return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
 
 
 def _imports_of(wanted: Import, folders: Sequence[str], seen: set[str]) -> Iterator[Import]:

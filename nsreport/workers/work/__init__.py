@@ -1,0 +1,1 @@
+"""What each command's workers do. Only a worker imports these."""
