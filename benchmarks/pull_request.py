@@ -1,4 +1,4 @@
-"""What a pull request costs: python -m benchmarks.pull_request [resnet] [distilbert] [smollm2]
+"""What a pull request costs: python -m benchmarks.pull_request [resnet] [distilbert] [smollm2] [detr] ...
 
 `nsreport build --base-ref` is held against a script that builds the reference and both commits' candidates,
 and runs each once. Both are whole processes on one thread, in CPU seconds.
@@ -27,17 +27,52 @@ def resnet():
     return vision.float_model, candidate, lambda: photos(16, 128, 8)
 
 
-def distilbert():
+def dynamic(float_model, layer, keep_float=()):
+    """One weight of `layer` becomes an outlier, which coarsens all the others."""
     import torch
 
-    def candidate(change):
-        model = text.float_model()
-        weight = model.get_submodule("distilbert.transformer.layer.3.ffn.lin2").weight.data
-        weight[0, 0] = weight.abs().max() * (1, 1.01, 100)[change]
-        qconfig = {torch.nn.Linear: torch.ao.quantization.default_dynamic_qconfig}
-        return torch.ao.quantization.quantize_dynamic(model, qconfig, inplace=True)
+    from nsreport import keep_float_in_dynamic
 
-    return text.float_model, candidate, lambda: sentences(0, 256, 16)
+    def candidate(change):
+        model = float_model()
+        weight = model.get_submodule(layer).weight.data
+        weight[0, 0] = weight.abs().max() * (1, 1.01, 100)[change]
+        return torch.ao.quantization.quantize_dynamic(
+            model, keep_float_in_dynamic(model, keep_float), inplace=True
+        )
+
+    return float_model, candidate
+
+
+def distilbert():
+    return *dynamic(text.float_model, "distilbert.transformer.layer.3.ffn.lin2"), lambda: sentences(
+        0, 256, 16
+    )
+
+
+def detr():
+    from examples.detection import models
+
+    def batches():
+        return [{"pixel_values": each} for each in photos(0, 8, 4)]
+
+    return *dynamic(models.float_model, "model.decoder.layers.4.mlp.fc2"), batches
+
+
+def whisper():
+    import soundfile
+    import torch
+    from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
+
+    def float_model():
+        return WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny").eval()
+
+    def batches():
+        clips = sorted(Path(__file__).parents[1].glob("examples/speech/clips/*.mp3"))[:4]
+        features = WhisperFeatureExtractor()([soundfile.read(clip)[0] for clip in clips], sampling_rate=16000)
+        return [{"input_features": torch.as_tensor(features["input_features"])}]
+
+    return *dynamic(float_model, "model.decoder.layers.1.fc2", ["proj_out"]), batches
 
 
 def smollm2():
@@ -60,7 +95,7 @@ def floor(subject):
     with torch.no_grad():
         for batch in batches():
             for model in models:
-                call(model, batch)
+                model.generate(**batch) if subject is whisper else call(model, batch)
 
 
 SPECS = """from benchmarks.pull_request import {name}
@@ -93,7 +128,8 @@ def measure(name, folder):
     (folder / "m.py").write_text(SPECS.format(name=name, change=0))
     commit_all(folder)
     least = cpu_seconds(folder, sys.executable, "-c", f"from benchmarks.pull_request import *; floor({name})")
-    specs = ("--baseline=m.py:reference", "--candidate=m.py:candidate", "--inputs=m.py:batches", "--logits")
+    specs = ("--baseline=m.py:reference", "--candidate=m.py:candidate", "--inputs=m.py:batches")
+    specs += ("--logits",) * (name == "resnet")
     for change in ("harmless", "ruinous"):
         (folder / "m.py").write_text(SPECS.format(name=name, change=CHANGES[change]))
         taken = cpu_seconds(folder, sys.executable, "-m", "nsreport", "build", *specs, "--base-ref=HEAD")
@@ -105,6 +141,6 @@ def measure(name, folder):
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or ("resnet", "distilbert", "smollm2"):
+    for chosen in sys.argv[1:] or ("resnet", "distilbert", "smollm2", "detr", "whisper"):
         with tempfile.TemporaryDirectory() as scratch:
             measure(chosen, Path(scratch))

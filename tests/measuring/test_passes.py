@@ -102,7 +102,7 @@ def test_a_small_memory_budget_spills_to_disk_and_gives_the_same_figures(monkeyp
     model, data = flows.ConvNet(), flows.noise(8, 3, 20, 20)
     candidate = flows.fx(model, data)
     whole, saved, save = measured(model, candidate, data), [], torch.save
-    monkeypatch.setattr(torch, "save", lambda *args: saved.append(save(*args)))
+    monkeypatch.setattr(torch, "save", lambda *args, **how: saved.append(save(*args, **how)))
     assert measured(model, candidate, data, max_memory="350kB") == whole
     assert saved
 
