@@ -54,7 +54,7 @@ def detr():
     from examples.detection import models
 
     def batches():
-        return [{"pixel_values": each} for each in photos(0, 8, 4)]
+        return [{"pixel_values": each} for each in photos(0, 8, 1)]
 
     return *dynamic(models.float_model, "model.decoder.layers.4.mlp.fc2"), batches
 
@@ -70,7 +70,7 @@ def whisper():
     def batches():
         clips = sorted(Path(__file__).parents[1].glob("examples/speech/clips/*.mp3"))[:4]
         features = WhisperFeatureExtractor()([soundfile.read(clip)[0] for clip in clips], sampling_rate=16000)
-        return [{"input_features": torch.as_tensor(features["input_features"])}]
+        return [{"input_features": torch.as_tensor(each)[None]} for each in features["input_features"]]
 
     return *dynamic(float_model, "model.decoder.layers.1.fc2", ["proj_out"]), batches
 
@@ -87,15 +87,15 @@ def smollm2():
     return models.float_model, candidate, lambda: sentences(0, 32, 4, models.NAME)
 
 
-def floor(subject):
+def floor(subject, change):
     import torch
 
     reference, candidate, batches = subject()
-    models = reference(), candidate(0), candidate(2)
+    models = reference(), candidate(0), candidate(change)
     with torch.no_grad():
         for batch in batches():
             for model in models:
-                model.generate(**batch) if subject is whisper else call(model, batch)
+                model.generate(**batch, max_new_tokens=224) if subject is whisper else call(model, batch)
 
 
 SPECS = """from benchmarks.pull_request import {name}
@@ -127,11 +127,12 @@ def commit_all(folder):
 def measure(name, folder):
     (folder / "m.py").write_text(SPECS.format(name=name, change=0))
     commit_all(folder)
-    least = cpu_seconds(folder, sys.executable, "-c", f"from benchmarks.pull_request import *; floor({name})")
     specs = ("--baseline=m.py:reference", "--candidate=m.py:candidate", "--inputs=m.py:batches")
     specs += ("--logits",) * (name == "resnet")
     for change in ("harmless", "ruinous"):
         (folder / "m.py").write_text(SPECS.format(name=name, change=CHANGES[change]))
+        script = f"from benchmarks.pull_request import *; floor({name}, {CHANGES[change]})"
+        least = cpu_seconds(folder, sys.executable, "-c", script)
         taken = cpu_seconds(folder, sys.executable, "-m", "nsreport", "build", *specs, "--base-ref=HEAD")
         (run,) = json.loads((folder / "nsreport-out/report.json").read_text())["runs"]
         found = f"{run['verdict']}, culprits {run['change']['culprits']}"

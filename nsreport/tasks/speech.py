@@ -15,7 +15,7 @@ _INPUTS = ("input_features", "input_values", "inputs", "pixel_values", "flattene
 class Speech(Task):
     class_endings = ("ForCTC",)
     transcribes = True
-    batch_size = 4
+    batch_size = 1  # a clip is long enough to fill the CPU, and a drop is explained on whole batches
 
     def fits(self) -> bool:
         reads_no_text = self.is_encoder_decoder and self.model.main_input_name in _INPUTS
