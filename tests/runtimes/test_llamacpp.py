@@ -9,10 +9,12 @@ from pytest import approx
 from nsreport.errors import InputError, SpecError
 from nsreport.models import huggingface
 from nsreport.models.loading import load_model
-from tests.models.test_quantized_checkpoints import UP, WORDS, llama, write_gguf
 from tests.oracle import layers, measured, outputs, sqnr
 
 llama_cpp = pytest.importorskip("llama_cpp")
+pytest.importorskip("transformers", minversion="5")
+from tests.models.test_quantized_checkpoints import UP, WORDS, llama, write_gguf  # noqa: E402
+
 TOKENS = torch.randint(WORDS, (3, 20), generator=torch.Generator().manual_seed(0))
 BATCHES = [{"input_ids": TOKENS}]
 
