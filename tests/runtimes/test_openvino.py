@@ -147,6 +147,15 @@ def test_the_range_after_a_smoothing_factor_is_held_against_the_smoothed_values(
     assert layers(result)["fc2"].sampled.input.clipped_values == approx(int((values > 0.5).sum()), abs=2)
 
 
+def test_a_smoothing_factor_is_no_culprit_when_its_layers_weights_are_mostly_rounded_away():
+    model, coarse, factor = built(mlp), built(mlp), torch.linspace(0.25, 1.6, 64)[None]
+    step, bounds = 3.5 * coarse.fc2.weight.std(), (torch.tensor(0.0), torch.tensor(8.0))
+    coarse.fc2.weight.data = (coarse.fc2.weight / step).round().detach() * step.item()
+    assert 0 < sqnr([model.fc2.weight], [coarse.fc2.weight]) < 3
+    sound, faulty = (by_channel(each, bounds, factor) for each in (model, coarse))
+    assert nsreport.compare(sound, faulty, ROWS, reference=model).runs[0].change.culprits == ["fc2"]
+
+
 def test_stale_weights_have_their_culprit_and_their_cause(healthy):
     stale = copy.deepcopy(model := built(mlp))
     stale.fc2.weight.data += 0.1 * noise(64, 64)

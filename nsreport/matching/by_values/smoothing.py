@@ -11,8 +11,8 @@ from nsreport.graph.weights import StoredWeight
 from nsreport.matching.by_values.weighted_layers import sampled_rows, weights_db
 from nsreport.matching.wiring import Wiring
 
-# With the factor, the weights must be the reference's, and clearly nearer to them than without.
-_LEAST_DB, _GAIN_DB = 3, 3
+# With the factor, the weights must be clearly nearer to the reference's than without, and than zeros are.
+_LEAST_DB, _GAIN_DB = 0.1, 3
 
 
 def smoothed_layers(reference: Trace, candidate: Trace) -> dict[int, tuple[Op, StoredWeight]]:
@@ -39,6 +39,8 @@ def smoothed_layers(reference: Trace, candidate: Trace) -> dict[int, tuple[Op, S
             continue
         columns = factor.repeat_interleave(weight.matrix_shape[1] // len(factor)).reshape(1, -1)
         whole = weight.times(columns=columns)
-        if nearest_db(whole, alike) > max(nearest_db(weight, alike) + _GAIN_DB, _LEAST_DB):
+        with_db, without_db = nearest_db(whole, alike), nearest_db(weight, alike)
+        # Weights that are mostly rounded away have little to gain.
+        if with_db > max(without_db + min(_GAIN_DB, with_db / 2), _LEAST_DB):
             found[op.index] = product, whole
     return found
