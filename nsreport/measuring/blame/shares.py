@@ -89,7 +89,7 @@ class Blamer:
             raise ArithmeticError("the gradient is not finite")
         check = HarmCheck(
             {name: estimates.get(name, 0) / total for name in self._errors.by_layer},
-            lambda names: self._moved(start, self._errors.outputs_with(names))[1] / total,
+            lambda names: self._moved(self._difference(start, self._errors.outputs_with(names)))[1] / total,
         )
         check.run(is_unexplained=explained < 0.5)
         harms = Counter(routing_harms)
@@ -149,11 +149,14 @@ class Blamer:
             [output.along_error(vectors[name], self._samples) for name, output in outputs]
         ).sum(0)
 
-    def _moved(self, start: Mapping[str, Tensor], end: Mapping[str, Tensor]) -> tuple[float, float]:
+    def _difference(self, start: Mapping[str, Tensor], end: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {k: (end[k].detach().float() - start[k].detach()).nan_to_num_(0, 0, 0) for k in self._outputs}
+
+    def _moved(self, difference: Mapping[str, Tensor]) -> tuple[float, float]:
         """How far the outputs moved along their error, and the square of how far in all."""
         part = harm = 0.0
         for name, output in self._outputs.items():
-            moved = (end[name].detach().float() - start[name].detach()).nan_to_num_(0, 0, 0)
+            moved = difference[name]
             part += float(output.along_error(moved, 1)) * output.weight
             harm += output.weight * energy(output.gated(moved))
         return part, harm
@@ -164,7 +167,7 @@ class Blamer:
         """The parts and the harms of the candidate's choices alone, split by the choices that differ."""
         pairs = self._errors.plan.outputs
         counts = {pair.name: count for key, count in rerouted.items() for pair in pairs.get(key, ())[:1]}
-        figures = self._moved(free, pinned) if counts else (0, 0)
+        figures = self._moved(self._difference(free, pinned)) if counts else (0, 0)
         return [{name: each * n / sum(counts.values()) for name, n in counts.items()} for each in figures]
 
 

@@ -106,7 +106,9 @@ class LayerRun:
             return values.flatten(0, -2) if is_flat else values
 
         energies = torch.linalg.vector_norm(rows(error), dim=[*range(1, rows(error).ndim)]).double().square()
-        draws = _ROWS if rows(error).ndim == 2 else _SAMPLES
+        draws = _SAMPLES
+        if rows(error).ndim == 2:
+            draws = _ROWS if error.shape[-1] <= _SMALL_VALUES else _ROWS // 4  # a vocabulary's rows are large
         marks = (torch.arange(draws) + 0.5) / draws * energies.sum()
         chosen, counts = torch.searchsorted(energies.cumsum(0), marks).unique(return_counts=True)
         weights = (counts * energies.max() / energies[chosen]).float()
