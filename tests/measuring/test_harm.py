@@ -149,3 +149,33 @@ def test_culprits_need_no_harms_of_the_earlier_model(known):
     if known == "settings":
         previous = previous.replace(layers=[k.replace(local_sqnr_db=None) for k in previous.layers])
     assert describe_change(previous, measured(model, after, DATA), 1, 0).culprits == ["b"]
+
+
+class Iterating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.step, self.last = nn.Linear(16, 32), nn.Linear(32, 32), nn.Linear(32, 8)
+
+    def forward(self, x):
+        state = self.first(x)
+        for _ in range(12):
+            state = state + 0.1 * self.step(state).tanh()
+        return self.last(state)
+
+
+@torch.no_grad()
+def test_a_layer_that_a_loop_calls_has_the_harm_of_all_its_calls_together():
+    torch.manual_seed(0)
+    model, x, levels = Iterating().eval(), torch.randn(64, 16), {"first": 7, "step": 2, "last": 7}
+
+    def rounded(*names):
+        copied = copy.deepcopy(model)
+        for name in names:
+            step = (weight := copied.get_submodule(name).weight).abs().max() / levels[name]
+            weight.copy_((weight / step).round() * step)
+        return copied
+
+    errors = [float((each(x) - model(x)).square().sum()) for each in (rounded("step"), rounded(*levels))]
+    leader = max(measured(model, rounded(*levels), [x]).layers, key=lambda layer: layer.harm or 0)
+    assert (leader.name, leader.calls, leader.harm_is_measured) == ("step", 12, True)
+    assert leader.harm == approx(errors[0] / errors[1], rel=0.15)

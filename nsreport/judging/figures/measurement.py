@@ -10,10 +10,10 @@ from nsreport.judging.causes.owners import with_scale_owners
 from nsreport.judging.chance import sign_test
 from nsreport.judging.figures.answers import task_scores
 from nsreport.judging.figures.doubts import doubts_about
-from nsreport.judging.figures.loops import fold_loops
 from nsreport.judging.figures.outputs import judge_output
 from nsreport.judging.figures.recipes import judge_recipes
 from nsreport.judging.figures.sizes import coverage
+from nsreport.report.loops import fold_loops
 from nsreport.report.ranking import with_sources
 from nsreport.report.schema import (
     Accuracy,

@@ -7,7 +7,7 @@ at 1 the candidate. A layer's part of |d|², d being the outputs' difference, is
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,8 +60,13 @@ class Blamer:
         outputs: Mapping[str, BlamedOutput],
         axes: dict[Place, SampleAxis | None],
         seed: int,
+        loops: Mapping[str, str],
     ) -> None:
-        """`axes` keeps, from batch to batch, where each layer has its samples."""
+        """`axes` keeps, from batch to batch, where each layer has its samples.
+
+        `loops` gives each call of a loop its first, which is charged with all: their errors add up in step.
+        """
+        self._rows = {name: loops.get(name, name) for name in errors.by_layer}
         self._errors, self._outputs, self._seed = errors, outputs, seed
         self._samples = errors.batch.size if all(each.per_sample for each in outputs.values()) else 1
         self._axes = axes if self._samples > 1 else {}
@@ -88,8 +93,8 @@ class Blamer:
         if not math.isfinite(explained + sum(estimates.values())):
             raise ArithmeticError("the gradient is not finite")
         check = HarmCheck(
-            {name: estimates.get(name, 0) / total for name in self._errors.by_layer},
-            lambda names: self._moved(self._difference(start, self._errors.outputs_with(names)))[1] / total,
+            {name: estimates.get(name, 0) / total for name in self._rows.values()},
+            lambda names: self._harm_of(names, start) / total,
         )
         check.run(is_unexplained=explained < 0.5)
         harms = Counter(routing_harms)
@@ -138,7 +143,7 @@ class Blamer:
 
         def record(place: Place, gradient: Tensor, error: LoggedTensor) -> None:
             products = products_by_sample(gradient, error.get(), self._axes.get(place), self._samples)
-            _accumulate(found, place[0], products)
+            _accumulate(found, self._rows[place[0]], products)
 
         step.backpropagate(vectors, record, is_last=is_last)
         return found
@@ -148,6 +153,10 @@ class Blamer:
         return torch.stack(
             [output.along_error(vectors[name], self._samples) for name, output in outputs]
         ).sum(0)
+
+    def _harm_of(self, rows: Collection[str], start: Mapping[str, Tensor]) -> float:
+        names = [name for name, row in self._rows.items() if row in rows]
+        return self._moved(self._difference(start, self._errors.outputs_with(names)))[1]
 
     def _difference(self, start: Mapping[str, Tensor], end: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {k: (end[k].detach().float() - start[k].detach()).nan_to_num_(0, 0, 0) for k in self._outputs}

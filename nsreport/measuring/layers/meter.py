@@ -20,6 +20,7 @@ from nsreport.measuring.layers.sampling import Spread
 from nsreport.measuring.layers.tally import SampledSums, Tally, trusted
 from nsreport.measuring.outputs.meter import OutputMeter
 from nsreport.measuring.outputs.reader import OutputPair
+from nsreport.report.loops import loops_of
 from nsreport.report.schema import (
     BatchDependence,
     Measured,
@@ -145,7 +146,9 @@ class LayerMeter:
             read, store = partial(self._outputs.reader.tensors, batch=run.batch), self.watcher.store
             targets = {p.name: BlamedOutput(p, weights[p.name], store) for p, sums in blamed if sums.count}
             errors = LocalErrors(tapped.plan, tapped.log, gathered.errors, store, run.batch, read)
-            blamer = Blamer(errors, targets, self._axes, run.index)
+            loops = loops_of(self.watcher.inventory.layers.values())
+            rows = {call.name: calls[0].name for calls in loops for call in calls}
+            blamer = Blamer(errors, targets, self._axes, run.index, rows)
             try:
                 found = blamer.attribute(error, run.results[0], tapped.cumulative.rerouted, self._spread)
             except NsreportError:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import reduce
 
 from nsreport.report.schema import Measured, MeasuredLayer
@@ -11,15 +12,19 @@ from nsreport.report.sums import add
 _MANY_CALLS = 4
 
 
-def fold_loops(measured: Measured) -> Measured:
-    """Only a model that reads the same weights again and again has such a loop."""
+def loops_of(layers: Iterable[MeasuredLayer]) -> list[list[MeasuredLayer]]:
+    """The calls of each. Only a model that reads the same weights again and again has such a loop."""
     groups = defaultdict(list)
-    for layer in measured.layers:
+    for layer in layers:
         # One `forward` may hold several ops of a kind, which their lines tell apart.
         place = layer.source if _stem(layer.name) != layer.scope else None
         groups[_stem(layer.name), layer.kind, place].append(layer)
     loops = [calls for calls in groups.values() if len(calls) + calls[0].calls > _MANY_CALLS]
-    if not any(calls[0].weights or calls[0].weight_count for calls in loops):
+    return loops if any(calls[0].weights or calls[0].weight_count for calls in loops) else []
+
+
+def fold_loops(measured: Measured) -> Measured:
+    if not (loops := loops_of(measured.layers)):
         return measured
     names = {layer.name: calls[0].name for calls in loops for layer in calls}
     folded = {calls[0].name: _joined(calls) for calls in loops}
