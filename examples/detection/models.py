@@ -26,7 +26,10 @@ RENAMED = {
 def float_model():
     """The published weights on transformers' own ResNet, so that neither timm nor torchvision is needed."""
     labels = json.loads(Path(hf_hub_download(NAME, "config.json")).read_text())["id2label"]
-    config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), id2label=labels)
+    without_timm = {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}
+    config = DetrConfig(
+        backbone_config=ResNetConfig(out_features=["stage4"]), id2label=labels, **without_timm
+    )
     weights = load_file(hf_hub_download(NAME, "model.safetensors"))
     for old, new in RENAMED.items():
         weights = {re.sub(old, new, key): each for key, each in weights.items() if "num_batches" not in key}

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -115,7 +116,7 @@ def test_the_readme_installs_and_measures(shell, project):
 
 def test_the_readmes_targets_run_the_demo_and_this_suite(shell):
     demo, test = (command for command in commands("README.md") if command.startswith("make "))
-    printed = shell.run(demo, shell.checkout, TORCH=f"torch=={torch.__version__}")
+    printed = shell.run(demo, shell.checkout, TORCH=f"torch=={version('torch')}")
     assert "The gate failed, as it should" in printed
     assert sorted(path.name for path in (shell.checkout / "nsreport-demo").iterdir()) == FILES
     # This test is a part of that target, so it only asks what would run.
