@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+from nsreport.cli import build, main
+from nsreport.cli.options import read_options
+
 MODELS = """\
 import torch
 from torch import nn
@@ -124,3 +127,8 @@ class Project:
 
     def leftovers(self):
         return list(self.temporary.iterdir())
+
+
+def options_of_build(flags):
+    """With the group's settings, since click keeps the help flags that a command first gets."""
+    return read_options(build.command.make_context("build", list(flags), **main.context_settings).params)

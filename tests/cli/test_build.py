@@ -11,7 +11,7 @@ from nsreport.cli import build, main
 from nsreport.config.command import command_for
 from nsreport.config.options import Options
 from nsreport.report.schema import Report
-from tests.projects import CONFIG, FILES, MODELS, SPECS, Project, plain_sqnr_db
+from tests.projects import CONFIG, FILES, MODELS, SPECS, Project, options_of_build, plain_sqnr_db
 
 
 @pytest.fixture
@@ -159,7 +159,6 @@ def test_every_option_has_a_flag():
 
 
 def test_recorded_command_gives_the_same_options_over_the_configuration(project):
-    from nsreport.cli.options import read_options
 
     project.write({"nsreport.toml": CONFIG + "logits = true\nmax-drop = 5"})
     options = Options(
@@ -174,4 +173,4 @@ def test_recorded_command_gives_the_same_options_over_the_configuration(project)
         blame_batches=1,
     )
     words = command_for(options, None)
-    assert read_options(build.command.make_context("build", words[2:]).params) == options
+    assert options_of_build(words[2:]) == options

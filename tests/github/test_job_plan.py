@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-from nsreport.cli.build import command
-from nsreport.cli.options import read_options
 from nsreport.config.options import Mark, marked
 from nsreport.config.values import check_name
 from nsreport.github.__main__ import main
@@ -17,6 +15,7 @@ from nsreport.report.file import read_report
 from tests.github import world
 from tests.github.job import ACTION, CONFIG
 from tests.github.mock_github import TOKEN
+from tests.projects import options_of_build
 
 
 def test_the_action_declares_exactly_the_options_that_are_marked_as_its_inputs():
@@ -47,7 +46,7 @@ def test_inputs_become_the_options_of_the_build(start, origin, monkeypatch):
         **specs, backends="x86:avx2,\n qnnpack", logits="true", min_sqnr="-3", max_drop="0"
     )
     monkeypatch.chdir(plan.folder)
-    options = read_options(command.make_context("build", list(plan.flags)).params)
+    options = options_of_build(plan.flags)
     assert options.model_dump(include=set(specs)) == specs
     assert (options.backends, options.logits) == (("x86:avx2", "qnnpack"), True)
     assert (options.min_sqnr, options.max_drop, options.accept_drop) == (-3, 0, False)
@@ -63,7 +62,7 @@ def test_metrics_and_roles_are_given_one_on_each_line(start, monkeypatch):
         max_metric_drop="1",
     )
     monkeypatch.chdir(plan.folder)
-    options = read_options(command.make_context("build", list(plan.flags)).params)
+    options = options_of_build(plan.flags)
     assert (options.metric, options.read) == (("my m.py:f", "m.py:g"), {"a": "logits:1", "b": "ignore"})
     assert (options.min_metric, options.max_metric_loss, options.max_metric_drop) == (0.5, 0, 1)
 

@@ -27,6 +27,7 @@ def top(reference, candidate, data):
 
 def test_a_healthy_model_has_no_findings():
     model = flows.mlp()
+    model[3] = nn.ReLU()  # a tanh's fixed range takes all 8 bits, which do overflow without VNNI
     assert measured(model, flows.fx(model, DATA), DATA).findings == []
 
 

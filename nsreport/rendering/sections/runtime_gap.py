@@ -23,7 +23,7 @@ def gap_line(measurement: Measurement) -> str:
     if measurement.twin is None or not measurement.twin.gaps:
         return ""
     if cost_db := optimiser_cost_db(measurement):
-        return f"The runtime's optimiser costs {notation.decibels(cost_db)}"
+        return f"The runtime's optimiser costs {notation.decibels(cost_db)}."
     gap_db = measurement.runtime_gap_db
     if gap_db is not None and gap_db >= EXACT_DB:
         return "Runtime gap: none."
