@@ -29,6 +29,7 @@ def test_installing_leaves_the_jobs_packages_alone_and_sees_its_editable_project
     (tmp_path / "src").mkdir()
     (tmp_path / "src/project.py").touch()
     (packages / "project.pth").write_text(str(tmp_path / "src"))
+    (packages / "__pycache__").mkdir(exist_ok=True)  # any import may write it
     before = sorted(packages.iterdir())
     environment = {"PATH": os.environ["PATH"], "RUNNER_TEMP": tmp_path, "GITHUB_OUTPUT": tmp_path / "outputs"}
     offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
