@@ -20,7 +20,7 @@ import onnx
 import onnxruntime
 from onnxruntime.quantization import CalibrationDataReader, qdq_loss_debug, quantize_static
 
-BATCH, FAULTS, FAULT_PHOTOS, COUNTS = 8, 30, 2, (32, 64, 256)
+BATCH, FAULTS, FAULT_PHOTOS, COUNTS = 8, 30, 2, (32, 128, 256)
 # Less of a drop than this would not fail the default gate.
 LEAST_DROP_DB = 2
 MOST_GIB = int(os.environ.get("MOST_GIB", 16))

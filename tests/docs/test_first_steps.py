@@ -17,6 +17,7 @@ START = "docs/start.md"
 WORDS = ["<pad>", *(f"word{number}" for number in range(19))]
 # pip reads the second of these as the value of `build-isolation`.
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_DEPS": "1", "HF_HUB_OFFLINE": "1"}
+NO_SETTINGS = dict.fromkeys(("GIT_CONFIG_GLOBAL", "PIP_CONFIG_FILE"), os.devnull)
 AUTHOR = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
@@ -37,7 +38,7 @@ class Shell:
             command.replace("PATH/TO/nsreport", str(self.checkout)),
             shell=True,
             cwd=folder,
-            env=inherited | OFFLINE | AUTHOR | path | {"GIT_CONFIG_GLOBAL": os.devnull} | variables,
+            env=inherited | OFFLINE | AUTHOR | NO_SETTINGS | path | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
