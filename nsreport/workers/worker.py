@@ -38,6 +38,11 @@ if "nsreport" not in sys.modules:
 from nsreport.workers.main import main
 main()
 """
+# With huge pages and one heap for all threads, a model's weights take a sixth of the page faults.
+_DEFAULT_VARIABLES = {
+    "PYTHONHASHSEED": "0",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1",
+}
 # A runner with 7 GB has room for a worker of this size beside another.
 MOST_IDLE_BYTES = 2_750_000_000
 _POLL_SECONDS = 0.05
@@ -102,7 +107,7 @@ class Worker:
     def _start(self, streams: Sequence[int] = ()) -> None:
         """It takes over `streams`."""
         place, scratch = self._place, tempfile.mkdtemp(prefix="", dir=self.folder)
-        usual = {"PYTHONHASHSEED": "0", **os.environ, **variables_for(self._backend or "")}
+        usual = {**_DEFAULT_VARIABLES, **os.environ, **variables_for(self._backend or "")}
         # A pipe's default on Windows is a code page, in which a model's `print` could raise.
         usual["PYTHONIOENCODING"] = "utf-8:backslashreplace"
         own = place.environment(usual | {"TMPDIR": scratch})
