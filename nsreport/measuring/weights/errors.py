@@ -76,6 +76,16 @@ def is_same_weight(reference: StoredWeight, candidate: StoredWeight) -> bool:
     return (left.data_ptr(), left.stride()) == (right.data_ptr(), right.stride()) or torch.equal(left, right)
 
 
+def is_only_rounded(reference: StoredWeight, candidate: StoredWeight, most_rows: int) -> bool:
+    """Whether each value of some rows is the step of an integer grid that is nearest to the reference's."""
+    if not (candidate.coding and candidate.coding.is_uniform):
+        return False
+    rows, side = slice(0, None, -(-reference.matrix_shape[0] // most_rows)), WeightRows(candidate)
+    stored = side.stored(rows)
+    error = (side.with_factors(stored, rows) - WeightRows(reference).applied(rows)).abs_()
+    return (step := _step(side, stored, rows)) is not None and bool((error <= step * 0.501).all())
+
+
 class _WeightSums:
     def __init__(self, reference: WeightRows, candidate: WeightRows) -> None:
         self._reference, self._candidate = reference, candidate

@@ -12,7 +12,7 @@ from nsreport.graph.weights import StoredWeight
 from nsreport.matching.chains import Chain
 from nsreport.matching.layers import Pair
 from nsreport.measuring.layers.moved_scales.fits import Fit
-from nsreport.measuring.weights.errors import is_same_weight
+from nsreport.measuring.weights.errors import is_only_rounded, is_same_weight
 from nsreport.measuring.weights.pairs import pair_weights
 from nsreport.runtimes.interface import Runner
 
@@ -49,6 +49,11 @@ class Matrices:
         matched = pair_weights(pair, self.traces, self._candidate).matched
         return matched[0] if len(matched) == 1 else None
 
+    def is_only_rounded(self, pair: Pair) -> bool:
+        """Most weights are, and that is far quicker to tell than a fit."""
+        weights = self.weights(pair)
+        return weights is not None and is_only_rounded(*weights, _SCREENED_ROWS)
+
     def fit(self, pair: Pair, most_rows: int = _FITTED_ROWS) -> Fit | None:
         """None for other layers, and for a weight that is the same in both models."""
         weights = self.weights(pair) if is_matrix(pair) else None
@@ -75,7 +80,7 @@ def inputs_and_groups(pair: Pair, weight: StoredWeight) -> tuple[int, int]:
 def as_producer(pair: Pair, matrices: Matrices) -> Producer | None:
     shape = pair.reference.values[0].result.shape
     if is_matrix(pair):
-        fit = matrices.fit(pair, _SCREENED_ROWS)
+        fit = None if matrices.is_only_rounded(pair) else matrices.fit(pair, _SCREENED_ROWS)
         if fit is None or not fit.is_related or fit.is_as_good_as_any(fit.error(fit.ones, 1)):
             return None
         is_by_channel = not fit.is_as_good_as_any(fit.error(fit.fitted_columns(), 1))
