@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -103,7 +104,7 @@ class StoredWeight:
     column_factor: Tensor | None = None
     """With `row_factor`, matrices that multiply the stored rows, such as a scale on the layer's input."""
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return self.unpacked_shape or tuple(self.tensor.shape)
 

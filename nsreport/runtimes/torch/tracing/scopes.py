@@ -1,5 +1,6 @@
 """Where an op was written: its module, and its line in the user's source."""
 
+import os
 import re
 import sys
 from functools import lru_cache
@@ -80,11 +81,15 @@ def _is_users(file: str) -> bool:
 
 
 def _source(file: str, line: int) -> Source:
-    shown, in_project = _shown_path(file, Path.cwd())
+    return _source_from(os.getcwd(), file, line)
+
+
+@lru_cache(maxsize=4096)
+def _source_from(folder: str, file: str, line: int) -> Source:
+    shown, in_project = _shown_path(file, Path(folder))
     return Source(file=shown, line=line, in_project=in_project)
 
 
-@lru_cache(maxsize=1024)
 def _shown_path(file: str, folder: Path) -> tuple[str, bool]:
     """A path that is the same on every machine."""
     path = Path(file).resolve()
