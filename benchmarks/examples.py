@@ -56,6 +56,7 @@ def in_this_process():
     from nsreport.inputs.parameters import read_parameters
     from nsreport.models.loading import load_model, load_object
     from nsreport.runtimes.opening import runner_for
+    from nsreport.runtimes.runtime import Exported
     from nsreport.runtimes.torch.engine import current_engine
 
     options = load_options(None, {})
@@ -70,6 +71,9 @@ def in_this_process():
             plain += time.process_time() - start
     inputs = load_object(options.inputs)() if ":" in options.inputs else options.inputs
     keywords = {key: getattr(options, key) for key in ("logits", "tokenizer", "preprocessor", "batch_size")}
+    candidate, shipped = (
+        each.source if isinstance(each, Exported) else each for each in (candidate, shipped)
+    )
     start = time.process_time()
     compare(reference, candidate, inputs, shipped=shipped, **keywords)
     Path("seconds").write_text(f"{plain} {time.process_time() - start} {sum(k.size for k in batches)}")
