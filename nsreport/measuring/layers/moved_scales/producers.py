@@ -49,15 +49,16 @@ class Matrices:
         matched = pair_weights(pair, self.traces, self._candidate).matched
         return matched[0] if len(matched) == 1 else None
 
-    def is_only_rounded(self, pair: Pair) -> bool:
-        """Most weights are, and that is far quicker to tell than a fit."""
-        weights = self.weights(pair)
-        return weights is not None and is_only_rounded(*weights, _SCREENED_ROWS)
+    def fit(self, pair: Pair, *, is_screening: bool = False) -> Fit | None:
+        """None for other layers, and for a weight that is the same in both models.
 
-    def fit(self, pair: Pair, most_rows: int = _FITTED_ROWS) -> Fit | None:
-        """None for other layers, and for a weight that is the same in both models."""
+        Screening also passes over one that is only rounded, which is far quicker to tell than a fit.
+        """
         weights = self.weights(pair) if is_matrix(pair) else None
         if weights is None or is_same_weight(*weights):
+            return None
+        most_rows = _SCREENED_ROWS if is_screening else _FITTED_ROWS
+        if is_screening and is_only_rounded(*weights, most_rows):
             return None
         return Fit(*weights, *inputs_and_groups(pair, weights[0]), most_rows)
 
@@ -80,7 +81,7 @@ def inputs_and_groups(pair: Pair, weight: StoredWeight) -> tuple[int, int]:
 def as_producer(pair: Pair, matrices: Matrices) -> Producer | None:
     shape = pair.reference.values[0].result.shape
     if is_matrix(pair):
-        fit = None if matrices.is_only_rounded(pair) else matrices.fit(pair, _SCREENED_ROWS)
+        fit = matrices.fit(pair, is_screening=True)
         if fit is None or not fit.is_related or fit.is_as_good_as_any(fit.error(fit.ones, 1)):
             return None
         is_by_channel = not fit.is_as_good_as_any(fit.error(fit.fitted_columns(), 1))

@@ -90,6 +90,7 @@ def _source_from(folder: str, file: str, line: int) -> Source:
     return Source(file=shown, line=line, in_project=in_project)
 
 
+@lru_cache(maxsize=1024)
 def _shown_path(file: str, folder: Path) -> tuple[str, bool]:
     """A path that is the same on every machine."""
     path = Path(file).resolve()
