@@ -24,6 +24,7 @@ from nsreport.inputs.files.input_files import NamedArrays, read_input_file
 from nsreport.inputs.files.samples import Samples
 from nsreport.inputs.grouping import is_one_block, walk
 from nsreport.inputs.labels import to_batch, to_labelled_batch
+from nsreport.inputs.lists import read_list
 from nsreport.inputs.parameters import Parameters, read_parameters
 from nsreport.inputs.seeding import seeded
 from nsreport.tasks import task_of
@@ -93,7 +94,7 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
     # A generator may fill one buffer again and again.
     copy = not is_block and not isinstance(source, list | tuple)
     allowance = _Allowance(options.max_samples, may_be_endless=not _has_length(source))
-    is_listed = False
+    list_reading = None
     for index, encoded in enumerate(items):
         item, labels = cutting.to_tensors((encoded.item, encoded.labels), copy=copy)
         with _naming("The input" if is_block else f"Batch {index} of the inputs"):
@@ -104,9 +105,8 @@ def _read(source: Any, options: InputOptions, model: object) -> Iterator[Batch]:
             cutting.check_has_data(batch)
             if isinstance(encoded.item, NamedArrays):
                 batch = _by_position(batch, parameters)
-            # The first batch decides, since a shorter last one may look like either.
-            is_listed = is_listed if index else cutting.lists_its_samples(batch, parameters)
-            batch = _with_names_and_notes(replace(batch, is_listed=is_listed), encoded)
+            list_reading = list_reading or read_list(batch, parameters)
+            batch = _with_names_and_notes(list_reading.apply(batch), encoded)
             batch = padded_on_the_right(batch) if moves_padding else batch
             size = options.batch_size or (_default_size(batch) if is_block else batch.size)
             if encoded.is_text and not options.batch_size:

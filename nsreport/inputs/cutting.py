@@ -1,6 +1,5 @@
 """The tensors inside a batch: converting them, counting them and cutting them along the first axis."""
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,9 +11,6 @@ import torch
 from nsreport.errors import InputError
 from nsreport.graph.nests import map_tensors, tensors_in
 from nsreport.inputs.batch import Batch
-from nsreport.inputs.parameters import Parameters
-
-_COLOUR_CHANNELS = 3
 
 
 def to_tensors(value: Any, *, copy: bool = False) -> Any:
@@ -85,22 +81,6 @@ def take_rows(batch: Batch, rows: slice) -> Batch:
         labels=take(batch.labels, is_listed=True),
         names=batch.names[rows],
     )
-
-
-def lists_its_samples(batch: Batch, parameters: Parameters) -> bool:
-    """Whether the main argument has an item for each sample, and not several tensors for the whole batch."""
-    items = batch.main_argument
-    if not isinstance(items, list | tuple) or not all(map(tensors_in, items)):
-        return False
-    shapes = [tensors_in(item)[0].shape for item in items]
-    if len({len(shape) for shape in shapes}) > 1 or not shapes[0]:
-        return False
-    named = {**dict(zip(parameters.positional, batch.args, strict=False)), **batch.kwargs}
-    is_named = any(value is items and re.search("image|img", name) for name, value in named.items())
-    lengths = {shape[0] for shape in shapes}
-    are_images = len(shapes[0]) == 3 and (is_named or lengths == {_COLOUR_CHANNELS})
-    # Tensors for the whole batch would agree on its size.
-    return are_images or len(lengths - {1}) > 1
 
 
 def odd_length(batch: Batch) -> int | None:

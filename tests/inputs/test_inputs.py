@@ -216,6 +216,19 @@ def test_a_list_of_tensors_for_the_whole_batch_is_no_list_of_samples(batches, si
     assert [batch.size for batch in read([(items,) for items in batches])] == sizes
 
 
+def test_a_list_that_is_read_as_images_by_its_shape_alone_says_so():
+    source = [([torch.ones(3, 5, 6)] * 2,)]
+    assert "read as one image" in " ".join(read(source)[0].notes)
+    assert not read(source, takes_images)[0].notes
+
+
+def test_a_later_batch_that_cannot_be_images_stops_a_run_that_guessed_so():
+    source = [([torch.ones(rows, 5, 6)] * 2,) for rows in (3, 2)]
+    with pytest.raises(InputError, match=r"Batch 1 .* first axis has 2.* start with a batch of another size"):
+        read(source)
+    assert [batch.size for batch in read(source[::-1])] == [2, 3]
+
+
 def test_a_shuffled_loader_follows_the_seed_and_leaves_the_callers_generators_alone():
     def source():
         noise = random.random() + np.random.rand()
