@@ -64,7 +64,8 @@ def test_the_command_line_accepts_every_command(page):
     for line in commands(page):
         program, *words = shlex.split(line, comments=True)
         if program == "nsreport":
-            COMMANDS[words[0]].make_context(words[0], words[1:])
+            # Click keeps the help flags of a command's first use, for the tests that follow too.
+            COMMANDS[words[0]].make_context(words[0], words[1:], **main.context_settings)
     named = {line.split()[1] for line in quoted_commands(page) if line.startswith("nsreport ")}
     assert named <= {*COMMANDS, "--help"}
 
