@@ -38,11 +38,9 @@ if "nsreport" not in sys.modules:
 from nsreport.workers.main import main
 main()
 """
-# With huge pages and one heap for all threads, a model's weights take a sixth of the page faults.
-_DEFAULT_VARIABLES = {
-    "PYTHONHASHSEED": "0",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1",
-}
+# With one heap, any thread reuses what another freed. Huge pages would save page faults, but a virtual
+# machine that returns free memory to its host takes seconds to supply them.
+_DEFAULT_VARIABLES = {"PYTHONHASHSEED": "0", "GLIBC_TUNABLES": "glibc.malloc.arena_max=1"}
 # A runner with 7 GB has room for a worker of this size beside another.
 MOST_IDLE_BYTES = 2_750_000_000
 _POLL_SECONDS = 0.05
