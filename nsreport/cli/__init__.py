@@ -9,6 +9,7 @@ import click
 
 from nsreport.cli.pipes import make_pipes_harmless
 from nsreport.errors import NsreportError, describe_failure, did_you_mean
+from nsreport.measuring.layers.allocator import collect_rarely
 from nsreport.workers.interrupts import exit_code_for, termination_as_interrupt
 
 PATH = click.Path(path_type=Path)
@@ -29,6 +30,7 @@ SUMMARIES = {
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         make_pipes_harmless()
+        collect_rarely()
         return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -28,6 +28,7 @@ UNTESTED_MAJORS = {
     "pyyaml": 7,
     "rich": 16,
     "tomli": 3,
+    "xxhash": 5,
 }
 
 

@@ -1,11 +1,12 @@
 """Hashes of a model."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from xxhash import xxh3_128
 
 from nsreport.graph.nests import tensors_in
 from nsreport.graph.trace import Trace
@@ -14,13 +15,13 @@ from nsreport.report.schema import Fingerprint
 from nsreport.runtimes.torch.quantization.coding import coding_of
 
 
-def digest(tensors: Iterable[Tensor]) -> str:
-    sha = hashlib.sha256()
+def digest(tensors: Iterable[Tensor], algorithm: Callable[[], Any] = hashlib.sha256) -> str:
+    hashed = algorithm()
     for tensor in tensors:
         for part in _plain_parts(tensor):
-            sha.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            sha.update(part.contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return sha.hexdigest()
+            hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            hashed.update(part.contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return str(hashed.hexdigest())
 
 
 def _plain_parts(tensor: Any) -> list[Tensor]:
@@ -40,4 +41,5 @@ def fingerprint(traced: Trace) -> Fingerprint:
         if weight.coding
     ]
     settings = hashlib.sha256(repr((grids, codings)).encode()).hexdigest()
-    return Fingerprint(weights=digest(traced.constants), settings=settings)
+    # SHA-256 of all the weights would take as long as a call of the model.
+    return Fingerprint(weights=digest(traced.constants, xxh3_128), settings=settings)

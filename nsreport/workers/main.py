@@ -22,7 +22,12 @@ from pathlib import Path
 from typing import IO, Any, Generic, NoReturn
 
 from nsreport.errors import describe_failure
-from nsreport.measuring.layers.allocator import keep_freed_memory, peak_bytes, return_freed_memory
+from nsreport.measuring.layers.allocator import (
+    collect_rarely,
+    keep_freed_memory,
+    peak_bytes,
+    return_freed_memory,
+)
 from nsreport.progress import Progress
 from nsreport.workers.job import Job, Result
 from nsreport.workers.spares.forking import Fork, fork_spare, import_for_spares
@@ -58,8 +63,7 @@ def main() -> NoReturn:
         answers.flush()
 
     _hide_deprecations()
-    # Importing the libraries makes millions of objects and next to no garbage.
-    gc.set_threshold(100_000, 5, 20)
+    collect_rarely()
     keep_freed_memory()
     request, later = _next(requests), queue.SimpleQueue[Request[Any]]()
     if isinstance(request, Fork):
@@ -91,12 +95,14 @@ def _fork(request: Fork, conversation: list[IO[bytes]]) -> list[int]:
     from nsreport.runtimes.registry import RUNTIMES
     from nsreport.runtimes.torch.avx2 import hold_to_avx2_if_asked
 
+    gc.disable()  # importing makes millions of objects and next to no garbage
     importlib.import_module("nsreport.workers.work.build")
     hold_to_avx2_if_asked()
     for runtime in RUNTIMES:
         runtime.watch()
     ids, can_fork = [], import_for_spares(request.libraries)
     gc.freeze()  # or each collection would make a spare copy the pages of all these objects
+    gc.enable()
     for streams in request.streams if can_fork else ():
         ids.append(fork_spare(streams))
         if not ids[-1]:

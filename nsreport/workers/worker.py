@@ -128,16 +128,20 @@ class Worker:
                 os.close(stream)
         self.process, self._messages = process, queue.SimpleQueue[dict[str, Any]]()
         self._running.enter_context(_ending(process, scratch))
-        self._reader = threading.Thread(
-            target=_read_messages, args=(process.stdout, self._messages), daemon=True
-        )
+        self._reader = threading.Thread(target=self._read, args=(process.stdout, self._messages), daemon=True)
         self._reader.start()
+
+    def _read(self, stream: IO[bytes], messages: "queue.SimpleQueue[dict[str, Any]]") -> None:
+        with stream:
+            for line in stream:
+                if line.startswith(MARK) and line.endswith(b"\n"):
+                    text = without_volatile(line[len(MARK) :].decode(), self.folder, self._place.root)
+                    messages.put(json.loads(text))
 
     def _ask(self, request: object) -> dict[str, Any]:
         assert self.process is not None
         _send(self.process, request)
         answer = self._listen(self.process, ", ".join(filter(None, [self._backend, self._place.label])))
-        answer = dict(json.loads(without_volatile(json.dumps(answer), self.folder, self._place.root)))
         if "error" in answer:
             self.close()
             raise WorkerError(answer["error"])
@@ -184,13 +188,6 @@ def _send(process: Process, request: object) -> None:
     with suppress(OSError):
         process.stdin.write(pickle.dumps(request))
         process.stdin.flush()
-
-
-def _read_messages(stream: IO[bytes], messages: "queue.SimpleQueue[dict[str, Any]]") -> None:
-    with stream:
-        for line in stream:
-            if line.startswith(MARK) and line.endswith(b"\n"):
-                messages.put(json.loads(line[len(MARK) :]))
 
 
 def _forward_prints(stream: IO[bytes]) -> None:

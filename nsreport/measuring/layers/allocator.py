@@ -1,6 +1,7 @@
-"""Tells glibc whether to keep freed tensors for the next ones, or to give them back to the system."""
+"""When Python looks for garbage, and whether glibc keeps freed tensors for the next ones."""
 
 import ctypes
+import gc
 import platform
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,11 @@ from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGE_BYTES, _KEPT_BYTES = 2**20, 2**28
+
+
+def collect_rarely() -> None:
+    """Imports and reports make millions of objects that stay, and each collection would visit them all."""
+    gc.set_threshold(100_000, 5, 20)
 
 
 def keep_freed_memory() -> None:

@@ -149,5 +149,5 @@ def _run_facts(run: Run) -> list[tuple[str, str]]:
         models.append(("Previous", run.previous.fingerprint))
     for model, fingerprint in models:
         for part, digest in (("weights", fingerprint.weights), ("settings", fingerprint.settings)):
-            facts.append((f"{model} {part}, SHA-256", digest and name(digest)))
+            facts.append((f"{model} {part}, hash", digest and name(digest)))
     return [(what, value) for what, value in facts if value]

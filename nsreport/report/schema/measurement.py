@@ -179,7 +179,7 @@ class ReferenceOp(Record):
 
 
 class Fingerprint(Record):
-    """SHA-256 of the tensors that a model read, and of its quantization settings."""
+    """Hashes of the tensors that a model read, and of its quantization settings."""
 
     weights: str = ""
     settings: str = ""
