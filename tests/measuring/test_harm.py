@@ -47,6 +47,38 @@ def test_two_logits_have_one_direction_so_their_harms_are_exact():
     assert harms(model, DATA, "abc", logits=True) == approx(expected, rel=0.01)
 
 
+class Wide(nn.Module):
+    """Each way to apply a matrix that is large enough for the blame's own kernel."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c = (nn.Linear(256, 256, bias=has_bias) for has_bias in (False, True, True))
+
+    def forward(self, x):
+        x = self.b(self.a(x).relu_().transpose(0, 1)).relu_().flatten(0, 1)
+        return torch.addmm(self.c.bias, x, self.c.weight)
+
+
+def test_large_matrices_have_the_harms_of_brute_force():
+    torch.manual_seed(0)
+    model, data = Wide().eval(), flows.noise(4, 3, 256, count=1)
+
+    def rounded(names):
+        candidate = copy.deepcopy(model)
+        for name in names:
+            weight = getattr(candidate, name).weight.data
+            weight.copy_((weight * 300).round() / 300)
+        return candidate
+
+    def error(names):
+        return (rounded(names)(data[0]) - model(data[0])).square().sum().item()
+
+    found = measured(model, rounded("abc"), data)
+    assert found.blame.method == "gradient" and found.blame.unexplained == approx(0, abs=0.02)
+    expected = [error(name) / error("abc") for name in "abc"]
+    assert [each.harm for each in found.layers if each.weights] == approx(expected, rel=0.01)
+
+
 LAYOUTS = {
     "samples first": lambda layer, x: layer(x).mean(1),
     "time first": lambda layer, x: layer(x.transpose(0, 1)).mean(0),

@@ -59,13 +59,12 @@ class BlamedOutput:
     def gated(self, values: Tensor) -> Tensor:
         """In place, without what the gate leaves out: padding, masks and each row's mean."""
         left_out, axis = self._left_out(), self._class_axis
-        if left_out is None:
-            return values if axis is None else values.sub_(values.mean(axis, keepdim=True))
-        values.masked_fill_(left_out, 0)
-        if axis is not None:
+        if axis is not None and (left_out is None or left_out.shape[axis] == 1):
+            values.sub_(values.mean(axis, keepdim=True))
+        elif axis is not None and left_out is not None:
             counts = values.shape[axis] - left_out.sum(axis, keepdim=True, dtype=torch.float32)
-            values.sub_(values.sum(axis, keepdim=True) / counts.clamp_min(1)).masked_fill_(left_out, 0)
-        return values
+            values.sub_(values.masked_fill_(left_out, 0).sum(axis, keepdim=True) / counts.clamp_min(1))
+        return values if left_out is None else values.masked_fill_(left_out, 0)
 
     def along_error(self, values: Tensor, samples: int) -> Tensor:
         """<values, d> for each sample."""
@@ -80,7 +79,7 @@ class BlamedOutput:
             masks.append(~(values.abs() < NEAREST_MASK) & (self.direction() == 0))
         for mask in masks[1:]:
             masks[0] = masks[0] | mask
-        return masks[0].expand(values.shape) if masks else None
+        return masks[0][(None,) * (values.ndim - masks[0].ndim)] if masks else None
 
 
 def vectors_wanted(samples: int, spread: Spread, shared_layers: float, values: int) -> int:

@@ -13,6 +13,7 @@ from nsreport.graph.ops import Key
 from nsreport.graph.tensors import real_tensors, real_values
 from nsreport.graph.weights import StoredWeight, WeightRows
 from nsreport.matching.layers import Pair
+from nsreport.measuring.products import times_transposed
 
 # An op, and a tensor's position among its arguments.
 Place = tuple[Key, int]
@@ -71,8 +72,8 @@ class Replay:
         products = torch.zeros(2, len(values), shape[-1])
         for rows in reference.chunks():
             weight = candidate.applied(rows).float()
-            products[0, :, rows] = values @ (weight - reference.applied(rows).float()).T
-            products[1, :, rows] = 0 if change is None else change.float() @ weight.T
+            products[0, :, rows] = times_transposed(values, weight - reference.applied(rows).float())
+            products[1, :, rows] = 0 if change is None else times_transposed(change.float(), weight)
         return [each.reshape(shape) for each in (products / self._swaps.folded).nan_to_num_(0, 0, 0)]
 
     def _weights(self) -> dict[Place, Tensor]:
