@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nsreport.measuring.comparison import Comparison, Detail
+from nsreport.measuring.outputs.tokens.decoding import DecodedBatches
 from nsreport.measuring.reference_results import HeadsResults
 from nsreport.report.schema import Measured, Sums
 
@@ -20,6 +21,8 @@ def measure_earlier(
         ], results.drift if results else None
     if results:
         results.is_shared = _is_alike(comparison, head) and results.equals(comparison.first_results[0], 0)
+        if results.is_shared and isinstance(batches := comparison.loop.batches, DecodedBatches):
+            batches.transcripts = results.transcripts() | batches.transcripts
     (measured,) = comparison.gate(results)
     if folder and results and results.is_shared and not _holds_where_worst(comparison, measured, results):
         results = HeadsResults(folder)
@@ -47,7 +50,10 @@ def _holds_where_worst(comparison: Comparison, measured: Measured, results: Head
         for output in measured.outputs
         for each in output.sums.batches
     ]
-    index = max(errors, default=(0, 0))[1]
-    return index == 0 or results.equals(
-        comparison.reference.run_plain(comparison.loop.batches[index], index), index
-    )
+    worst, batches = {max(errors, default=(0, 0))[1]}, comparison.loop.batches
+    if isinstance(batches, DecodedBatches):
+        answers = (output.sums.answers for output in measured.outputs)
+        worst |= {each.examples[0].batch for each in answers if each and each.examples}
+        for index in worst - {0}:
+            batches.transcripts.pop(index, None)  # other tokens would give other logits
+    return all(results.equals(comparison.reference.run_plain(batches[i], i), i) for i in sorted(worst - {0}))

@@ -34,6 +34,8 @@ class ReferenceResults:
 
     def add(self, result: Any, batch: Batch, index: int) -> None:
         torch.save(_sketch(result, batch.size), self._folder / f"sketch-{index}.pt")
+        if batch.decoding and batch.decoding.written is not None:
+            torch.save((batch.decoding.written, batch.decoding.prompt), self._folder / f"tokens-{index}.pt")
         path = self._folder / f"reference-{index}.pt"
         if self._room_bytes > 0:
             try:
@@ -56,6 +58,11 @@ class HeadsResults(ReferenceResults):
 
     def stand_in(self, index: int) -> Any:
         return self._saved(index) if self.is_shared else None
+
+    def transcripts(self) -> dict[int, tuple[Tensor, int]]:
+        """What the head's reference generated for each batch, and the length of its prompt."""
+        files = self._folder.glob("tokens-*.pt")
+        return {int(file.stem.partition("-")[2]): torch.load(file, weights_only=True) for file in files}
 
     def equals(self, result: Any, index: int) -> bool:
         saved = self._saved(index)

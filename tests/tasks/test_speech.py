@@ -1,3 +1,4 @@
+import inspect
 import json
 import random
 
@@ -13,6 +14,7 @@ import nsreport
 from nsreport.config.options import Options
 from nsreport.errors import InputError
 from nsreport.inputs.batches import as_batches
+from tests.projects import SPECS, Project
 from tests.tasks.runs import comment, current, in_shards, int8, noise, output
 
 soundfile = pytest.importorskip("soundfile")
@@ -111,6 +113,49 @@ def test_a_candidate_without_generate_writes_the_same_text(words):
     ]
     assert output(reports[0], "text").sums.answers == output(reports[1], "text").sums.answers
     assert output(reports[0], "text").agreement < 1
+
+
+SPEECH = """
+import os, torch, transformers
+
+def float_model():
+    model = whisper()
+    generate = model.generate
+
+    def counted(input_features, **settings):
+        if type(model.proj_out) is torch.nn.Linear:
+            with open(os.environ["CALLS"], "a") as file:
+                file.write(".")
+        barred = {"suppress_tokens": BARRED} if input_features.max() > 9 else {}
+        return generate(input_features, **settings, **barred)
+
+    counted.__module__ = generate.__module__
+    model.generate = counted
+    return model
+
+def int8_model():
+    return torch.ao.quantization.quantize_dynamic(float_model(), {"proj_out"}, inplace=True)
+
+def batches():
+    clips = [torch.randn(1, 8, 20) for _ in range(12)]
+    clips[7][0, 0, 0] = 10
+    return [{"input_features": each} for each in clips]
+"""
+
+
+@pytest.mark.parametrize("barred", [[2], list(range(2, 60))], ids=["alike", "one clip differs"])
+def test_a_shared_reference_transcribes_about_once(tmp_path, words, barred):
+    words.save_pretrained(tmp_path / "words")
+    base, head = (f"BARRED = {each}\n{SPEECH}{inspect.getsource(whisper)}" for each in ([2], barred))
+    project = Project.create(tmp_path, {"models.py": base})
+    project.commit()
+    project.write({"models.py": head})
+    flags = "--base-ref", "HEAD", "--tokenizer", str(tmp_path / "words")
+    project.run("build", *SPECS, *flags, CALLS=str(tmp_path / "calls"))
+    report = project.report()
+    is_changed = "reference-changed" in {each["code"] for each in report["reasons"]}
+    assert report["verdict"] != "error" and is_changed == (barred != [2])
+    assert (len((tmp_path / "calls").read_text()) <= 15) != is_changed
 
 
 def test_ctc_frames_are_decoded_as_the_tokenizer_does(tmp_path):

@@ -33,16 +33,16 @@ def with_decoding(
     has_cache = any(each and each.has_own_cache for each in others) or DECODED in (o.name for o in head or ())
     may_be_causal = task is not None and task.scores_each_token and not task.cannot_predict_next_token
     if (has_cache and may_be_causal) or loop.batches[0].decoding:
-        return replace(loop, batches=_Decoded(loop.batches, reference))
+        return replace(loop, batches=DecodedBatches(loop.batches, reference))
     return loop
 
 
-class _Decoded(Sequence[Batch]):
+class DecodedBatches(Sequence[Batch]):
     """A decoder is fed the reference's tokens, so that one pass of each model gives layers that compare."""
 
     def __init__(self, batches: Sequence[Batch], reference: Runner) -> None:
         self._batches, self._reference, self._size = batches, reference, batches[0].size
-        self._written: dict[int, tuple[Tensor, int]] = {}
+        self.transcripts: dict[int, tuple[Tensor, int]] = {}
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -52,9 +52,9 @@ class _Decoded(Sequence[Batch]):
         if batch.decoding is None:
             left = min(_CACHED_SAMPLES - index * self._size, batch.size)
             return replace(batch, decoding=Decoding(cached_samples=left)) if left > 0 else batch
-        if index not in self._written:
-            self._written[index] = _transcribe(self._reference, self._reference.model, batch, index)
-        tokens, prompt = self._written[index]
+        if index not in self.transcripts:
+            self.transcripts[index] = _transcribe(self._reference, self._reference.model, batch, index)
+        tokens, prompt = self.transcripts[index]
         kwargs = {**batch.kwargs, "decoder_input_ids": tokens[:, :-1].clamp_min(0)}
         return replace(batch, kwargs=kwargs, decoding=Decoding(prompt, tokens))
 
