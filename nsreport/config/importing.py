@@ -69,8 +69,8 @@ def search_working_directory() -> None:
 
 def is_installed(path: str) -> bool:
     """In the standard library or beside it, where no commit has a version of its own."""
-    is_standard = Path(path).is_relative_to(Path(os.__file__).parent)
-    return is_standard or not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    is_beside = not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    return is_beside or Path(path).is_relative_to(Path(os.__file__).parent)
 
 
 def installed_from_folders() -> dict[str, Path]:

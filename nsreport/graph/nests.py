@@ -7,10 +7,14 @@ from typing import Any
 from torch import Tensor
 from torch.utils._pytree import SUPPORTED_NODES, tree_leaves, tree_map_only
 
+_SCALARS = frozenset({bool, int, float, str, slice, type(None)})
+
 
 def tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
+    if type(value) in _SCALARS:
+        return []
     if isinstance(value, (tuple, list)):
         if acts_as_tensor(value):
             return [value[0]]

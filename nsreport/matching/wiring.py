@@ -11,6 +11,7 @@ class Wiring:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.ops = graph, graph.ops
         self._consumers: list[list[Op]] = [[] for _ in graph.ops]
+        self._returned: dict[frozenset[str], set[int]] = {}
         for op in graph.ops:
             if op.kind != "qparams":
                 for producer in dict.fromkeys(operand.producer for operand in op.operands):
@@ -35,7 +36,9 @@ class Wiring:
         return [found[index] for index in sorted(found)]
 
     def is_returned(self, op: Op, through: Collection[str] = kinds.GLUE) -> bool:
-        return any(op.index in {o.index for o in self.upstream(i, through)} for i in self.graph.outputs)
+        if (key := frozenset(through)) not in self._returned:
+            self._returned[key] = {o.index for i in self.graph.outputs for o in self.upstream(i, through)}
+        return op.index in self._returned[key]
 
     def sole_reader(self, op: Op, through: Collection[str] = ("identity",)) -> Op | None:
         readers = self.readers(op, through)

@@ -1,6 +1,7 @@
 """Text as GitHub's Markdown, in which it stays text."""
 
 import re
+from functools import lru_cache
 from itertools import groupby
 
 from markupsafe import Markup
@@ -17,10 +18,13 @@ _PUNCTUATION = re.compile(r"[\\*_\[\]<>&~#]|^[-+=]|(?<=\d)[.)](?= |$)")
 
 def inline(value: object) -> Markup:
     """Applied to everything that a Markdown template prints."""
-    if isinstance(value, Markup):
-        return value
+    return value if isinstance(value, Markup) else _inline(str(value))
+
+
+@lru_cache(maxsize=1024)  # a table of layers repeats a few words thousands of times
+def _inline(sentence: str) -> Markup:
     words: list[tuple[bool, str]] = []
-    for is_name, text in pieces(str(value)):
+    for is_name, text in pieces(sentence):
         if is_name:
             words.append((True, text))
         else:

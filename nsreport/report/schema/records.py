@@ -26,14 +26,24 @@ class Record(BaseModel):
     @classmethod
     def extending(cls: type["R"], record: "Record", **added: object) -> "R":
         """From a record of the kind that this one extends. Figures that it has already are not kept."""
-        (measured,) = (base for base in cls.__bases__ if issubclass(base, Record))
-        return cls._validated({name: getattr(record, name) for name in measured.model_fields}, added)
+        return cls._validated({name: getattr(record, name) for name in _inherited_fields(cls)}, added)
 
     @classmethod
     def _validated(cls: type["R"], fields: Mapping[str, object], changes: Mapping[str, object]) -> "R":
-        if unknown := changes.keys() - cls.model_fields.keys():
+        if unknown := changes.keys() - _fields(cls):
             raise TypeError(f"{cls.__name__} has no field {unknown.pop()}")
         return cls(**{**fields, **changes})
+
+
+@cache
+def _fields(record: type[Record]) -> frozenset[str]:
+    return frozenset(record.model_fields)
+
+
+@cache
+def _inherited_fields(record: type[Record]) -> frozenset[str]:
+    (extended,) = (base for base in record.__bases__ if issubclass(base, Record))
+    return _fields(extended)
 
 
 R = TypeVar("R", bound=Record)

@@ -88,7 +88,10 @@ class _Tracer(Listener):
             self.constants[id(tensor)] = tensor
         encoded = coding.coding_of(tensor)
         size = None if tensor.is_quantized or is_subclass(tensor) else tensor.element_size()
-        return Origin(_PARAMETRIZED.sub("", name), learned or encoded is not None, encoded, size)
+        origin = Origin(_PARAMETRIZED.sub("", name), learned or encoded is not None, encoded, size)
+        if name and is_subclass(tensor):  # an op asks several times, and a library's coding is slow to read
+            self._remember(tensor, origin)
+        return origin
 
     def before(self, call: Call) -> None:
         if call.module is not None:
